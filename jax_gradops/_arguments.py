@@ -1,0 +1,200 @@
+"""Turns arguments as people write them into one clean form, or says what is wrong with them."""
+
+import math
+import numbers
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, SupportsIndex
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jax_gradops._geometry import PADDING_NAMES, ROUNDINGS, Axis, Window
+from jax_gradops._layout import Layout, Shape
+
+Sizes = SupportsIndex | Sequence[SupportsIndex] | np.ndarray
+Padding = str | SupportsIndex | Sequence[Sizes] | np.ndarray
+
+# The handlers' limit on sizes, strides, dilations and padding.
+SIZE_LIMIT = 2**40
+
+# Spelling -> (channels first, the spatial rank that it implies).
+_LAYOUTS: dict[str, tuple[bool, int | None]] = {
+    "channels_last": (False, None),
+    "channels_first": (True, None),
+} | {
+    spelling: (first, len(letters))
+    for letters in ("W", "L", "H", "HW", "DHW")
+    for first, spelling in ((False, f"N{letters}C"), (True, f"NC{letters}"))
+}
+
+
+def is_sequence(value: object) -> bool:
+    if isinstance(value, np.ndarray | jax.Array):
+        return value.ndim > 0
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes)
+
+
+def parse_array(name: str, value: Any) -> jax.Array:
+    try:
+        array = value if isinstance(value, jax.Array) else jnp.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be an array of numbers; got {value!r:.80}") from error
+    if not (jnp.issubdtype(array.dtype, jnp.number) or array.dtype == bool):
+        raise TypeError(f"{name} must be an array of numbers; got dtype {array.dtype}")
+    return array
+
+
+def parse_choice(name: str, value: object, choices: Sequence[str]) -> str:
+    """The one of `choices` that `value` spells, in any letter case."""
+    if isinstance(value, str):
+        for choice in choices:
+            if value.lower() == choice.lower():
+                return choice
+    error = ValueError if isinstance(value, str) else TypeError
+    raise error(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+
+
+def parse_flag(name: str, value: object) -> bool:
+    if isinstance(value, int | np.bool_ | np.integer) and value in (0, 1):
+        return bool(value)
+    raise TypeError(f"{name} must be True or False; got {value!r}")
+
+
+def _integer(name: str, entry: Any, given: object, least: int) -> int:
+    """One `entry` of the argument `name`; errors show all that was `given`."""
+    try:
+        number = None if isinstance(entry, bool) else operator.index(entry)
+    except TypeError:
+        number = None
+    if number is None:
+        raise TypeError(f"{name} takes integers that are known while tracing; got {given!r}")
+    if not least <= number <= SIZE_LIMIT:
+        raise ValueError(f"{name} takes integers from {least} to {SIZE_LIMIT}; got {given!r}")
+    return number
+
+
+def parse_count(name: str, value: object) -> int:
+    return _integer(name, value, value, least=1)
+
+
+def parse_shape(name: str, value: Any) -> tuple[Any, ...]:
+    """A shape whose sizes may be symbolic, as under `jax.export`."""
+    if not is_sequence(value):
+        raise TypeError(f"{name} must be a sequence of integers; got {value!r}")
+    return tuple(
+        size if jax.export.is_symbolic_dim(size) else _integer(name, size, value, least=0)
+        for size in value
+    )
+
+
+def parse_sizes(name: str, value: Any, rank: int) -> Shape:
+    if not is_sequence(value):
+        return (parse_count(name, value),) * rank
+    if len(value) != rank:
+        raise ValueError(
+            f"{name} must be an int, or one int for each of the {rank} spatial axes; got {value!r}"
+        )
+    return tuple(_integer(name, entry, value, least=1) for entry in value)
+
+
+def _padding_pairs(padding: Any, rank: int) -> list[Shape]:
+    entries = padding if is_sequence(padding) else [padding] * rank
+    pairs = [entry if is_sequence(entry) else (entry, entry) for entry in entries]
+    if len(pairs) != rank or any(len(pair) != 2 for pair in pairs):
+        raise ValueError(
+            f"padding must be a name, an int, or an int or a (low, high) pair for each of the "
+            f"{rank} spatial axes, such as {[(1, 2)] * rank}; got {padding!r}"
+        )
+    return [
+        tuple(_integer("padding", side, padding, -SIZE_LIMIT) for side in pair) for pair in pairs
+    ]
+
+
+def parse_window(
+    input_size: Shape,
+    shape: Shape,
+    stride: object,
+    padding: object,
+    dilation: object,
+    rounding: object = "floor",
+) -> Window:
+    rank = len(shape)
+    strides = parse_sizes("stride", stride, rank)
+    dilations = parse_sizes("dilation", dilation, rank)
+    axes = [Axis(*sizes) for sizes in zip(input_size, shape, strides, dilations, strict=True)]
+    if any(axis.extent > SIZE_LIMIT for axis in axes):
+        raise ValueError(
+            f"dilation must not stretch the window {shape} beyond {SIZE_LIMIT} cells; "
+            f"got {dilation!r}"
+        )
+    if isinstance(padding, str):
+        name = parse_choice("padding", padding, PADDING_NAMES)
+        axes = [axis.with_named_padding(name) for axis in axes]
+    else:
+        pairs = zip(axes, _padding_pairs(padding, rank), strict=True)
+        axes = [replace(axis, low=low, high=high) for axis, (low, high) in pairs]
+    if any(axis.padded < 0 for axis in axes):
+        raise ValueError(
+            f"padding must not crop more than the input's spatial size {input_size}; "
+            f"got {padding!r}"
+        )
+    mode = parse_choice("rounding", rounding, ROUNDINGS)
+    return Window(tuple(axis.with_rounding(mode) for axis in axes))
+
+
+def parse_layout(layout: object, rank: int, rank_source: str) -> Layout:
+    """`rank_source` names the argument, with its value, from which `rank` was read."""
+    if not 1 <= rank <= 3:
+        raise ValueError(f"{rank_source} means {rank} spatial axes; there must be 1, 2 or 3")
+    channels_first, spelled_rank = _LAYOUTS[parse_choice("layout", layout, list(_LAYOUTS))]
+    if spelled_rank not in (None, rank):
+        raise ValueError(
+            f"layout {layout!r} has {spelled_rank} spatial axes, but {rank_source} means {rank}"
+        )
+    return Layout(channels_first, rank)
+
+
+def parse_implementation(implementation: object) -> str | None:
+    if implementation is None:
+        return None
+    return parse_choice("implementation", implementation, ("native", "xla"))
+
+
+def parse_divisor(divisor: Any) -> float | None:
+    if divisor is None:
+        return None
+    number = divisor.item() if isinstance(divisor, np.ndarray) and not divisor.ndim else divisor
+    if isinstance(number, bool) or not isinstance(number, numbers.Real):
+        raise TypeError(f"divisor must be None or a Python or NumPy number; got {divisor!r}")
+    if number == 0 or not math.isfinite(number):
+        raise ValueError(f"divisor must be finite and not zero; got {divisor!r}")
+    return float(number)
+
+
+def _one_precision(entry: Any, given: object) -> lax.Precision:
+    if isinstance(entry, lax.DotAlgorithm | lax.DotAlgorithmPreset) or (
+        isinstance(entry, str) and entry in lax.DotAlgorithmPreset.__members__
+    ):
+        # Convolutions have no such algorithms; full precision is never less than was asked for.
+        return lax.Precision.HIGHEST
+    try:
+        return lax.Precision(entry)
+    except (TypeError, ValueError):
+        raise ValueError(
+            "precision must be None, 'default', 'high', 'highest', a lax.Precision or a pair of "
+            f"them; got {given!r}"
+        ) from None
+
+
+def parse_precision(precision: object) -> lax.Precision:
+    """One precision for all three passes: of a pair, the higher."""
+    if precision is None:
+        precision = jax.default_matmul_precision.value or lax.Precision.DEFAULT
+    entries = (
+        precision if isinstance(precision, list | tuple) and len(precision) == 2 else [precision]
+    )
+    return max((_one_precision(entry, precision) for entry in entries), key=lambda p: p.value)

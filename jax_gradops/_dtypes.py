@@ -1,0 +1,18 @@
+"""The types in which sums are taken and gradients returned."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def widen(array: jax.Array) -> jax.Array:
+    """`array` in the type in which it is summed: float32 for every narrower float."""
+    narrow = jnp.issubdtype(array.dtype, jnp.floating) and array.dtype.itemsize < 4
+    return array.astype(jnp.float32) if narrow else array
+
+
+def as_gradient_of(gradient: jax.Array, dtype: np.dtype) -> jax.Array:
+    """`gradient` in its input's `dtype`, unless that is an integer type and would truncate it."""
+    if jnp.issubdtype(dtype, jnp.floating):
+        return gradient.real.astype(dtype)
+    return gradient.astype(dtype) if jnp.issubdtype(dtype, jnp.inexact) else gradient

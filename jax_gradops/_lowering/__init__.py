@@ -1,0 +1,1 @@
+"""Turns primitives into FFI calls or `lax` operations."""

@@ -1,0 +1,75 @@
+"""Convolution's three passes and its bias, built from `lax` operations."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jax_gradops._dtypes import widen
+from jax_gradops._lowering.lax_window import fit, transpose
+from jax_gradops._options import BiasOptions, ConvOptions, Options
+
+
+def _convolve(options: ConvOptions, x: jax.Array, w: jax.Array) -> jax.Array:
+    """One problem: `x` is (N, *spatial, C)."""
+    window = options.window
+    if not (window.covers_input and x.size and w.size):
+        return jnp.zeros_like(x, shape=(x.shape[0], *window.output_size, w.shape[-1]))
+    x, padding = fit(x, window, 0)
+    spatial = "DHW"[-window.rank :]
+    return lax.conv_general_dilated(
+        x,
+        w,
+        window.stride,
+        padding,
+        rhs_dilation=window.dilation,
+        dimension_numbers=(f"N{spatial}C", f"{spatial}IO", f"N{spatial}C"),
+        feature_group_count=options.groups,
+        precision=options.precision,
+    )
+
+
+def _each_problem(function: Callable[..., jax.Array], *operands: jax.Array) -> jax.Array:
+    """Maps `function` over the problem axis, in the type in which sums are taken."""
+    axes = [None if operand.shape[0] == 1 else 0 for operand in operands]
+    arrays = [widen(a[0] if axis is None else a) for a, axis in zip(operands, axes, strict=True)]
+    if 0 not in axes:
+        result = function(*arrays)[None]
+    elif all(operand.shape[0] != 0 for operand in operands):
+        result = jax.vmap(function, axes)(*arrays)
+    else:
+        # With no problems, lax's batching rule would ask for a convolution of no groups.
+        one = [jax.ShapeDtypeStruct(a.shape[1:], arrays[0].dtype) for a in operands]
+        result = jnp.zeros((0, *jax.eval_shape(function, *one).shape))
+    return result.astype(operands[0].dtype)
+
+
+def forward(options: ConvOptions, *operands: jax.Array) -> jax.Array:
+    def one(x: jax.Array, w: jax.Array, bias: jax.Array | None = None) -> jax.Array:
+        y = _convolve(options, x, w)
+        return y if bias is None else y + jnp.broadcast_to(bias, y.shape)
+
+    return _each_problem(one, *operands)
+
+
+def input_grad(options: ConvOptions, dy: jax.Array, w: jax.Array) -> jax.Array:
+    shape = (dy.shape[1], *options.window.input_size, w.shape[-2] * options.groups)
+    return _each_problem(
+        lambda dy, w: transpose(partial(_convolve, options, w=w), shape, dy), dy, w
+    )
+
+
+def weight_grad(options: ConvOptions, x: jax.Array, dy: jax.Array) -> jax.Array:
+    shape = (*options.window.shape, x.shape[-1] // options.groups, dy.shape[-1])
+    return _each_problem(lambda x, dy: transpose(partial(_convolve, options, x), shape, dy), x, dy)
+
+
+def bias_broadcast(options: BiasOptions, bias: jax.Array) -> jax.Array:
+    shape = (bias.shape[0], *options.repeats, bias.shape[1])
+    return lax.broadcast_in_dim(bias, shape, (0, len(shape) - 1))
+
+
+def bias_grad(options: Options, dy: jax.Array) -> jax.Array:
+    return widen(dy).sum(tuple(range(1, dy.ndim - 1))).astype(dy.dtype)

@@ -1,0 +1,43 @@
+"""Fits an input to its windows, so that `lax` never sees the padding that it gets wrong."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jax_gradops._geometry import Window
+
+Pairs = Sequence[tuple[int, int]]
+
+
+def crop_and_pad(x: jax.Array, window: Window, widths: Pairs, fill: Any) -> jax.Array:
+    """Crops `x`, of shape (..., *spatial, C), to its covered cells and pads those by `widths`."""
+    cells = [slice(axis.covered.start, axis.covered.stop) for axis in window.axes]
+    config = [(0, 0, 0)] * (x.ndim - window.rank - 1) + [(*pair, 0) for pair in widths]
+    return lax.pad(x[..., *cells, :], jnp.array(fill, x.dtype), [*config, (0, 0, 0)])
+
+
+def fit(x: jax.Array, window: Window, fill: Any) -> tuple[jax.Array, Pairs]:
+    """An input and a padding that give the same windows, and that `lax` handles correctly.
+
+    XLA's CPU convolution reads out of bounds under negative padding. Gradients bring that about
+    too, from padding as wide as the window and from cells that no window covers. So all of
+    these are applied to `x` here.
+    """
+    left_to_lax, applied = [], []
+    for axis in window.axes:
+        before, after = axis.margins
+        low, high = min(before, axis.extent - 1), min(after, axis.extent - 1)
+        left_to_lax.append((low, high))
+        applied.append((before - low, after - high))
+    return crop_and_pad(x, window, applied, fill), left_to_lax
+
+
+def transpose(
+    linear: Callable[[jax.Array], jax.Array], shape: Sequence[int], cotangent: jax.Array
+) -> jax.Array:
+    """Applies to `cotangent` the transpose of `linear`, a function of an array of `shape`."""
+    operand = jnp.zeros_like(cotangent, shape=shape)
+    return jax.linear_transpose(linear, operand)(cotangent)[0]

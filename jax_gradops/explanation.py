@@ -1,0 +1,103 @@
+"""Reports which kernel each convolution and pool in a function gets."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+
+from jax_gradops._lowering import ffi, route
+from jax_gradops._primitives.definition import PREFIX
+
+_LAX_OPERATIONS = ("conv_general_dilated", "reduce_window", "select_and_")
+
+
+@dataclass(frozen=True)
+class Step:
+    """One pass of a convolution or pool.
+
+    Attributes:
+        operation: Such as "conv_forward" or "max_pool_scatter", or the name of a `lax` primitive.
+        dtype: The type of its first operand.
+        shapes: Those of its operands. Ours are channels-last, after an axis that counts the
+            independent problems that `vmap` made.
+        route: "native" or "xla".
+        kernel: The native kernel, or None on the XLA route.
+        reason: Why it stays with XLA, or None on the native route.
+    """
+
+    operation: str
+    dtype: str
+    shapes: tuple[tuple[int, ...], ...]
+    route: str
+    kernel: str | None = None
+    reason: str | None = None
+
+
+class Explanation(tuple[Step, ...]):
+    """A tuple of `Step`s in program order, which prints as a table."""
+
+    def __repr__(self) -> str:
+        if not self:
+            return "no convolutions or pools"
+        rows = [("operation", "dtype", "operands", "route", "kernel or reason")]
+        for step in self:
+            operands = ", ".join("x".join(map(str, shape)) or "scalar" for shape in step.shapes)
+            detail = step.kernel or step.reason or ""
+            rows.append((step.operation, step.dtype, operands, step.route, detail))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
+    """Lists each convolution and pool in `fn`, with its kernel or why it stays with XLA.
+
+    `fn` is traced for the default backend, and not run. Arrays and `jax.ShapeDtypeStruct`s among
+    the arguments are traced; everything else is passed as it is. Pass `jax.grad(fn)` to see the
+    backward passes too. A step inside a loop is listed once.
+
+    >>> import jax.numpy as jnp, jax_gradops as jg
+    >>> x, w = jnp.ones((2, 8, 8, 32)), jnp.ones((3, 3, 1, 32))
+    >>> print(jg.explain(jg.conv, x, w, groups=32))
+    operation     dtype    operands                route   kernel or reason
+    conv_forward  float32  1x2x8x8x32, 1x3x3x1x32  native  depthwise
+    """
+    leaves, tree = jax.tree.flatten((args, kwargs))
+    arrays = {
+        place: leaf
+        for place, leaf in enumerate(leaves)
+        if isinstance(leaf, jax.Array | np.ndarray | jax.ShapeDtypeStruct)
+    }
+
+    def call(traced: dict[int, jax.Array]) -> list[jax.Array]:
+        merged = [traced.get(place, leaf) for place, leaf in enumerate(leaves)]
+        args, kwargs = jax.tree.unflatten(tree, merged)
+        results = jax.tree.leaves(fn(*args, **kwargs))
+        return [result for result in results if isinstance(result, jax.Array)]
+
+    return Explanation(_steps(jax.make_jaxpr(call)(arrays).jaxpr, jax.default_backend()))
+
+
+def _steps(jaxpr: Jaxpr, platform: str) -> Iterator[Step]:
+    for equation in jaxpr.eqns:
+        name = equation.primitive.name
+        if equation.primitive in route.TARGETS or name.startswith(_LAX_OPERATIONS):
+            yield _step(equation, platform)
+        for inner in jaxprs_in_params(equation.params):
+            yield from _steps(inner, platform)
+
+
+def _step(equation: JaxprEqn, platform: str) -> Step:
+    operands: list[Any] = [variable.aval for variable in equation.invars]
+    dtype, shapes = operands[0].dtype, tuple(operand.shape for operand in operands)
+    facts = equation.primitive.name.removeprefix(PREFIX), dtype.name, shapes
+    if equation.primitive not in route.TARGETS:
+        return Step(*facts, "xla", reason="a lax operation, not one of jax_gradops")
+    options = equation.params["options"]
+    if reason := route.reason_for_xla(platform, dtype, options):
+        return Step(*facts, "xla", reason=reason)
+    result: Any = equation.outvars[0].aval
+    kernel = ffi.kernel_name(route.TARGETS[equation.primitive], options, operands, result)
+    return Step(*facts, "native", kernel=kernel)
