@@ -1,0 +1,27 @@
+#include "common/check.h"
+
+namespace gradops {
+
+std::ostream& operator<<(std::ostream& out, Shape shape) {
+  out << '(';
+  for (Index i = 0; i < shape.size; ++i) out << (i ? ", " : "") << shape[i];
+  return out << ')';
+}
+
+void check_shape(const char* name, Shape shape, Index least_rank, Index most_rank) {
+  require(least_rank <= shape.size && shape.size <= most_rank, name, " has shape ", shape,
+          "; its rank must be from ", least_rank, " to ", most_rank);
+  Index elements = 1;
+  for (Index size : shape) {
+    require(size >= 0 && size <= kLargestSize / elements, name, " has shape ", shape,
+            "; at most 2**40 elements are supported");
+    elements *= max(size, 1);
+  }
+}
+
+void check_problems(const char* name, Shape operand, Index problems) {
+  require(operand[0] == problems || operand[0] == 1, name, " has shape ", operand,
+          "; its problem axis must be 1 or the result's, ", problems);
+}
+
+}  // namespace gradops

@@ -1,0 +1,60 @@
+// Checked descriptions of windowed operations. Arrays are channels-last and row-major, with a
+// leading axis of independent problems.
+#pragma once
+
+#include "common/arithmetic.h"
+
+namespace gradops {
+
+// Batch, depth, height, width. The batch, and spatial axes that are absent, have a window of one.
+inline constexpr int kAxes = 4;
+inline constexpr int kWidth = kAxes - 1;
+
+// Tap j of output o reads input o * stride + j * dilation - low.
+struct Axis {
+  Index input = 1, output = 1, window = 1, stride = 1, dilation = 1, low = 0, high = 0;
+  GRADOPS_INLINE Index extent() const { return (window - 1) * dilation + 1; }
+};
+
+struct Window {
+  Axis axes[kAxes];
+
+  GRADOPS_INLINE Index product(Index Axis::* field) const {
+    return axes[0].*field * (axes[1].*field) * (axes[2].*field) * (axes[3].*field);
+  }
+  GRADOPS_INLINE Index inputs() const { return product(&Axis::input); }
+  GRADOPS_INLINE Index outputs() const { return product(&Axis::output); }
+  GRADOPS_INLINE Index taps() const { return product(&Axis::window); }
+};
+
+enum class ConvPass { kForward, kInputGrad, kWeightGrad };
+
+struct ConvGeometry {
+  Window window;
+  Index problems;         // of the result
+  Index weight_problems;  // `problems`, or 1 when they share their weights
+  Index groups, group_inputs, group_outputs;
+
+  GRADOPS_INLINE Index in_channels() const { return groups * group_inputs; }
+  GRADOPS_INLINE Index out_channels() const { return groups * group_outputs; }
+  GRADOPS_INLINE Index weights() const { return window.taps() * group_inputs * out_channels(); }
+};
+
+struct PoolGeometry {
+  Window window;
+  Index channels;
+};
+
+using Shape = List<Index>;
+
+// One entry per spatial axis. Convolutions read the window off their weights and have no overhang.
+struct WindowAttributes {
+  Shape window, stride, dilation, padding_low, padding_high, overhang;
+};
+
+// These throw std::invalid_argument, naming what does not fit.
+ConvGeometry conv_geometry(ConvPass pass, Shape x, Shape w, Shape y, WindowAttributes attributes,
+                           Index groups);
+PoolGeometry pool_geometry(Shape x, Shape y, const WindowAttributes& attributes);
+
+}  // namespace gradops

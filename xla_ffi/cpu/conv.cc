@@ -1,0 +1,176 @@
+#include "cpu/conv.h"
+
+#include "cpu/conv_planning.h"
+#include "cpu/sums.h"
+
+namespace gradops {
+namespace {
+
+enum class Method { kFill, kDense, kLanes, kScatter };
+
+struct Choice {
+  Method method;
+  const char* name;
+};
+
+Choice choose_kernel(const ConvGeometry& geometry, ConvPass pass, const Machine& machine) {
+  const Window& window = geometry.window;
+  if (geometry.problems == 0 || geometry.weights() == 0 || window.inputs() == 0 ||
+      window.outputs() == 0) {
+    return {Method::kFill, "empty"};
+  }
+  const bool grouped = geometry.groups > 1;
+  if (grouped && geometry.group_inputs == 1) return {Method::kLanes, "depthwise"};
+  if (grouped && 2 * group_results(geometry, pass) <= machine.lanes()) {
+    return {Method::kLanes, "narrow_groups"};
+  }
+  const bool few_channels = geometry.group_inputs <= 4;
+  if (pass == ConvPass::kInputGrad && scatter_beats_dense(geometry, machine)) {
+    return {Method::kScatter, few_channels ? "few_channels" : "scatter"};
+  }
+  // The dense kernel adapts to these: 1x1 layers become one long row, read in place, and the taps
+  // of few channels merge into runs.
+  if (window.taps() == 1) return {Method::kDense, "pointwise"};
+  return {Method::kDense, few_channels ? "few_channels" : "dense"};
+}
+
+Machine machine_for(const ConvGeometry& geometry, const Machine& machine) {
+  const double inputs = geometry.window.inputs(), outputs = geometry.window.outputs();
+  const double moved = inputs * geometry.in_channels() + outputs * geometry.out_channels();
+  const double products = outputs * geometry.window.taps() * geometry.group_inputs *
+                          machine.vectors(geometry.out_channels());
+  return machine.for_work(geometry.problems *
+                          (products + (moved + geometry.weights()) / machine.lanes() * kMoveWork));
+}
+
+ConvTasks plan_conv(Method method, const ConvGeometry& geometry, ConvPass pass,
+                    const Machine& machine) {
+  if (method == Method::kScatter) return plan_scatter(geometry, machine);
+  return (method == Method::kLanes ? plan_lanes : plan_dense)(geometry, pass, machine);
+}
+
+GradTasks plan_grad(Method method, const ConvGeometry& geometry, const Machine& machine) {
+  return (method == Method::kLanes ? plan_lanes_grad : plan_dense_grad)(geometry, machine);
+}
+
+// Problems with weights of their own go in waves, which bounds the packed weights.
+struct Waves {
+  Waves(const ConvGeometry& geometry, const PackPlan& pack, const Machine& machine)
+      : bytes_each(machine.bytes_of_sums(pack.panels.elements())),
+        packed(even_piece(geometry.weight_problems, kPackedWeightBytes / max(bytes_each, 1))),
+        problems(geometry.weight_problems == 1 ? geometry.problems : packed) {}
+  Index bytes() const { return packed * bytes_each; }
+  Index bytes_each, packed, problems;
+};
+
+Index partial_sum_bytes(const ConvGeometry& geometry, Index slices, const Machine& machine) {
+  return slices == 1 ? 0 : machine.bytes_of_sums(geometry.problems * slices * geometry.weights());
+}
+
+template <class Arrays>
+Index workers_for(const Tasks<Arrays>& tasks, Index problems, const Machine& machine) {
+  return min(machine.threads, problems * tasks.per_problem);
+}
+
+void fill_result(Index problems, Index pixels, Index channels, const Operand& bias,
+                 const Result& result, const Machine& machine, const ThreadPool& pool) {
+  if (pixels == 0 || channels == 0) return;
+  const Index bytes = element_bytes(machine.element);
+  const Index block = ceil_div(kPoolTileBytes, channels * bytes), blocks = ceil_div(pixels, block);
+  const Index workers = machine.for_moving(1.0 * problems * pixels * channels).threads;
+  parallel_for(pool, workers, problems * blocks, [&](Index task, Index) {
+    const Range own = piece(take_coordinate(task, blocks), block, pixels);
+    machine.kernels().fill(advance(result.data, task * result.problem_step * bytes),
+                           advance(bias.data, task * bias.problem_step * bytes), own, channels);
+  });
+}
+
+}  // namespace
+
+ConvSummary describe_conv(const ConvGeometry& geometry, ConvPass pass, const Machine& host) {
+  const auto [method, name] = choose_kernel(geometry, pass, host);
+  if (method == Method::kFill) return {name, 0, 0};
+  const Machine machine = machine_for(geometry, host);
+  const auto summary = [&, name = name](const auto& tasks, Index shared_bytes) -> ConvSummary {
+    return {name, geometry.problems * tasks.per_problem,
+            shared_bytes + workers_for(tasks, geometry.problems, machine) * tasks.worker_bytes};
+  };
+  if (pass == ConvPass::kWeightGrad) {
+    const GradTasks tasks = plan_grad(method, geometry, machine);
+    return summary(tasks, partial_sum_bytes(geometry, tasks.slices, machine));
+  }
+  const ConvTasks tasks = plan_conv(method, geometry, pass, machine);
+  return summary(tasks, Waves(geometry, tasks.pack, machine).bytes());
+}
+
+const char* run_conv(const ConvGeometry& geometry, ConvPass pass, const ConvArrays& arrays,
+                     const Machine& host, const ThreadPool& pool) {
+  const auto [method, name] = choose_kernel(geometry, pass, host);
+  if (method == Method::kFill) {
+    const Window& window = geometry.window;
+    fill_result(geometry.problems, pass == ConvPass::kForward ? window.outputs() : window.inputs(),
+                geometry.groups * group_results(geometry, pass), arrays.bias, arrays.result, host,
+                pool);
+    return name;
+  }
+  const Machine machine = machine_for(geometry, host);
+  const ConvTasks tasks = plan_conv(method, geometry, pass, machine);
+  const PackPlan& pack = tasks.pack;
+  const Waves waves(geometry, pack, machine);
+  const Index workers = workers_for(tasks, geometry.problems, machine);
+  const Scratch scratch(waves.bytes(), tasks.worker_bytes, workers);
+  const Index bytes = element_bytes(machine.element);
+
+  for (Index first = 0; first < geometry.problems; first += waves.problems) {
+    const Index problems = min(waves.problems, geometry.problems - first);
+    const Index packed = min(waves.packed, problems);
+    const Index pack_tasks = pack.panels.sets * pack.panels.count * pack.tap_blocks;
+    const Index packers = machine.for_moving(2.0 * packed * pack.panels.elements()).threads;
+    parallel_for(pool, packers, packed * pack_tasks, [&](Index task, Index) {
+      const Index problem = task / pack_tasks;
+      machine.kernels().pack(
+          pack,
+          advance(arrays.weights.data, (first + problem) * arrays.weights.problem_step * bytes),
+          scratch.shared() + problem * waves.bytes_each, task % pack_tasks);
+    });
+
+    const auto from_first = [&](auto array) {
+      array.data = advance(array.data, first * array.problem_step * bytes);
+      return array;
+    };
+    const ConvArrays wave{from_first(arrays.source),
+                          {scratch.shared(), waves.packed == 1 ? 0 : pack.panels.elements()},
+                          from_first(arrays.bias),
+                          from_first(arrays.result)};
+    parallel_for(pool, workers, problems * tasks.per_problem, [&](Index task, Index worker) {
+      tasks.run(wave, task, scratch.of_worker(worker));
+    });
+  }
+  return name;
+}
+
+const char* run_weight_grad(const ConvGeometry& geometry, const WeightGradArrays& arrays,
+                            const Machine& host, const ThreadPool& pool) {
+  const auto [method, name] = choose_kernel(geometry, ConvPass::kWeightGrad, host);
+  if (method == Method::kFill) {
+    fill_result(geometry.problems, geometry.weights(), 1, {}, arrays.dw, host, pool);
+    return name;
+  }
+  const Machine machine = machine_for(geometry, host);
+  const GradTasks tasks = plan_grad(method, geometry, machine);
+  const Index workers = workers_for(tasks, geometry.problems, machine);
+  const Scratch scratch(partial_sum_bytes(geometry, tasks.slices, machine), tasks.worker_bytes,
+                        workers);
+  WeightGradArrays sliced = arrays;
+  if (tasks.slices > 1) sliced.dw = {scratch.shared(), geometry.weights()};
+  parallel_for(pool, workers, geometry.problems * tasks.per_problem, [&](Index task, Index worker) {
+    tasks.run(sliced, task, scratch.of_worker(worker));
+  });
+  if (tasks.slices > 1) {
+    add_slices(scratch.shared(), geometry.problems, tasks.slices, geometry.weights(),
+               arrays.dw.data, machine, pool);
+  }
+  return name;
+}
+
+}  // namespace gradops

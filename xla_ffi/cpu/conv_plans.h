@@ -1,0 +1,159 @@
+// What the convolution planners hand to the kernels. Offsets and steps count elements.
+//
+// Kernels are written for a pass's "source" and "result": x and y in the forward pass, dy and dx in
+// the input gradient.
+#pragma once
+
+#include "cpu/scratch.h"
+#include "cpu/tiling.h"
+
+namespace gradops {
+
+struct Operand {
+  const void* data = nullptr;
+  Index problem_step = 0;  // zero when the problems share it
+  template <class E>
+  GRADOPS_INLINE const E* of(Index problem) const {
+    return data ? static_cast<const E*>(data) + problem * problem_step : nullptr;
+  }
+};
+
+struct Result {
+  void* data = nullptr;
+  Index problem_step = 0;
+  template <class E>
+  GRADOPS_INLINE E* of(Index problem) const {
+    return static_cast<E*>(data) + problem * problem_step;
+  }
+};
+
+// The arrays of a forward pass or an input gradient. `weights` are packed; `bias` may be null.
+struct ConvArrays {
+  Operand source, weights, bias;
+  Result result;
+};
+
+// With one slice `dw` is the result itself. With more it is partial sums, of the sum type, with a
+// problem step for each slice of each problem.
+struct WeightGradArrays {
+  Operand x, dy;
+  Result dw;
+};
+
+// `sets` matrices of depth x columns, each cut into `count` panels of `width` columns. A panel is
+// contiguous, and the last of a set is only as many whole vectors wide as it needs.
+struct Panels {
+  Index sets, depth, columns, width, count, padded_columns;
+  GRADOPS_INLINE Range columns_of(Index panel) const { return piece(panel, width, columns); }
+  GRADOPS_INLINE Index offset(Index set, Index panel) const {
+    return (set * padded_columns + panel * width) * depth;
+  }
+  GRADOPS_INLINE Index elements() const { return offset(sets, 0); }
+};
+
+// Row r of tap t, in column c counted across the sets, is the weight at
+//   taps[t] * tap_step + r * row_step + c % period * column_step + c / period * period_step.
+struct PackPlan {
+  Panels panels;
+  List<Index> taps;
+  Index tap_step, rows, row_step, period, column_step, period_step;
+  Index tap_block, tap_blocks;
+};
+
+// A stretch of a sum of products that steps evenly through its left operand.
+struct Run {
+  Index offset, length;
+};
+
+// Scratch for staging a tile and listing its rows.
+struct TileRegions {
+  Region staged, copies, rows;
+};
+
+// Tasks: problem x tile x block of groups x block of panels.
+struct DensePlan {
+  Tiling tiling;
+  Panels panels;  // a set for each group
+  List<Run> runs;
+  List<Range> phase_runs;
+  Index group_sources;
+  Index pitch;  // between slots
+  Index chunk_depth;
+  Index group_block, group_blocks, panel_block, panel_blocks;
+  TileRegions tile;
+  Region source_rows, result_rows, partial;
+};
+
+// The tiles are dealt out to slices, which are summed apart and then added in order.
+struct Slices {
+  Index count, tiles;
+  GRADOPS_INLINE Range tiles_of(Index slice) const {
+    return {slice * tiles / count, (slice + 1) * tiles / count};
+  }
+};
+
+// Tasks: problem x slice x block of groups x block of input channels x block of panels.
+struct DenseGradPlan {
+  Tiling tiling;
+  Slices slices;
+  Panels panels;  // of one tile of dy
+  Index group_inputs;
+  Index pitch;
+  Index group_block, group_blocks, channel_block, channel_blocks, panel_block, panel_blocks;
+  Index panel_sums;  // the size of one panel of the block of dw
+  TileRegions tile;
+  Region weight_rows, runs, packed, sums;
+};
+
+// dy pixels along the width, and the product row of the first.
+struct WindowRow {
+  Index at[kAxes], count, product_row;
+};
+
+// Tasks: problem x tile of dx x group. Position q of an axis is the `stride` inputs from
+// q * stride - low on.
+struct ScatterPlan {
+  ConvGeometry geometry;
+  Panels panels;  // depth: a group's outputs; columns: taps x a group's inputs
+  struct {
+    Index first, count, tile, tiles;
+    Index halo;  // how many earlier outputs also reach a position
+  } positions[kAxes];
+  Index row_block, panel_block;
+  Index pitch;  // between staged dy pixels
+  Region sums, rows, staged, source_rows, product_rows, product;
+};
+
+// Taps that read neighbouring slots: the first one's slot and its row in the packed weights.
+struct LaneRun {
+  Index slot, weight;
+};
+
+struct LanePhase {
+  List<LaneRun> runs, singles;
+};
+
+// Result channels lie in the lanes, across groups. Staging gives each lane the source channels of
+// its group, one "plane" of slots for each, so any grouping is a depthwise sum over planes.
+// Tasks: problem x (tile, or slice for the weight gradient) x block of vectors.
+struct LanePlan {
+  Tiling tiling;
+  Slices slices;
+  Panels panels;  // one vector wide
+  List<LanePhase> phases;
+  Index run_length;
+  Index groups, group_sources, group_results;
+  Index vector_block, vector_blocks;
+  TileRegions tile;
+  Region staged_dy, sums;
+};
+
+// Adds up `rows` rows of `row_step` elements each, in the columns given.
+struct ColumnSum {
+  const void* source;
+  void* result;
+  Index rows, row_step;
+  Range columns;
+};
+
+}  // namespace gradops

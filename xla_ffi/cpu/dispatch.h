@@ -1,0 +1,51 @@
+// The kernels of each instruction set, and the choice among them.
+#pragma once
+
+#include "common/element.h"
+#include "cpu/conv_plans.h"
+#include "cpu/pool_plans.h"
+
+namespace gradops {
+
+template <class Plan, class Arrays>
+using TaskKernel = void (*)(const Plan&, const Arrays&, Index task, std::byte* scratch);
+using PoolKernel = void (*)(const PoolTile&);
+using SumKernel = void (*)(const ColumnSum&);
+
+// A reduction in one step, or in two through partial results of the sum type.
+template <class Kernel>
+struct Staged {
+  Kernel whole, to_sums, from_sums;
+};
+
+// For one element type.
+struct Kernels {
+  void (*pack)(const PackPlan&, const void* weights, void* packed, Index task);
+  void (*fill)(void* result, const void* bias, Range pixels, Index channels);
+  TaskKernel<DensePlan, ConvArrays> dense;
+  TaskKernel<DenseGradPlan, WeightGradArrays> dense_grad;
+  TaskKernel<ScatterPlan, ConvArrays> scatter;
+  TaskKernel<LanePlan, ConvArrays> lanes;
+  TaskKernel<LanePlan, WeightGradArrays> lanes_grad;
+  Staged<SumKernel> sum_columns;
+  PoolKernel max_pool, gather_winners, scatter_winners;
+  Staged<PoolKernel> average;  // from_sums adds without dividing
+};
+
+// Every register tile's height divides this.
+inline constexpr Index kRowUnit = 24;
+
+struct Isa {
+  const char* name;
+  Index vector_bytes;
+  Index panel_vectors;  // of the widest register tile
+  Index strip_width;    // most results that a lane kernel makes at once
+  Kernels kernels[kElementCount];
+};
+
+// Those that this host can run, best first.
+List<const Isa*> runnable_isas();
+const Isa& current_isa();
+void select_isa(const Isa& isa);
+
+}  // namespace gradops

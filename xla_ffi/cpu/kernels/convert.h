@@ -1,0 +1,103 @@
+// Loads and stores of any element type. Half types widen exactly and narrow to nearest even.
+#pragma once
+
+#include "cpu/kernels/simd.h"
+
+namespace gradops::GRADOPS_ISA {
+
+using HalfBits = Lanes<std::uint16_t, kLanes<float>>;
+using FloatBits = Lanes<std::uint32_t, kLanes<float>>;
+
+GRADOPS_INLINE Vec<float> widen(HalfBits half, BFloat16) {
+  return (Vec<float>)(resize_lanes<FloatBits>(half) << 16);
+}
+
+GRADOPS_INLINE HalfBits narrow(Vec<float> v, BFloat16) {
+  const FloatBits bits = (FloatBits)v;
+  const FloatBits rounded = bits + 0x7fff + ((bits >> 16) & 1);
+  return resize_lanes<HalfBits>((v == v ? rounded : bits | 0x400000) >> 16);
+}
+
+GRADOPS_INLINE Vec<float> widen(HalfBits half, Float16) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_cvtph_ps(0xffff, (__m256i)half);
+#elif defined(__AVX2__)
+  return _mm256_cvtph_ps((__m128i)half);
+#elif defined(__aarch64__)
+  return vcvt_f32_f16((float16x4_t)half);
+#else
+  const Ints<float> bits = resize_lanes<Ints<float>>(half), size = bits & 0x7fff;
+  // Through an integer, because float32 subnormals are flushed.
+  const auto subnormal = (Ints<float>)(__builtin_convertvector(size, Vec<float>) * 0x1p-24f);
+  const Ints<float> normal = (size << 13) + ((127 - 15) << 23);
+  const Ints<float> wide = size < 0x400 ? subnormal : size < 0x7c00 ? normal : normal | 0x7f800000;
+  return (Vec<float>)((FloatBits)wide | (FloatBits)(bits ^ size) << 16);
+#endif
+}
+
+GRADOPS_INLINE HalfBits narrow(Vec<float> v, Float16) {
+#if defined(__AVX512F__)
+  return (HalfBits)_mm512_maskz_cvtps_ph(0xffff, v, _MM_FROUND_TO_NEAREST_INT);
+#elif defined(__AVX2__)
+  return (HalfBits)_mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT);
+#elif defined(__aarch64__)
+  return (HalfBits)vcvt_f16_f32(v);
+#else
+  const FloatBits bits = (FloatBits)v, size = bits & 0x7fffffff;
+  const auto magnitude = (Vec<float>)size;
+  // Floats near one half are spaced like float16 subnormals, so the addition does the rounding.
+  const FloatBits subnormal = (FloatBits)(magnitude + 0.5f) - 0x3f000000;
+  const FloatBits normal = (size - ((127 - 15) << 23) + 0xfff + ((size >> 13) & 1)) >> 13;
+  const FloatBits special = v == v ? FloatBits{} + 0x7c00 : FloatBits{} + 0x7e00;
+  const FloatBits half = magnitude < 0x1p-14f ? subnormal : magnitude < 0x1p16f ? normal : special;
+  return resize_lanes<HalfBits>(half | (bits ^ size) >> 16);
+#endif
+}
+
+// With a count, these touch that many elements at most; missing lanes load as zero.
+template <class E>
+GRADOPS_INLINE Vec<E> load(const E* from, Index count = kLanes<E>) {
+  if constexpr (kIsHalf<E>) {
+    return widen(read_lanes<HalfBits>(from, count), E{});
+  } else {
+    return read_lanes<Vec<E>>(from, count);
+  }
+}
+
+template <class E>
+GRADOPS_INLINE void store(E* to, Vec<E> v, Index count = kLanes<E>) {
+  if constexpr (kIsHalf<E>) {
+    write_lanes(to, narrow(v, E{}), count);
+  } else {
+    write_lanes(to, v, count);
+  }
+}
+
+template <class E>
+GRADOPS_INLINE Sum<E> load_one(const E* from) {
+  if constexpr (kIsHalf<E>) {
+    return load(from, 1)[0];
+  } else {
+    return *from;
+  }
+}
+
+template <class To, class From>
+GRADOPS_INLINE void convert(To* to, const From* from, Index count) {
+  Index i = 0;
+  for (; i + kLanes<To> <= count; i += kLanes<To>) store(to + i, load(from + i));
+  if (i < count) store(to + i, load(from + i, count - i), count - i);
+}
+
+// Fills whole vectors, with zeros after the last element.
+template <class E>
+GRADOPS_INLINE void convert_padded(Sum<E>* to, const E* from, Index count) {
+  for (Index i = 0; i < count; i += kLanes<E>) store(to + i, load(from + i, count - i));
+}
+
+template <class E>
+GRADOPS_INLINE void zero(E* to, Index count) {
+  for (Index i = 0; i < count; i += kLanes<E>) store(to + i, Vec<E>{}, count - i);
+}
+
+}  // namespace gradops::GRADOPS_ISA

@@ -1,0 +1,80 @@
+// Forward pass and input gradient as a product: positions x (taps, source channels) times the
+// packed weights. Rows are read where they lie in the staged tile, so there is no im2col matrix.
+#pragma once
+
+#include "cpu/kernels/multiply.h"
+#include "cpu/kernels/stage.h"
+
+namespace gradops::GRADOPS_ISA {
+
+// Lists where each position of a phase reads and writes. Returns their number.
+inline Index list_positions(const DensePlan& plan, const Box& box, const Phase& phase,
+                            std::byte* scratch) {
+  const TiledAxis& width = plan.tiling.axes[kWidth];
+  const Index result_channels = plan.panels.sets * plan.panels.columns;
+  const Rows rows = list_rows(plan.tiling, box, phase, plan.tile.rows.in<Row>(scratch));
+  Index* const source_rows = plan.source_rows.in<Index>(scratch);
+  Index* const result_rows = plan.result_rows.in<Index>(scratch);
+  Index count = 0;
+  for (const Row& row : rows.rows) {
+    for (Index i = 0; i < rows.width; ++i, ++count) {
+      source_rows[count] = (row.slot + i * width.slot_step) * plan.pitch;
+      result_rows[count] = (row.pixel + i * width.result_step) * result_channels;
+    }
+  }
+  pad_rows(source_rows, count);
+  pad_rows(result_rows, count);
+  return count;
+}
+
+template <class E>
+void dense(const DensePlan& plan, const ConvArrays& arrays, Index task, std::byte* scratch) {
+  using T = Sum<E>;
+  const Tiling& tiling = plan.tiling;
+  const Panels& panels = plan.panels;
+  const Range own_panels =
+      piece(take_coordinate(task, plan.panel_blocks), plan.panel_block, panels.count);
+  const Range groups =
+      piece(take_coordinate(task, plan.group_blocks), plan.group_block, panels.sets);
+  const Box box = tile_box(tiling, take_coordinate(task, tiling.tiles));
+  const Index problem = task;
+
+  const E* const source = arrays.source.of<E>(problem) + groups.begin * plan.group_sources;
+  const T* const staged =
+      tiling.in_place ? reinterpret_cast<const T*>(source)
+                      : stage(tiling, box, source, panels.sets * plan.group_sources,
+                              groups.size() * plan.group_sources, plan.pitch, plan.tile, scratch);
+  const E* const bias = arrays.bias.of<E>(problem);
+  E* const result = arrays.result.of<E>(problem);
+  fill_gaps(tiling, box, result, bias, panels.sets * panels.columns,
+            {groups.begin * panels.columns + panels.columns_of(own_panels.begin).begin,
+             (groups.end - 1) * panels.columns + panels.columns_of(own_panels.end - 1).end});
+
+  for (Index p = 0; p < tiling.phases.size; ++p) {
+    const Phase& phase = tiling.phases[p];
+    const Index positions = list_positions(plan, box, phase, scratch);
+    for (Index group = groups.begin; group < groups.end; ++group) {
+      for (Index panel = own_panels.begin; panel < own_panels.end; ++panel) {
+        const Range columns = panels.columns_of(panel);
+        const Index channel = group * panels.columns + columns.begin;
+        const Index earlier_weights =
+            phase.taps.begin * plan.group_sources * round_up(columns.size(), kLanes<T>);
+        alignas(kVectorBytes) T start[kPanelVectors * kLanes<T>] = {};
+        if (bias) convert_padded(start, bias + channel, columns.size());
+        const Product<T, E> product{
+            .a = staged + (group - groups.begin) * plan.group_sources,
+            .rows = plan.source_rows.in<Index>(scratch),
+            .a_step = 1,
+            .runs = plan.runs.slice(plan.phase_runs[p]),
+            .b = arrays.weights.of<T>(problem) + panels.offset(group, panel) + earlier_weights,
+            .start = start,
+            .start_step = 0,
+            .c = result + channel,
+            .c_rows = plan.result_rows.in<Index>(scratch)};
+        multiply(product, positions, columns.size(), plan.chunk_depth, plan.partial.in<T>(scratch));
+      }
+    }
+  }
+}
+
+}  // namespace gradops::GRADOPS_ISA

@@ -1,0 +1,84 @@
+// The weight gradient as a product: (taps, input channels) x positions times dy. A task keeps one
+// block of dw in scratch and adds the tiles of one slice to it.
+#pragma once
+
+#include "cpu/kernels/multiply.h"
+#include "cpu/kernels/stage.h"
+
+namespace gradops::GRADOPS_ISA {
+
+template <class E>
+void dense_grad(const DenseGradPlan& plan, const WeightGradArrays& arrays, Index task,
+                std::byte* scratch) {
+  using T = Sum<E>;
+  const Tiling& tiling = plan.tiling;
+  const Panels& panels = plan.panels;
+  const Range own_panels =
+      piece(take_coordinate(task, plan.panel_blocks), plan.panel_block, panels.count);
+  const Range channels =
+      piece(take_coordinate(task, plan.channel_blocks), plan.channel_block, plan.group_inputs);
+  const Range groups =
+      piece(take_coordinate(task, plan.group_blocks), plan.group_block, panels.sets);
+  const Index slice = take_coordinate(task, plan.slices.count), problem = task;
+  const Index out_channels = panels.sets * panels.columns;
+
+  Index* const weight_rows = plan.weight_rows.in<Index>(scratch);
+  Index row_count = 0;
+  for (Index slot : tiling.tap_slots) {
+    for (Index c = 0; c < channels.size(); ++c) weight_rows[row_count++] = slot * plan.pitch + c;
+  }
+  pad_rows(weight_rows, row_count);
+
+  const auto for_each_panel = [&](auto visit) {
+    T* sums = plan.sums.in<T>(scratch);
+    for (Index group = groups.begin; group < groups.end; ++group) {
+      for (Index panel = own_panels.begin; panel < own_panels.end; ++panel) {
+        const Range columns = panels.columns_of(panel);
+        visit(group, group * panels.columns + columns.begin, columns.size(), sums);
+        sums += plan.panel_sums;
+      }
+    }
+  };
+
+  const E* const x = arrays.x.of<E>(problem) + groups.begin * plan.group_inputs + channels.begin;
+  alignas(kVectorBytes) const T zeros[kPanelVectors * kLanes<T>] = {};
+  const Range tiles = plan.slices.tiles_of(slice);
+  for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
+    const Box box = tile_box(tiling, tile);
+    const T* const staged = stage(tiling, box, x, panels.sets * plan.group_inputs,
+                                  groups.size() * channels.size(), plan.pitch, plan.tile, scratch);
+    const Rows rows = list_rows(tiling, box, tiling.phases[0], plan.tile.rows.in<Row>(scratch));
+    Run* const runs = plan.runs.in<Run>(scratch);
+    for (Index i = 0; i < rows.rows.size; ++i)
+      runs[i] = {rows.rows[i].slot * plan.pitch, rows.width};
+
+    for_each_panel([&](Index group, Index column, Index columns, T* sums) {
+      const Index vectors = ceil_div(columns, kLanes<T>);
+      T* const packed = plan.packed.in<T>(scratch);
+      pack_positions(arrays.dy.of<E>(problem) + column, out_channels, rows, columns, packed);
+      const bool first = tile == tiles.begin;
+      const Product<T> product{.a = staged + (group - groups.begin) * channels.size(),
+                               .rows = weight_rows,
+                               .a_step = tiling.axes[kWidth].slot_step * plan.pitch,
+                               .runs = {runs, rows.rows.size},
+                               .b = packed,
+                               .start = first ? zeros : sums,
+                               .start_step = first ? 0 : vectors * kLanes<T>,
+                               .c = sums,
+                               .c_rows = nullptr};
+      multiply_rows(product, row_count, vectors);
+    });
+  }
+
+  for_each_panel([&](Index, Index column, Index columns, const T* sums) {
+    const Index width = round_up(columns, kLanes<T>);
+    for (Index tap : tiling.tap_weights) {
+      for (Index c = channels.begin; c < channels.end; ++c, sums += width) {
+        const Index offset = (tap * plan.group_inputs + c) * out_channels + column;
+        write_slice<E>(arrays.dw, plan.slices, problem, slice, offset, sums, columns);
+      }
+    }
+  });
+}
+
+}  // namespace gradops::GRADOPS_ISA

@@ -1,0 +1,130 @@
+// The matrix product behind every dense pass.
+#pragma once
+
+#include "cpu/dispatch.h"
+#include "cpu/kernels/convert.h"
+
+namespace gradops::GRADOPS_ISA {
+
+inline constexpr int kPanelVectors = kRegisters == 32 ? 4 : 2;
+
+// As many rows as the vector registers hold, up to as many as general registers can point to.
+GRADOPS_INLINE constexpr int tile_rows(Index vectors) {
+  return kRegisters == 32 ? (vectors == 4 ? 6 : 8) : (vectors == 2 ? 6 : 8);
+}
+
+// For each row r and each column j of the panel:
+//   c[c_rows[r] + j] = start[r * start_step + j]
+//                      + sum over runs and i < length of a[rows[r] + offset + i * a_step] *
+//                      b[k][j],
+// where k counts the terms. b and start are whole vectors wide. `rows` and `c_rows` are padded to a
+// multiple of kRowUnit by repeating their last entry. Without c_rows, the rows of c are adjacent,
+// and there is room for the padding.
+template <class T, class Out = T>
+struct Product {
+  const T* a;
+  const Index* rows;
+  Index a_step;
+  List<Run> runs;
+  const T* b;
+  const T* start;
+  Index start_step;
+  Out* c;
+  const Index* c_rows;
+};
+
+// One register tile of a product, from row `first` on.
+template <class T, int kVectors>
+[[gnu::noinline]] void multiply_tile(const Product<T>& p, Index first) {
+  constexpr int kRows = tile_rows(kVectors), kWidth = kVectors * kLanes<T>;
+  Vec<T> sums[kRows][kVectors];
+  const T* rows[kRows];
+  GRADOPS_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    rows[r] = p.a + p.rows[first + r];
+    GRADOPS_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      sums[r][v] = load(p.start + (first + r) * p.start_step + v * kLanes<T>);
+    }
+  }
+  const T* b = p.b;
+  const Index a_step = p.a_step;
+  for (const Run& run : p.runs) {
+    Index at = run.offset;
+    const T* const end = b + run.length * kWidth;
+    do {
+      Vec<T> weights[kVectors];
+      GRADOPS_UNROLL
+      for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v * kLanes<T>);
+      GRADOPS_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        const T value = rows[r][at];
+        GRADOPS_UNROLL
+        for (int v = 0; v < kVectors; ++v) sums[r][v] += weights[v] * value;
+      }
+      at += a_step;
+      b += kWidth;
+    } while (b != end);
+  }
+  T* const c = p.c;
+  const Index* const c_rows = p.c_rows;
+  GRADOPS_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    T* const row = c + (c_rows ? c_rows[first + r] : (first + r) * kWidth);
+    GRADOPS_UNROLL
+    for (int v = 0; v < kVectors; ++v) store(row + v * kLanes<T>, sums[r][v]);
+  }
+}
+
+template <class T, int kVectors = kPanelVectors>
+GRADOPS_INLINE void multiply_tile(const Product<T>& p, Index first, Index vectors) {
+  if constexpr (kVectors > 1) {
+    if (vectors < kVectors) return multiply_tile<T, kVectors - 1>(p, first, vectors);
+  }
+  multiply_tile<T, kVectors>(p, first);
+}
+
+template <class T>
+void multiply_rows(const Product<T>& p, Index row_count, Index vectors) {
+  for (Index r = 0; r < row_count; r += tile_rows(vectors)) multiply_tile(p, r, vectors);
+}
+
+// A product whose result has any type and any number of columns. The terms go in chunks of about
+// chunk_depth, so that a chunk of b stays in cache for all rows. `partial` holds the padded rows.
+template <class T, class Out>
+void multiply(const Product<T, Out>& whole, Index row_count, Index columns, Index chunk_depth,
+              T* partial) {
+  const Index vectors = ceil_div(columns, kLanes<T>), width = vectors * kLanes<T>;
+  Product<T> p{whole.a,     whole.rows,       whole.a_step, {},     whole.b,
+               whole.start, whole.start_step, partial,      nullptr};
+  for (Index begin = 0;;) {
+    Index end = begin, depth = 0;
+    while (end < whole.runs.size && depth < chunk_depth) depth += whole.runs[end++].length;
+    p.runs = whole.runs.slice({begin, end});
+    if (end == whole.runs.size) break;
+    multiply_rows(p, row_count, vectors);
+    p.b += depth * width;
+    p.start = partial;
+    p.start_step = width;
+    begin = end;
+  }
+  if constexpr (std::is_same_v<T, Out>) {
+    if (columns == width) {
+      p.c = whole.c;
+      p.c_rows = whole.c_rows;
+      return multiply_rows(p, row_count, vectors);
+    }
+  }
+  for (Index first = 0; first < row_count; first += tile_rows(vectors)) {
+    multiply_tile(p, first, vectors);
+    for (Index r = first; r < min(first + tile_rows(vectors), row_count); ++r) {
+      convert(whole.c + whole.c_rows[r], partial + r * width, columns);
+    }
+  }
+}
+
+GRADOPS_INLINE void pad_rows(Index* rows, Index count) {
+  for (Index r = count; r % kRowUnit != 0; ++r) rows[r] = rows[count - 1];
+}
+
+}  // namespace gradops::GRADOPS_ISA

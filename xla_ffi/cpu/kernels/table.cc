@@ -1,0 +1,41 @@
+// The one translation unit of an instruction set; the build compiles it once for each.
+#include "cpu/dispatch.h"
+#include "cpu/kernels/dense.h"
+#include "cpu/kernels/dense_grad.h"
+#include "cpu/kernels/lanes.h"
+#include "cpu/kernels/lanes_grad.h"
+#include "cpu/kernels/pack.h"
+#include "cpu/kernels/pool.h"
+#include "cpu/kernels/scatter.h"
+#include "cpu/kernels/sum_columns.h"
+
+namespace gradops::GRADOPS_ISA {
+
+template <class E, class T = Sum<E>>
+constexpr Kernels kKernels = {
+    .pack = pack<E>,
+    .fill = fill<E>,
+    .dense = dense<E>,
+    .dense_grad = dense_grad<E>,
+    .scatter = scatter<E>,
+    .lanes = lanes<E>,
+    .lanes_grad = lanes_grad<E>,
+    .sum_columns = {sum_columns<E, E>, sum_columns<E, T>, sum_columns<T, E>},
+    .max_pool = max_pool<E>,
+    .gather_winners = reduce_with_winners<E, GatherReducer>,
+    .scatter_winners = reduce_with_winners<E, ScatterReducer>,
+    .average = {reduce_windows<E, SumReducer<E, E, SumOf::kAllDivided>>,
+                reduce_windows<E, SumReducer<E, T, SumOf::kAllDivided>>,
+                reduce_windows<T, SumReducer<T, E, SumOf::kAll>>},
+};
+
+// Constant data: no code of this instruction set runs until it has been chosen.
+extern constinit const Isa kIsa = {
+    .name = GRADOPS_ISA_NAME,
+    .vector_bytes = kVectorBytes,
+    .panel_vectors = kPanelVectors,
+    .strip_width = kStripWidth,
+    .kernels = {kKernels<float>, kKernels<double>, kKernels<BFloat16>, kKernels<Float16>},
+};
+
+}  // namespace gradops::GRADOPS_ISA

@@ -1,0 +1,175 @@
+// Plans the dense kernels: any layer whose groups have enough result channels to fill vectors.
+#include "cpu/conv_planning.h"
+
+namespace gradops {
+namespace {
+
+// Staging several small groups together reads whole cache lines, in order.
+Index groups_per_stage(const ConvGeometry& geometry, Index sources, const Machine& machine) {
+  constexpr Index kStagedPixelBytes = 1024;
+  return even_piece(geometry.groups, kStagedPixelBytes / machine.bytes_of_sums(sources));
+}
+
+// Taps that lie next to each other merge into one run, which is what makes few channels fast.
+void add_runs(List<Index> tap_slots, Index pitch, Index channels, Index longest,
+              std::vector<Run>& runs) {
+  const Index earlier = std::ssize(runs), length = even_piece(channels, longest);
+  for (Index slot : tap_slots) {
+    for (Index first = 0; first < channels; first += length) {
+      const Run run{slot * pitch + first, min(length, channels - first)};
+      const bool merges = std::ssize(runs) > earlier &&
+                          runs.back().offset + runs.back().length == run.offset &&
+                          runs.back().length + run.length <= longest;
+      if (merges) {
+        runs.back().length += run.length;
+      } else {
+        runs.push_back(run);
+      }
+    }
+  }
+}
+
+bool can_skip_staging(const Tiler& tiler, Index source_channels, const Machine& machine) {
+  // The rows of a register tile would all fall into the same L1 set.
+  const bool crowds = machine.bytes_of_sums(source_channels) % 4096 == 0;
+  return kInPlace && element_bytes(machine.element) == sum_bytes(machine.element) && !crowds &&
+         !tiler.reads_padding();
+}
+
+Index halved(Index block, Index total, Index unit = 1) {
+  if (block <= unit) unit = 1;
+  return even_piece(ceil_div(total, unit), ceil_div(ceil_div(block, unit), 2)) * unit;
+}
+
+// Cuts dw into blocks that fit in cache and are enough to go round. Keeping them square keeps down
+// how often x and dy are staged.
+void choose_blocks(const ConvGeometry& geometry, const Machine& machine, DenseGradPlan& plan) {
+  const Panels& panels = plan.panels;
+  const Index taps = geometry.window.taps(), lanes = machine.lanes();
+  plan.group_block = groups_per_stage(geometry, geometry.group_inputs, machine);
+  plan.channel_block = geometry.group_inputs;
+  plan.panel_block = panels.count;
+  for (;;) {
+    plan.group_blocks = ceil_div(geometry.groups, plan.group_block);
+    plan.channel_blocks = ceil_div(geometry.group_inputs, plan.channel_block);
+    plan.panel_blocks = ceil_div(panels.count, plan.panel_block);
+    const Index columns = plan.panel_block * panels.width;
+    const Index staged = plan.channel_block * plan.tiling.slots;
+    const bool too_large =
+        machine.bytes_of_sums(plan.group_block * max(taps * plan.channel_block * columns, staged)) >
+        kGradBlockBytes;
+    // Smaller blocks cost more staging, so settle for fewer tasks than elsewhere.
+    const bool too_few = geometry.problems * plan.slices.count * plan.group_blocks *
+                             plan.channel_blocks * plan.panel_blocks <
+                         machine.wanted_tasks() / 2;
+    if (!too_large && !too_few) return;
+    const bool can_cut_channels = plan.channel_block > (too_large ? 1 : lanes);
+    const bool channels_dominate =
+        plan.channel_block > lanes && staged >= columns * plan.tiling.tile_positions;
+    if (plan.group_block > 1) {
+      plan.group_block = halved(plan.group_block, geometry.groups);
+    } else if (plan.panel_block > 1 && !channels_dominate) {
+      plan.panel_block = halved(plan.panel_block, panels.count);
+    } else if (can_cut_channels) {
+      plan.channel_block = halved(plan.channel_block, geometry.group_inputs, lanes);
+    } else {
+      return;
+    }
+  }
+}
+
+}  // namespace
+
+ConvTasks plan_dense(const ConvGeometry& geometry, ConvPass pass, const Machine& machine) {
+  struct Owner {
+    Tiler tiler;
+    std::vector<Run> runs = {};
+    std::vector<Range> phase_runs = {};
+    DensePlan plan = {};
+  };
+  const auto owner = std::make_shared<Owner>(Owner{Tiler(geometry.window, pass)});
+  Tiler& tiler = owner->tiler;
+  DensePlan& plan = owner->plan;
+  const Index sources = plan.group_sources = group_sources(geometry, pass);
+  plan.group_block = groups_per_stage(geometry, sources, machine);
+  plan.group_blocks = ceil_div(geometry.groups, plan.group_block);
+
+  const bool in_place = can_skip_staging(tiler, geometry.groups * sources, machine);
+  plan.pitch =
+      in_place ? geometry.groups * sources : spread_pitch(plan.group_block * sources, machine);
+  // Below this many positions, fetching the weights anew for each tile begins to show.
+  constexpr Index kLeastPositions = 4 * kRowUnit;
+  const Index tiles_wanted =
+      ceil_div(machine.wanted_tasks(), geometry.problems * plan.group_blocks);
+  plan.tiling = tiler.tile({
+      .positions =
+          clamp(ceil_div(tiler.positions(), tiles_wanted), 2 * kLeastPositions, kDenseTilePixels),
+      .slots = kDenseStageBytes / machine.bytes_of_sums(plan.group_block * sources),
+      .least_positions = kRowUnit,
+      .width_unit = kRowUnit,
+      .in_place = in_place,
+  });
+  const Tiling& tiling = plan.tiling;
+
+  const Panels& panels = plan.panels =
+      make_panels(geometry.groups, tiling.tap_slots.size * sources, group_results(geometry, pass),
+                  kPanelVectors, machine);
+  plan.panel_block =
+      even_piece(panels.count, panels.count / ceil_div(tiles_wanted, 2 * tiling.tiles));
+  plan.panel_blocks = ceil_div(panels.count, plan.panel_block);
+
+  plan.chunk_depth = kPanelChunkBytes / machine.bytes_of_sums(panels.width);
+  for (const Phase& phase : tiling.phases) {
+    const Index first = std::ssize(owner->runs);
+    add_runs(tiling.tap_slots.slice(phase.taps), plan.pitch, sources, plan.chunk_depth,
+             owner->runs);
+    owner->phase_runs.push_back({first, std::ssize(owner->runs)});
+  }
+  plan.runs = list_of(owner->runs);
+  plan.phase_runs = list_of(owner->phase_runs);
+
+  ScratchLayout layout;
+  const Index rows = round_up(tiling.tile_positions, kRowUnit);
+  plan.tile = add_tile_regions(layout, tiling, machine.bytes_of_sums(tiling.slots * plan.pitch));
+  plan.source_rows = layout.add(rows * sizeof(Index));
+  plan.result_rows = layout.add(rows * sizeof(Index));
+  plan.partial = layout.add(machine.bytes_of_sums(rows * panels.width));
+  return {{tiling.tiles * plan.group_blocks * plan.panel_blocks, layout.bytes,
+           bind_plan(machine.kernels().dense, owner)},
+          plan_pack(geometry, pass, panels, tiling.tap_weights)};
+}
+
+GradTasks plan_dense_grad(const ConvGeometry& geometry, const Machine& machine) {
+  struct Owner {
+    Tiler tiler;
+    DenseGradPlan plan = {};
+  };
+  const auto owner = std::make_shared<Owner>(Owner{Tiler(geometry.window, ConvPass::kWeightGrad)});
+  DenseGradPlan& plan = owner->plan;
+  plan.group_inputs = geometry.group_inputs;
+  const Tiling& tiling = plan.tiling = owner->tiler.tile({
+      .positions = kGradTilePixels,
+      .slots = kGradBlockBytes / machine.bytes_of_sums(min(plan.group_inputs, machine.lanes())),
+      .least_positions = kRowUnit,
+  });
+  plan.slices = choose_slices(geometry, tiling.tiles, machine);
+  const Panels& panels = plan.panels = make_panels(
+      geometry.groups, tiling.tile_positions, geometry.group_outputs, kGradPanelVectors, machine);
+  choose_blocks(geometry, machine, plan);
+  plan.pitch = spread_pitch(plan.group_block * plan.channel_block, machine);
+
+  ScratchLayout layout;
+  const Index rows = round_up(tiling.tap_slots.size * plan.channel_block, kRowUnit);
+  plan.panel_sums = rows * panels.width;
+  plan.tile = add_tile_regions(layout, tiling, machine.bytes_of_sums(tiling.slots * plan.pitch));
+  plan.weight_rows = layout.add(rows * sizeof(Index));
+  plan.runs = layout.add(tiling.tile_positions * sizeof(Run));
+  plan.packed = layout.add(machine.bytes_of_sums(panels.depth * panels.width));
+  plan.sums =
+      layout.add(machine.bytes_of_sums(plan.group_block * plan.panel_block * plan.panel_sums));
+  return {{plan.slices.count * plan.group_blocks * plan.channel_blocks * plan.panel_blocks,
+           layout.bytes, bind_plan(machine.kernels().dense_grad, owner)},
+          plan.slices.count};
+}
+
+}  // namespace gradops

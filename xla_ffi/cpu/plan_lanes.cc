@@ -1,0 +1,118 @@
+// Plans the lane kernels: depthwise layers, and groups too narrow to fill a vector.
+#include "cpu/conv_planning.h"
+
+namespace gradops {
+namespace {
+
+struct Owner {
+  Tiler tiler;
+  std::vector<std::vector<LaneRun>> runs = {};
+  std::vector<LanePhase> phases = {};
+  LanePlan plan = {};
+};
+
+// Calls visit(tap, whether it starts a run) for the runs and single taps that make up a phase.
+template <class Visit>
+void split_into_runs(const Tiling& tiling, const Phase& phase, Index length, Visit visit) {
+  for (Index tap = phase.taps.begin; tap < phase.taps.end;) {
+    const Index last = tap + length - 1;
+    // Slots ascend, so the ends tell whether all between are neighbours.
+    const bool is_run =
+        last < phase.taps.end && tiling.tap_slots[last] - tiling.tap_slots[tap] == length - 1;
+    visit(tap, is_run);
+    tap += is_run ? length : 1;
+  }
+}
+
+// Of the lengths that the kernels are built for, the one that needs the fewest loads.
+Index choose_run_length(const Tiling& tiling) {
+  Index best = 0, fewest = 0;
+  for (Index length : {2, 3, 5, 7}) {
+    Index passes = 0;
+    for (const Phase& phase : tiling.phases) {
+      split_into_runs(tiling, phase, length, [&](Index, bool) { ++passes; });
+    }
+    if (best == 0 || passes < fewest) best = length, fewest = passes;
+  }
+  return best;
+}
+
+void list_runs(Owner& owner) {
+  LanePlan& plan = owner.plan;
+  const Tiling& tiling = plan.tiling;
+  plan.run_length = choose_run_length(tiling);
+  owner.runs.reserve(2 * tiling.phases.size);
+  for (const Phase& phase : tiling.phases) {
+    std::vector<LaneRun>&runs = owner.runs.emplace_back(), &singles = owner.runs.emplace_back();
+    split_into_runs(tiling, phase, plan.run_length, [&](Index tap, bool is_run) {
+      for (Index plane = 0; plane < plan.group_sources; ++plane) {
+        (is_run ? runs : singles)
+            .push_back(
+                {plane * tiling.slots + tiling.tap_slots[tap], tap * plan.group_sources + plane});
+      }
+    });
+    owner.phases.push_back({list_of(runs), list_of(singles)});
+  }
+  plan.phases = list_of(owner.phases);
+}
+
+// All of the plan that the three passes share. The tile depends on the shape alone.
+std::shared_ptr<Owner> plan_tiles(const ConvGeometry& geometry, ConvPass pass,
+                                  const Machine& machine, ScratchLayout& layout) {
+  const auto owner = std::make_shared<Owner>(Owner{Tiler(geometry.window, pass)});
+  LanePlan& plan = owner->plan;
+  plan.groups = geometry.groups;
+  plan.group_sources = group_sources(geometry, pass);
+  plan.group_results = group_results(geometry, pass);
+  const Index slot_bytes = plan.group_sources * machine.isa.vector_bytes;
+  const Tiling& tiling = plan.tiling = owner->tiler.tile({
+      .positions = kLaneStageBytes / machine.isa.vector_bytes,
+      .slots = kLaneStageBytes / slot_bytes,
+      .least_positions = kLaneLeastPositions,
+      .width_unit = machine.isa.strip_width,
+      .adjacent_width = true,
+  });
+  plan.panels = make_panels(1, tiling.tap_slots.size * plan.group_sources,
+                            plan.groups * plan.group_results, 1, machine);
+  list_runs(*owner);
+  const Index overread_bytes = machine.isa.strip_width * machine.isa.vector_bytes;
+  plan.tile = add_tile_regions(layout, tiling, tiling.slots * slot_bytes + overread_bytes);
+  return owner;
+}
+
+// Vectors stay together, for long contiguous reads, unless tasks are short of number.
+void choose_vector_block(LanePlan& plan, Index other_tasks, Index most, const Machine& machine) {
+  const Index vectors = plan.panels.count;
+  plan.vector_block =
+      even_piece(vectors, min(most, vectors / ceil_div(machine.wanted_tasks(), other_tasks)));
+  plan.vector_blocks = ceil_div(vectors, plan.vector_block);
+}
+
+}  // namespace
+
+ConvTasks plan_lanes(const ConvGeometry& geometry, ConvPass pass, const Machine& machine) {
+  ScratchLayout layout;
+  const auto owner = plan_tiles(geometry, pass, machine, layout);
+  LanePlan& plan = owner->plan;
+  choose_vector_block(plan, geometry.problems * plan.tiling.tiles, plan.panels.count, machine);
+  return {{plan.tiling.tiles * plan.vector_blocks, layout.bytes,
+           bind_plan(machine.kernels().lanes, owner)},
+          plan_pack(geometry, pass, plan.panels, plan.tiling.tap_weights)};
+}
+
+GradTasks plan_lanes_grad(const ConvGeometry& geometry, const Machine& machine) {
+  ScratchLayout layout;
+  const auto owner = plan_tiles(geometry, ConvPass::kWeightGrad, machine, layout);
+  LanePlan& plan = owner->plan;
+  plan.slices = choose_slices(geometry, plan.tiling.tiles, machine);
+  const Index vector_sum_bytes = plan.panels.depth * machine.isa.vector_bytes;
+  choose_vector_block(plan, geometry.problems * plan.slices.count,
+                      kGradBlockBytes / vector_sum_bytes, machine);
+  plan.staged_dy = layout.add(plan.tiling.tile_positions * machine.isa.vector_bytes);
+  plan.sums = layout.add(plan.vector_block * vector_sum_bytes);
+  return {{plan.slices.count * plan.vector_blocks, layout.bytes,
+           bind_plan(machine.kernels().lanes_grad, owner)},
+          plan.slices.count};
+}
+
+}  // namespace gradops

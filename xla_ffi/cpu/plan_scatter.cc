@@ -1,0 +1,97 @@
+// Plans the scattering input gradient, and says when it beats the dense one.
+#include "cpu/conv_planning.h"
+
+namespace gradops {
+namespace {
+
+struct ScatterTiles {
+  ScatterPlan plan;
+  Index count, sums;
+  double rows;  // dy pixels multiplied out, counting again those that several tiles need
+};
+
+// Depends on the shape alone: the tile fixes the order in which windows are added.
+ScatterTiles choose_scatter_tiles(const ConvGeometry& geometry, const Machine& machine) {
+  ScatterTiles tiles{.plan = {}, .count = 1, .sums = 0, .rows = 1};
+  const auto& axes = geometry.window.axes;
+  Extents positions, halo;
+  for (int i = 0; i < kAxes; ++i) {
+    auto& along = tiles.plan.positions[i];
+    along.first = floor_div(axes[i].low, axes[i].stride);
+    along.count = positions[i] =
+        floor_div(axes[i].input - 1 + axes[i].low, axes[i].stride) + 1 - along.first;
+    along.halo = halo[i] = (axes[i].extent() - 1) / axes[i].stride;
+  }
+  const auto sums_of = [&](const Extents& tile) {
+    Index sums = geometry.group_inputs;
+    for (int i = 0; i < kAxes; ++i) sums *= min(tile[i] * axes[i].stride, axes[i].input);
+    return sums;
+  };
+  const Index most_positions = max(kScatterTilePixels, volume(positions) / kMostSlices);
+  const Extents tile = choose_tile(positions, halo, 1, [&](const Extents& tile) {
+    return volume(tile) <= most_positions &&
+           machine.bytes_of_sums(sums_of(tile)) <= kScatterTileBytes;
+  });
+  tiles.sums = sums_of(tile);
+  for (int i = 0; i < kAxes; ++i) {
+    auto& along = tiles.plan.positions[i];
+    along.tile = tile[i];
+    along.tiles = ceil_div(along.count, along.tile);
+    tiles.count *= along.tiles;
+    tiles.rows *= axes[i].output + (along.tiles - 1.0) * min(along.halo, axes[i].output);
+  }
+  return tiles;
+}
+
+}  // namespace
+
+bool scatter_beats_dense(const ConvGeometry& geometry, const Machine& machine) {
+  const Index taps = geometry.window.taps();
+  if (taps == 1) return false;
+  const ScatterTiles tiles = choose_scatter_tiles(geometry, machine);
+  if (machine.bytes_of_sums(tiles.sums) > 4 * kScatterTileBytes) return false;
+  // Storing a vector of the product and adding it to the tile, in multiply-adds.
+  constexpr Index kAddWork = 16;
+  // On average, the last register tile of each tile of dx is half padding.
+  const double rows = tiles.rows + tiles.count * kRowUnit / 4.0;
+  const double scatter =
+      rows * machine.vectors(taps * geometry.group_inputs) * (geometry.group_outputs + kAddWork);
+  const double dense = Tiler(geometry.window, ConvPass::kInputGrad).products() *
+                       machine.vectors(geometry.group_inputs) * geometry.group_outputs;
+  return scatter < 0.8 * dense;
+}
+
+ConvTasks plan_scatter(const ConvGeometry& geometry, const Machine& machine) {
+  const ScatterTiles tiles = choose_scatter_tiles(geometry, machine);
+  struct Owner {
+    ScatterPlan plan;
+  };
+  const auto owner = std::make_shared<Owner>(Owner{tiles.plan});
+  ScatterPlan& plan = owner->plan;
+  plan.geometry = geometry;
+  const Panels& panels = plan.panels =
+      make_panels(geometry.groups, geometry.group_outputs,
+                  geometry.window.taps() * geometry.group_inputs, kPanelVectors, machine);
+  plan.row_block = kScatterRows;
+  plan.panel_block = even_piece(panels.count, kScatterColumns / panels.width);
+  plan.pitch = spread_pitch(round_up(panels.depth, machine.lanes()), machine);
+
+  ScratchLayout layout;
+  plan.sums = layout.add(machine.bytes_of_sums(tiles.sums + machine.lanes()));
+  plan.rows = layout.add(plan.row_block * sizeof(WindowRow));
+  plan.staged = layout.add(machine.bytes_of_sums(plan.row_block * plan.pitch));
+  plan.source_rows = layout.add(plan.row_block * sizeof(Index));
+  plan.product_rows = layout.add(plan.row_block * sizeof(Index));
+  plan.product =
+      layout.add(machine.bytes_of_sums(plan.row_block * plan.panel_block * panels.width));
+
+  // To the packer this is one tap, with the input channels of all taps as its columns.
+  static constexpr Index kOnlyTap = 0;
+  PackPlan pack = plan_pack(geometry, ConvPass::kInputGrad, panels, {&kOnlyTap, 1});
+  pack.period = panels.columns;
+  return {
+      {tiles.count * geometry.groups, layout.bytes, bind_plan(machine.kernels().scatter, owner)},
+      pack};
+}
+
+}  // namespace gradops

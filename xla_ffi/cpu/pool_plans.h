@@ -1,0 +1,31 @@
+// What the pool planner hands to the kernels: a box of results, each of which reduces a box of
+// source pixels. The backward passes have the same form, so no two results write to one place.
+#pragma once
+
+#include "common/geometry.h"
+
+namespace gradops {
+
+// Along one axis, the source pixels of one result.
+struct Span {
+  Index first, count;
+  Index code;    // the first pixel's share of the number by which a winner is known
+  double cells;  // this axis's factor of an average's divisor
+};
+
+struct PoolAxis {
+  List<Span> spans;
+  Index step, code_step;               // within a span
+  Index source_stride, result_stride;  // in elements
+};
+
+struct PoolTile {
+  const void* source;
+  void* result;
+  void* winners;       // laid out like the pool's output, whether that is the source or the result
+  Index winner_bytes;  // 1 or 4; 0 without winners
+  Index channels;
+  PoolAxis axes[kAxes];
+};
+
+}  // namespace gradops

@@ -1,0 +1,17 @@
+// Sums over rows, in an order that depends on the shape alone.
+#pragma once
+
+#include "cpu/machine.h"
+#include "cpu/parallel_for.h"
+
+namespace gradops {
+
+// (problems, slices, size) partial sums -> (problems, size) elements.
+void add_slices(const void* partial, Index problems, Index slices, Index size, void* result,
+                const Machine& machine, const ThreadPool& pool);
+
+// dy of `pixels` x `channels` for each problem -> (problems, channels).
+void run_bias_grad(const Operand& dy, Index problems, Index pixels, Index channels, void* result,
+                   const Machine& machine, const ThreadPool& pool);
+
+}  // namespace gradops
