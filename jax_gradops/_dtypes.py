@@ -11,6 +11,11 @@ def widen(array: jax.Array) -> jax.Array:
     return array.astype(jnp.float32) if narrow else array
 
 
+def inexact_dtype(*arrays: jax.Array) -> np.dtype:
+    """The promoted type of `arrays`, or the default float if they are all integers."""
+    return jnp.result_type(jnp.result_type(*arrays), float)
+
+
 def as_gradient_of(gradient: jax.Array, dtype: np.dtype) -> jax.Array:
     """`gradient` in its input's `dtype`, unless that is an integer type and would truncate it."""
     if jnp.issubdtype(dtype, jnp.floating):

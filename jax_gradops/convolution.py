@@ -6,7 +6,6 @@ from typing import Any, SupportsIndex
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 from jax.lax import PrecisionLike
 from jax.typing import ArrayLike
@@ -14,13 +13,14 @@ from jax.typing import ArrayLike
 from jax_gradops import _arguments as arguments
 from jax_gradops._arguments import Padding, Sizes
 from jax_gradops._autodiff import uses_custom_vjp
-from jax_gradops._dtypes import as_gradient_of
+from jax_gradops._dtypes import as_gradient_of, inexact_dtype
 from jax_gradops._layout import Layout, Parts
 from jax_gradops._options import ConvOptions
 from jax_gradops._primitives.bias import bias_grad
 from jax_gradops._primitives.conv import conv_forward, conv_input_grad, conv_weight_grad
 
 Gradients = tuple[jax.Array | None, jax.Array | None, jax.Array | None]
+Saved = tuple[jax.Array, jax.Array, jax.Array | None]
 
 
 def conv(
@@ -98,7 +98,7 @@ def conv_backward(
 
     Returns:
         `(dx, dw, dbias)`, with None where masked. `dx` and `dw` have the types of `x` and `w`;
-        `dbias` has the promoted type of the three arrays.
+        `dbias`, and the gradient of an integer array, have the promoted floating type.
 
     >>> import jax.numpy as jnp, jax_gradops as jg
     >>> x = jnp.array([1.0, 2.0, 3.0, 4.0]).reshape(1, 4, 1)
@@ -156,13 +156,6 @@ def _parse(
     return form, options, Parts(batch, options.window.output_size, filters)
 
 
-def _common_dtype(*arrays: jax.Array | None) -> np.dtype:
-    dtype = jnp.result_type(*(array for array in arrays if array is not None))
-    if dtype == jnp.bool_:
-        raise TypeError("x and w must not both have dtype bool: convert one to a number type")
-    return dtype
-
-
 # The jits make an eager call one dispatch, and trace a repeated layer once.
 @partial(jax.jit, static_argnums=(0, 1, 2), inline=True)
 def _conv(
@@ -173,7 +166,9 @@ def _conv(
     w: jax.Array,
     bias: jax.Array | None,
 ) -> jax.Array:
-    dtype = _common_dtype(x, w, bias)
+    dtype = jnp.result_type(x, w) if bias is None else jnp.result_type(x, w, bias)
+    if dtype == jnp.bool_:
+        raise TypeError("x and w must not both have dtype bool: convert one to a number type")
     y = (_conv_with_vjp if custom_vjp else conv_forward)(
         options,
         form.to_problem(x.astype(dtype)),
@@ -192,7 +187,7 @@ def _conv_backward(
     x: jax.Array,
     w: jax.Array,
 ) -> Gradients:
-    dtype = _common_dtype(dy, x, w)
+    dtype = inexact_dtype(dy, x, w)
     dy = form.to_problem(dy.astype(dtype))
     dx = dw = dbias = None
     if mask[0]:
@@ -208,24 +203,29 @@ def _conv_backward(
 
 def _save_for_backward(
     options: ConvOptions, x: CustomVJPPrimal, w: CustomVJPPrimal, bias: CustomVJPPrimal | None
-) -> tuple[jax.Array, Gradients]:
-    """Saves one array per wanted gradient, so that None marks one that nobody asked for."""
+) -> tuple[jax.Array, Saved]:
+    """Saves for each gradient a stack of one array, or of none if nobody asked for it.
+
+    None cannot mark those: JAX keeps one residual structure per traced call, and would mix them
+    up when a cached trace is differentiated in different arguments.
+    """
+
+    def stack(array: jax.Array, wanted: bool) -> jax.Array:
+        return array[None] if wanted else jnp.zeros(0)
+
     y = conv_forward(options, x.value, w.value, None if bias is None else bias.value)
-    return y, (
-        w.value if x.perturbed else None,
-        x.value if w.perturbed else None,
-        bias.value if bias is not None and bias.perturbed else None,
-    )
+    for_dbias = None if bias is None else stack(bias.value, bias.perturbed)
+    return y, (stack(w.value, x.perturbed), stack(x.value, w.perturbed), for_dbias)
 
 
-def _backward(options: ConvOptions, saved: Gradients, dy: Any) -> Gradients:
+def _backward(options: ConvOptions, saved: Saved, dy: Any) -> Gradients:
     if isinstance(dy, SymbolicZero):
         return None, None, None
     w, x, bias = saved
     return (
-        None if w is None else conv_input_grad(options, dy, w),
-        None if x is None else conv_weight_grad(options, x, dy),
-        None if bias is None else bias_grad(options, dy),
+        conv_input_grad(options, dy, w[0]) if len(w) else None,
+        conv_weight_grad(options, x[0], dy) if len(x) else None,
+        bias_grad(options, dy) if bias is not None and len(bias) else None,
     )
 
 

@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 from jax_gradops import _arguments as arguments
 from jax_gradops._arguments import Padding, Sizes
 from jax_gradops._autodiff import uses_custom_vjp
-from jax_gradops._dtypes import as_gradient_of
+from jax_gradops._dtypes import as_gradient_of, inexact_dtype
 from jax_gradops._geometry import Window
 from jax_gradops._layout import Layout, Parts, Shape
 from jax_gradops._options import AvgPoolOptions, WindowOptions
@@ -133,7 +133,7 @@ def avg_pool(
 ) -> jax.Array:
     """The average of each window, over 1, 2 or 3 spatial axes.
 
-    A window with no real element gives 0. Integers are averaged as floats, as in `jnp.mean`.
+    A window with no real element gives 0. Integers are averaged as floats.
     The arguments not listed here are those of `max_pool`.
 
     Args:
@@ -246,7 +246,7 @@ def _max_pool_backward(
     form: Layout, options: WindowOptions, dy: jax.Array, x: jax.Array
 ) -> jax.Array:
     _, winners = primitives.max_pool_winners(options, form.to_problem(lax.stop_gradient(x)))
-    dy = form.to_problem(dy.astype(jnp.result_type(dy, x)))
+    dy = form.to_problem(dy.astype(inexact_dtype(dy, x)))
     dx = primitives.max_pool_scatter(options, dy, winners)
     return as_gradient_of(form.from_problem(dx, form.batch_shape(x)), x.dtype)
 
@@ -254,8 +254,7 @@ def _max_pool_backward(
 @partial(jax.jit, static_argnums=(0, 1, 2), inline=True)
 def _average(rule: Any, form: Layout, options: AvgPoolOptions, array: jax.Array) -> jax.Array:
     """Applies `rule`, the average pool or its transpose, in the caller's layout."""
-    if not jnp.issubdtype(array.dtype, jnp.inexact):
-        array = array.astype(jax.eval_shape(jnp.mean, array).dtype)
+    array = array.astype(inexact_dtype(array))
     return form.from_problem(rule(options, form.to_problem(array)), form.batch_shape(array))
 
 

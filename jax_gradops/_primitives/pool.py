@@ -78,8 +78,10 @@ def _max_jvp(primals: Sequence[Any], tangents: Sequence[Any], *, options: Window
 def _define_linear(primitive: Primitive, transposed: Primitive) -> None:
     """Rules for a primitive that is linear in its first operand; any other is the winners."""
 
-    def jvp(tangent: jax.Array, _: Any, *winners: jax.Array, options: WindowOptions) -> jax.Array:
-        return primitive.bind(tangent, *winners, options=options)
+    def jvp(primals: Sequence[Any], tangents: Sequence[Any], *, options: WindowOptions) -> Any:
+        result = primitive.bind(*primals, options=options)
+        tangent = ad.instantiate_zeros(tangents[0])
+        return result, primitive.bind(tangent, *primals[1:], options=options)
 
     def transpose(cotangent: Any, operand: Any, *winners: Any, options: WindowOptions) -> Any:
         result = None
@@ -87,7 +89,7 @@ def _define_linear(primitive: Primitive, transposed: Primitive) -> None:
             result = sum_if_shared(transposed.bind(cotangent, *winners, options=options), operand)
         return [result] + [None] * len(winners)
 
-    ad.defjvp(primitive, jvp)
+    ad.primitive_jvps[primitive] = jvp
     ad.primitive_transposes[primitive] = transpose
 
 
