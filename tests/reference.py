@@ -1,0 +1,115 @@
+"""Plain float64 NumPy convolution and pooling, sharing no code with the package.
+
+Arrays are (N, *spatial, C). Sizes are given per axis, and padding as (low, high) pairs.
+"""
+
+import itertools
+import math
+from fractions import Fraction
+
+import numpy as np
+
+
+def output_size(size, window, stride, padding, dilation, rounding="floor"):
+    result = []
+    for n, k, s, (low, high), d in zip(size, window, stride, padding, dilation, strict=True):
+        exact = Fraction(n + low + high - d * (k - 1) - 1, s) + 1
+        if rounding == "ceil":
+            count = math.ceil(exact)
+            count -= (count - 1) * s >= low + n + min(high, 0)
+        else:
+            count = math.floor(exact + Fraction(rounding == "round", 2))
+        result.append(max(count, 0))
+    return tuple(result)
+
+
+def _taps(size, window, stride, padding, dilation, rounding="floor", *, with_padding=False):
+    """For each tap in row-major order: the tap, the outputs where it is real, and their cells."""
+    outputs = output_size(size, window, stride, padding, dilation, rounding)
+    for tap in itertools.product(*map(range, window)):
+        where, cells = [], []
+        for axis, (low, high) in enumerate(padding):
+            cell = np.arange(outputs[axis]) * stride[axis] + tap[axis] * dilation[axis] - low
+            real = (cell >= -low) & (cell < size[axis] + high)
+            if not with_padding:
+                real &= (cell >= 0) & (cell < size[axis])
+            where.append(np.flatnonzero(real))
+            cells.append(cell[real])
+        yield tap, (slice(None), *np.ix_(*where)), (slice(None), *np.ix_(*cells))
+
+
+def conv(x, w, bias, dy, *, stride, padding, dilation, groups):
+    """y, dx, dw and dbias."""
+    x, w, bias, dy = (np.asarray(a, np.float64) for a in (x, w, bias, dy))
+    y, dx, dw = np.zeros_like(dy) + bias, np.zeros_like(x), np.zeros_like(w)
+
+    def by_group(a):
+        pixels = math.prod(a.shape[:-1])
+        return a.reshape(pixels, groups, a.shape[-1] // groups).transpose(1, 0, 2)
+
+    def like(a, grouped):
+        return grouped.transpose(1, 0, 2).reshape(a.shape)
+
+    for tap, where, cells in _taps(x.shape[1:-1], w.shape[:-2], stride, padding, dilation):
+        inputs, weights, errors = by_group(x[cells]), by_group(w[tap]), by_group(dy[where])
+        y[where] += like(y[where], inputs @ weights)
+        dx[cells] += like(dx[cells], errors @ weights.mT)
+        dw[tap] = like(dw[tap], inputs.mT @ errors)
+    return y, dx, dw, dy.sum(tuple(range(dy.ndim - 1)))
+
+
+def max_pool(x, window, **geometry):
+    """y and the flat indices."""
+    x, size = np.asarray(x, np.float64), x.shape[1:-1]
+    shape = (len(x), *output_size(size, window, **geometry), x.shape[-1])
+    y, indices = np.full(shape, -np.inf), np.full(shape, -1, np.int32)
+    flat = np.arange(math.prod(size)).reshape(1, *size, 1)
+    for _, where, cells in _taps(size, window, **geometry):
+        wins = (indices[where] < 0) | (x[cells] > y[where]) | np.isnan(x[cells])
+        y[where] = np.where(wins, x[cells], y[where])
+        indices[where] = np.where(wins, flat[cells], indices[where])
+    return y, indices
+
+
+def _winning_cells(indices, x_shape):
+    won = indices >= 0
+    example, *_, channel = np.nonzero(won)
+    cells = np.unravel_index(indices[won], x_shape[1:-1]) if won.any() else ()
+    return won, (example, *cells, channel)
+
+
+def scatter(dy, indices, x_shape):
+    """A max pool's dx."""
+    dx = np.zeros(x_shape)
+    won, cells = _winning_cells(indices, x_shape)
+    if won.any():
+        np.add.at(dx, cells, np.asarray(dy, np.float64)[won])
+    return dx
+
+
+def gather(tangent, indices):
+    """A max pool's tangent."""
+    result = np.zeros(indices.shape)
+    won, cells = _winning_cells(indices, tangent.shape)
+    if won.any():
+        result[won] = tangent[cells]
+    return result
+
+
+def divisors(size, window, *, count_include_pad=True, divisor=None, **geometry):
+    """Of shape (1, *outputs, 1); 1 for a window with nothing to count."""
+    counts = np.zeros((1, *output_size(size, window, **geometry), 1))
+    for _, where, _ in _taps(size, window, **geometry, with_padding=count_include_pad):
+        counts[where] += 1
+    return np.maximum(counts, 1) if divisor is None else np.full_like(counts, divisor)
+
+
+def avg_pool(x, dy, window, *, count_include_pad=True, divisor=None, **geometry):
+    """y and dx."""
+    x, dy, size = np.asarray(x, np.float64), np.asarray(dy, np.float64), x.shape[1:-1]
+    by = divisors(size, window, count_include_pad=count_include_pad, divisor=divisor, **geometry)
+    sums, dx, shares = np.zeros_like(dy), np.zeros_like(x), dy / by
+    for _, where, cells in _taps(size, window, **geometry):
+        sums[where] += x[cells]
+        dx[cells] += shares[where]
+    return sums / by, dx

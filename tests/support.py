@@ -1,0 +1,93 @@
+"""Inputs, comparisons and evidence that a kernel ran."""
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from jax_gradops import _cpu
+
+ROUTES = ("native", "xla")
+FLOATS = ("float32", "float64", "bfloat16", "float16")
+
+
+def small_integers(rng, shape, dtype="float32", limit=3):
+    """Values whose sums of products are exact in float32, in whatever order they are added."""
+    return rng.integers(-limit, limit + 1, shape).astype(dtype)
+
+
+def arrays(*shapes, dtype="float32", seed=0):
+    rng = np.random.default_rng(seed)
+    return [small_integers(rng, shape, dtype) for shape in shapes]
+
+
+def assert_equal(got, want, dtype=None, context=""):
+    """Exact equality of two trees of arrays; with `dtype`, `want` is first rounded to that."""
+    got, want = jax.tree.leaves(got), jax.tree.leaves(want)
+    assert len(got) == len(want)
+    for place, (a, b) in enumerate(zip(got, want, strict=True)):
+        a, b = np.asarray(a), np.asarray(b, dtype)
+        message = f"result {place} {context}"
+        assert (a.shape, a.dtype) == (b.shape, b.dtype), message
+        wide = np.complex128 if np.iscomplexobj(a) else np.float64
+        np.testing.assert_array_equal(a.astype(wide), b.astype(wide), message)
+
+
+def allowing(dtype):
+    """A context in which JAX has `dtype`, and is otherwise as users have it."""
+    return jax.enable_x64(dtype == "float64")
+
+
+def run_counting(function, *args):
+    """The function's result, and the handler calls that it made, keyed "<pass>/<kernel>"."""
+    jax.block_until_ready(jax.live_arrays())
+    before = Counter(_cpu.kernel_runs())
+    result = jax.block_until_ready(function(*args))
+    runs = Counter(_cpu.kernel_runs()) - before
+    return result, {re.sub(r"^gradops_|_v\d+(?=/)", "", key): n for key, n in runs.items()}
+
+
+def calls_per_pass(runs):
+    calls = Counter()
+    for key, count in runs.items():
+        calls[key.split("/")[0]] += count
+    return dict(calls)
+
+
+def run_on(route, passes, function, *args):
+    """The function's result, having checked that the handlers of `passes` ran, or on XLA none."""
+    result, runs = run_counting(function, *args)
+    assert set(calls_per_pass(runs)) == (set(passes) if route == "native" else set())
+    return result
+
+
+@contextlib.contextmanager
+def using_isa(name):
+    previous = _cpu.isa()
+    _cpu.set_isa(name)
+    try:
+        yield
+    finally:
+        _cpu.set_isa(previous)
+
+
+def isas_for(route):
+    return _cpu.isas() if route == "native" else [_cpu.isa()]
+
+
+def run_python(*arguments, **environment):
+    """Runs a fresh interpreter that can import the tests' modules. The timeout catches hangs."""
+    paths = [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]
+    return subprocess.run(
+        [sys.executable, *arguments],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))} | environment,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )

@@ -1,0 +1,125 @@
+"""Each convolution kernel on both sides of its tile edges, on every instruction set."""
+
+import pytest
+from cases import Conv
+from support import FLOATS
+
+# One below, at and one above each vector and panel width.
+LANES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 23, 24, 25, 31, 32, 33, 47, 48, 49, 63, 64, 65, 129]
+BLOCKS = [63, 65, 127, 129, 255, 257, 511, 513, 1025]
+PIXELS = [*range(1, 18), 23, 24, 25, 27, 28, 29, 47, 49]
+
+
+def dense(size, window=3, channels=20, filters=19, **options):
+    return Conv(size, window, channels, filters=filters, **options)
+
+
+def grouped(size, groups, inputs, outputs, window=3, **options):
+    return Conv(size, window, groups * inputs, filters=groups * outputs, groups=groups, **options)
+
+
+def depthwise(size, window=3, channels=19, multiplier=1, **options):
+    return grouped(size, channels, 1, multiplier, window, **options)
+
+
+# The first of each list is also run in every float type; the last is of medium size.
+CASES = {
+    "dense": [
+        dense((9, 10), (3, 2), 37, 70, stride=(2, 1), padding=(1, (0, 2))),
+        *(dense((5, 4), channels=17 + n, filters=n, padding=1) for n in LANES),
+        *(dense((n,), padding=1, batch=1) for n in PIXELS),
+        *(dense((7,), 2, channels=n) for n in BLOCKS),
+        *(dense((7,), 2, filters=n) for n in BLOCKS[2:]),
+        *(dense((17, 14), k, stride=s, padding=1) for k in (2, 3, 5) for s in (2, (3, 4), (7, 1))),
+        dense((16, 17), stride=(2, 3), dilation=(2, 3), padding=2),
+        dense((16, 17), stride=(4, 6), dilation=(6, 4), padding=5),
+        dense((300,), dilation=100, padding=100),
+        dense((4, 5), stride=(1000, 1), padding=(2000, 30)),
+        dense((5,), stride=2**39, dilation=2**38, padding=2**39),
+        dense((1100,), 1024, stride=16, batch=1),
+        dense((5, 6, 7), (2, 3, 2), stride=(2, 1, 2), padding=1, dilation=(1, 2, 1)),
+        grouped((7, 6), 3, 20, 17, stride=2, padding=1),
+        dense((3, 3), padding=1, batch=301),
+        dense((90, 95), channels=16, filters=16, padding=1, batch=3),
+        dense((29, 31), channels=72, filters=136, padding=1, batch=3),
+    ],
+    "pointwise": [
+        dense((9, 11), 1, 70, 37),
+        *(dense((13,), 1, 17 + n, n) for n in LANES[::2]),
+        *(dense((n,), 1, batch=1) for n in PIXELS[::2]),
+        *(dense((29,), 1, n, n + 2) for n in BLOCKS),
+        dense((3, 4, 5), 1),
+        dense((57, 55), 1, 24, 144, batch=5),
+    ],
+    "few_channels": [
+        dense((15, 17), (5, 7), 3, 35, stride=2, padding=(2, 3)),
+        *(dense((6, 7), 3, 1 + n % 3, n, padding=1) for n in LANES[1::2]),
+        *(dense((3, n), 3, 2, padding=1, batch=1) for n in PIXELS[::2]),
+        *(dense((33, 35), k, 3, stride=s) for k, s in [(16, 16), (8, 4), (4, 5), (11, 1)]),
+        dense((9, 12), 3, 3, padding=((-1, 4), (5, -2))),
+        dense((5, 6, 7), 3, 1, padding=1),
+        dense((700,), 81, 1, stride=4, padding=40),
+        dense((97, 101), 7, 3, 64, stride=2, padding=3, batch=3),
+    ],
+    "narrow_groups": [
+        grouped((9, 8), 13, 2, 2, stride=(2, 1), padding=1),
+        *(grouped((5, 6), n, 2, 2, padding=1) for n in (2, 3, 4, 5, 7, 8, 9, 17, 33)),
+        *(grouped((n,), 9, 4, 4, padding=1, batch=1) for n in PIXELS[::2]),
+        *(grouped((7, 6), 5, i, o, padding=1) for i, o in [(2, 1), (3, 2), (9, 2), (40, 1)]),
+        grouped((9, 9), 6, 2, 2, window=1),
+        grouped((5, 6, 7), 5, 2, 2, stride=(1, 2, 3), padding=2, dilation=(2, 1, 2)),
+        grouped((41, 43), 32, 4, 4, padding=1),
+    ],
+    "depthwise": [
+        depthwise((9, 17), channels=37, padding=1),
+        *(depthwise((4, 9), channels=n, padding=1) for n in [*LANES[1:], 257, 513]),
+        *(depthwise((3, n), padding=1, batch=1) for n in PIXELS),
+        *(depthwise((4, 33), (2, k), padding=(0, k // 2)) for k in [*range(1, 12), 13, 15, 31]),
+        *(depthwise((11, 31), k, stride=s, padding=k // 2) for k in (3, 5, 7) for s in (1, 2, 3)),
+        *(depthwise((7, 10), multiplier=m, stride=(1, 2), padding=1) for m in (2, 3, 8, 17)),
+        depthwise((19, 35), dilation=(3, 2), padding=(3, 2)),
+        depthwise((19, 35), 5, stride=2, dilation=(2, 3), padding=((-2, 7), (9, -1))),
+        depthwise((300,), dilation=100, padding=100),
+        depthwise((4, 5), stride=(1, 1000), padding=(30, 2000)),
+        depthwise((5,), stride=2**39, dilation=2**38, padding=2**39),
+        depthwise((3000,), 31, padding=15),
+        depthwise((5, 6, 15), stride=(2, 1, 1), padding=1),
+        depthwise((2, 2), 7, padding=3, batch=130),
+        depthwise((57, 59), channels=72, padding=1, batch=3),
+    ],
+}
+
+# The kernel that these get depends on the vector width or on the pass.
+BORDERLINE = [
+    *(grouped((7, 6), 5, i, o, padding=1) for i, o in [(3, 3), (2, 9), (5, 7), (8, 8), (16, 16)]),
+    *(dense((7, 8), 3, n, 5, stride=2, padding=1) for n in (4, 5, 6, 7, 8, 9)),
+    dense((12, 13), 3, 3, dilation=(2, 3), padding=2),
+    dense((9, 8), 1, 3, 20),
+    dense((9, 8), 1, stride=2),
+    dense((9, 8), 1, padding=((1, -2), (-1, 3))),
+    grouped((9, 8), 3, 20, 24, window=1),
+]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "case"), [(kernel, case) for kernel in CASES for case in CASES[kernel]], ids=str
+)
+def test_tile_edges(kernel, case):
+    assert f"conv_forward/{kernel}" in case.check("native")
+
+
+@pytest.mark.parametrize("case", BORDERLINE, ids=str)
+def test_shapes_between_kernels(case):
+    case.check("native")
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("kernel", CASES)
+def test_every_float_type_sums_exactly_and_rounds_once(kernel, dtype):
+    for case in (CASES[kernel][0], CASES[kernel][-1]):
+        assert f"conv_forward/{kernel}" in case.check("native", dtype)
+
+
+@pytest.mark.parametrize("dtype", FLOATS[1:])
+def test_sums_over_several_channel_blocks_round_once(dtype):
+    dense((9,), channels=1100, filters=530, padding=1).check("native", dtype)

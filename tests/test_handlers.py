@@ -1,0 +1,122 @@
+"""The FFI handlers called directly: they check what they get, and never abort."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+import reference
+from support import arrays, assert_equal, run_on
+
+from jax_gradops import _cpu
+
+X, W, BIAS, Y, POOLED = (1, 2, 6, 4), (1, 3, 4, 8), (1, 8), (1, 2, 4, 8), (1, 2, 4, 4)
+STEPS = {"stride": [1], "dilation": [1], "padding_low": [0], "padding_high": [0]}
+CONV = STEPS | {"groups": 1}
+POOL = STEPS | {"window": [3], "overhang": [0]}
+AVG = POOL | {"count_include_pad": True, "divisor": np.float64(0)}
+
+
+def buffer(shape, dtype="float32"):
+    return np.zeros(shape, dtype)
+
+
+WINNERS = buffer(POOLED, "uint8")
+# A good call of each handler: its buffers, the last of which is the result, and its attributes.
+CALLS = {
+    "conv_forward": ({"x": X, "w": W, "bias": BIAS, "y": Y}, CONV),
+    "conv_input_grad": ({"dy": Y, "w": W, "dx": X}, CONV),
+    "conv_weight_grad": ({"x": X, "dy": Y, "dw": W}, CONV),
+    "bias_grad": ({"dy": Y, "dbias": BIAS}, {}),
+    "max_pool": ({"x": X, "y": POOLED}, POOL),
+    "max_pool_scatter": ({"dy": POOLED, "winners": WINNERS, "dx": X}, POOL),
+    "max_pool_gather": ({"x": X, "winners": WINNERS, "y": POOLED}, POOL),
+    "avg_pool": ({"x": X, "y": POOLED}, AVG),
+    "avg_pool_grad": ({"dy": POOLED, "dx": X}, AVG),
+}
+
+
+def call(name, **changes):
+    """The good call of a handler, with some buffers or attributes replaced or added."""
+    buffers, attributes = CALLS[name]
+    *inputs, output = buffers
+    inputs += [key for key in changes if key not in buffers | attributes]
+    values = buffers | attributes | changes
+    *operands, result = (
+        buffer(values[key]) if isinstance(values[key], tuple) else values[key]
+        for key in (*inputs, output)
+    )
+    options = {
+        key: values[key] if isinstance(values[key], bool | float) else np.int64(values[key])
+        for key in attributes
+    }
+    result = jax.ShapeDtypeStruct(result.shape, result.dtype)
+    function = jax.ffi.ffi_call(f"gradops_{name}_v1", result)
+    return jax.block_until_ready(function(*operands, **options))
+
+
+def test_every_handler_is_covered_here():
+    assert set(_cpu.targets()) == {f"gradops_{name}_v1" for name in CALLS}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_good_call_runs(name):
+    assert not run_on("native", [name], call, name).any()
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("conv_forward", "x", (2, 6, 4)),
+        ("conv_forward", "x", buffer(X, "int32")),
+        ("conv_forward", "w", (1, 3, 5, 8)),
+        ("conv_forward", "w", (2, 3, 4, 8)),
+        ("conv_forward", "w", buffer(W, "float16")),
+        ("conv_forward", "bias", (1, 7)),
+        ("conv_forward", "y", (1, 2, 5, 8)),
+        ("conv_forward", "y", (1, 3, 4, 8)),
+        ("conv_forward", "stride", [0]),
+        ("conv_forward", "stride", [1, 1]),
+        ("conv_forward", "dilation", [2**62]),
+        ("conv_forward", "padding_low", [-(2**63)]),
+        ("conv_forward", "groups", 0),
+        ("conv_forward", "groups", 3),
+        ("conv_input_grad", "dy", (1, 2, 3, 8)),
+        ("conv_input_grad", "bias", (1, 8)),
+        ("conv_weight_grad", "dy", (1, 3, 4, 8)),
+        ("conv_weight_grad", "dw", (1, 3, 3, 8)),
+        ("bias_grad", "dbias", (1, 9)),
+        ("max_pool", "y", (1, 2, 4, 5)),
+        ("max_pool", "window", [0]),
+        ("max_pool", "overhang", [2**62]),
+        ("max_pool_scatter", "winners", buffer((1, 2, 3, 4), "uint8")),
+        ("max_pool_scatter", "winners", buffer(POOLED, "int8")),
+        ("max_pool_gather", "winners", buffer((2, 2, 4, 4), "uint8")),
+        ("avg_pool", "x", buffer(X, "float16")),
+        ("avg_pool_grad", "dy", (1, 2, 5, 4)),
+    ],
+    ids=lambda value: f"{value.dtype}{value.shape}" if hasattr(value, "ndim") else str(value),
+)
+def test_a_bad_call_is_an_error_that_names_the_culprit(name, key, value):
+    # Depending on when XLA runs the call, the error arrives as either type.
+    with pytest.raises(
+        (jax.errors.JaxRuntimeError, ValueError), match="INVALID_ARGUMENT"
+    ) as caught:
+        call(name, **{key: value})
+    # A gradient may go by the name of the array whose shape it has.
+    caught.match(rf"\b({key}|{re.sub('^d(?=[xyw]$)', '', key)})\b")
+
+
+@pytest.mark.parametrize(
+    ("name", "operand"), [("max_pool_scatter", "dy"), ("max_pool_gather", "x")]
+)
+def test_winners_beyond_the_window_select_nothing(name, operand):
+    ones = np.ones(CALLS[name][0][operand], np.float32)
+    assert not call(name, winners=WINNERS + 200, **{operand: ones}).any()
+
+
+def test_the_input_gradient_can_add_a_bias():
+    x, w, dy, bias = arrays(X, W, Y, (1, 4))
+    geometry = {"stride": [1], "padding": [(0, 0)], "dilation": [1], "groups": 1}
+    _, dx, _, _ = reference.conv(x[0], w[0], 0, dy[0], **geometry)
+    assert_equal(call("conv_input_grad", dy=dy, w=w, bias=bias)[0], dx + bias, "float32")

@@ -1,0 +1,41 @@
+"""The pooling kernels on both sides of their tile edges, on every instruction set."""
+
+import pytest
+from cases import Pool
+from support import FLOATS
+
+CHANNELS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 129, 513]
+MEDIUM = Pool((57, 59), 3, 72, stride=2, padding=1, batch=3, rounding="ceil")
+# Winners take one byte up to 255 taps.
+MANY_TAPS = [Pool((19, 20), window, 19, stride=2) for window in [(15, 17), (16, 16), (19, 19)]]
+CASES = [
+    *(Pool((5, 6), 3, channels, stride=(2, 1), padding=1) for channels in CHANNELS),
+    *(Pool((3, width), 2, 19, padding=1, batch=1) for width in (1, 2, 3, 4, 7, 8, 9, 17)),
+    *(Pool((13, 14), k, 19, stride=s) for k, s in [(1, 1), (2, 2), (2, 3), (5, 1), (13, 13)]),
+    *MANY_TAPS,
+    Pool((300,), 3, 19, padding=100, dilation=100),
+    Pool((4, 5), 3, 19, stride=(1000, 1), padding=(2000, 30)),
+    Pool((5,), 3, 19, stride=2**39, padding=2**39, dilation=2**38),
+    Pool((9001,), 4, 1, stride=3),
+    Pool((12, 13, 14), 2, 32, stride=2, rounding="ceil"),
+    Pool((2, 2), 2, 5, batch=700),
+    MEDIUM,
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_tile_edges(case):
+    case.check_max("native")
+    case.check_avg("native", count_include_pad=case.channels % 2 == 0)
+
+
+@pytest.mark.parametrize("dtype", FLOATS[1:])
+@pytest.mark.parametrize("case", [MEDIUM, MANY_TAPS[1], Pool((20, 20), 9, 37, padding=4)], ids=str)
+def test_every_float_type_sums_exactly_and_rounds_once(case, dtype):
+    case.check_max("native", dtype)
+    case.check_avg("native", dtype)
+
+
+@pytest.mark.parametrize("case", MANY_TAPS[:2], ids=str)
+def test_xla_encodes_winners_of_large_windows_alike(case):
+    case.check_max("xla")

@@ -1,0 +1,115 @@
+"""Threads and memory: no deadlock, the same bits for any pool size, and bounded scratch."""
+
+import hashlib
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from cases import CONV_PASSES, Conv
+from support import arrays, assert_equal, calls_per_pass, run_counting, run_on, run_python
+
+import jax_gradops as jg
+from jax_gradops import _cpu
+
+# One per kernel, large enough to be split among threads.
+SPLIT_LAYERS = [
+    Conv((28, 28), 3, 48, filters=40, padding=1, batch=4),
+    Conv((28, 28), 1, 96, filters=72, batch=6),
+    Conv((96, 96), 7, 3, filters=32, stride=2, padding=3),
+    Conv((40, 40), 3, 64, filters=64, groups=32, padding=1, batch=4),
+    Conv((56, 56), 5, 72, filters=72, groups=72, padding=2, batch=4),
+]
+REAL_LAYERS = {
+    "resnet_56": partial(Conv, (56, 56), 3, 64, filters=64, padding=1),
+    "resnet_7": partial(Conv, (7, 7), 3, 512, filters=512, padding=1),
+    "resnet_stem": partial(Conv, (224, 224), 7, 3, filters=64, stride=2, padding=3),
+    "resnet_reduce": partial(Conv, (28, 28), 1, 512, filters=128),
+    "resnext_28": partial(Conv, (28, 28), 3, 256, filters=256, groups=32, padding=1),
+    "convnext_14": partial(Conv, (14, 14), 7, 768, filters=768, groups=768, padding=3),
+}
+
+
+def in_fresh_process(function, threads):
+    """What `function` of this module prints when XLA's pool has `threads` threads."""
+    code = f"import {__name__}; {__name__}.{function.__name__}()"
+    result = run_python("-c", code, NPROC=str(threads), PJRT_NPROC=str(threads))
+    assert result.returncode == 0, result.stderr
+    return result.stdout.split()
+
+
+def call_from_four_threads():
+    case = SPLIT_LAYERS[0]
+    w, *inputs = map(jnp.asarray, arrays(case.shapes[1], *[case.x_shape] * 10))
+    function = jax.jit(lambda inputs: [jg.conv(x, w, **case.options) for x in inputs])
+    want = jax.block_until_ready(function(inputs))
+
+    def work(_):
+        for _ in range(10):
+            got = jax.block_until_ready(function(inputs))
+        assert_equal(got, want)
+
+    with ThreadPoolExecutor(4) as pool:
+        _, runs = run_counting(lambda: list(pool.map(work, range(4))))
+    print(calls_per_pass(runs)["conv_forward"])
+
+
+@pytest.mark.parametrize("threads", [2, 4])
+def test_handlers_that_run_on_the_pool_do_not_wait_for_it(threads):
+    assert in_fresh_process(call_from_four_threads, threads) == ["400"]
+
+
+def pool_passes(x):
+    y, backward = jax.vjp(lambda x: jg.max_pool(x, 3, stride=2) * jg.avg_pool(x, 3, stride=2), x)
+    return y, backward(y)
+
+
+def print_digest():
+    rng, digest = np.random.default_rng(0), hashlib.sha256()
+    for case in SPLIT_LAYERS:
+        # Real values, so that any change in the order of a sum shows.
+        inputs = [rng.standard_normal(shape, np.float32) for shape in case.shapes]
+        results = run_on("native", CONV_PASSES, jax.jit(case.passes("native")), *inputs)
+        for array in jax.tree.leaves((results, jax.jit(pool_passes)(inputs[0]))):
+            digest.update(np.asarray(array).tobytes())
+    print(digest.hexdigest())
+
+
+def test_the_number_of_threads_changes_no_bit():
+    digests = [in_fresh_process(print_digest, threads)[0] for threads in (1, 2, 5)]
+    assert len(set(digests)) == 1
+
+
+def working_memory(function, *shapes):
+    """The bytes that the handlers take as scratch, and those that XLA holds between them."""
+    inputs = [jnp.ones(shape) for shape in shapes]
+    compiled = jax.jit(function).lower(*inputs).compile()
+    _cpu.take_scratch_peak()
+    _, runs = run_counting(compiled, *inputs)
+    assert runs
+    return _cpu.take_scratch_peak(), compiled.memory_analysis().temp_size_in_bytes
+
+
+@pytest.mark.parametrize("name", REAL_LAYERS)
+def test_convolution_scratch_is_bounded(name):
+    small, large = (
+        sum(working_memory(case.passes("native"), *case.shapes))
+        for case in (REAL_LAYERS[name](batch=8), REAL_LAYERS[name](batch=32))
+    )
+    assert 0 < large < 64e6
+    assert large <= small
+
+
+def test_pools_hold_only_the_winners():
+    def function(x, dy):
+        options = {"stride": 2, "padding": 1}
+        dx = jg.max_pool_backward(dy, x, 3, **options)
+        return dx, jg.avg_pool(x, 3, **options), jg.avg_pool_backward(dy, x.shape, 3, **options)
+
+    (small, _), (large, held) = (
+        working_memory(function, (batch, 112, 112, 64), (batch, 56, 56, 64)) for batch in (4, 16)
+    )
+    assert large <= small < 64e6
+    assert held <= 16 * 56 * 56 * 64 + 1024
