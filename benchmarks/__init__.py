@@ -1,0 +1,1 @@
+"""Times jax_gradops beside stock JAX and PyTorch: `python -m benchmarks --help`."""

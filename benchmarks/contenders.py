@@ -1,0 +1,74 @@
+"""Turns a case into calls that are ready to time: inputs placed, code compiled."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+
+from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST, Case, Role
+
+OURS = "ours"
+STOCK = "stock JAX"
+TORCH = "PyTorch"
+
+
+@dataclass(frozen=True)
+class Contender:
+    """One library in one layout."""
+
+    library: str
+    layout: str
+    call: Callable[[], Sequence[Any]]  # Returns when the results are complete.
+    to_channels_last: Callable[[Role, Any], np.ndarray]
+    xla_temp_bytes: int = 0
+
+
+def jax_contender(
+    library: str, function: Callable[..., Sequence[Any]], case: Case, layout: str
+) -> Contender:
+    inputs = [jax.device_put(_in_layout(layout, *operand)) for operand in case.inputs]
+    compiled = jax.jit(partial(function, layout)).lower(*inputs).compile()
+    memory: Any = compiled.memory_analysis()
+    return Contender(
+        library,
+        layout,
+        call=lambda: jax.block_until_ready(compiled(*inputs)),
+        to_channels_last=partial(_from_layout, layout),
+        xla_temp_bytes=memory.temp_size_in_bytes,
+    )
+
+
+def torch_contender(case: Case, layout: str) -> Contender:
+    inputs = [_torch_tensor(layout, *operand) for operand in case.inputs]
+    return Contender(
+        TORCH,
+        layout,
+        call=partial(case.torch, *inputs),
+        to_channels_last=partial(_from_layout, CHANNELS_FIRST),
+    )
+
+
+def _torch_tensor(layout: str, role: Role, array: np.ndarray) -> torch.Tensor:
+    """A tensor with channels-first axes whose memory is in `layout`."""
+    # The clone has PyTorch's own 64-byte alignment, which NumPy's buffer lacks.
+    tensor = torch.from_numpy(_in_layout(layout, role, array)).clone()
+    if layout == CHANNELS_LAST:
+        return tensor.permute(role.channels_first_axes(array.ndim))
+    return tensor
+
+
+def _in_layout(layout: str, role: Role, array: np.ndarray) -> np.ndarray:
+    if layout == CHANNELS_LAST:
+        return array
+    return array.transpose(role.channels_first_axes(array.ndim)).copy()
+
+
+def _from_layout(layout: str, role: Role, result: Any) -> np.ndarray:
+    array = np.asarray(result)
+    if layout == CHANNELS_LAST:
+        return array
+    return array.transpose(np.argsort(role.channels_first_axes(array.ndim)))

@@ -1,0 +1,60 @@
+"""Times contenders that share the same cores, on a machine that may be noisy.
+
+They take turns for several rounds, so that a slow spell hits them all. A turn is a pause, a
+warm-up and a short burst of calls. A contender's time is the median, over the rounds, of the
+fastest call in each burst.
+"""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+from benchmarks.contenders import STOCK, Contender
+
+ROUNDS = 5
+# OpenMP's and XLA's threads spin after a call, and would take cores from the next contender.
+PAUSE_SECONDS = 0.03
+BURST_SECONDS = 0.03
+# In longer calls, cold caches and sleeping threads no longer show.
+NO_WARM_UP_SECONDS = 0.1
+# For stock JAX alone: PyTorch's first call can spend this long on one-off set-up.
+TIME_ONCE_SECONDS = 1.0
+# A library's layout leaves the race once it trails the other by this factor after two rounds.
+OUTPACED_FACTOR = 1.5
+
+
+def time_alternately(
+    first_call_seconds: Mapping[Contender, float], rounds: int = ROUNDS
+) -> dict[Contender, float]:
+    """Seconds per call. Where stock JAX is very slow, its first call is the measurement."""
+    turns: dict[Contender, list[float]] = {
+        contender: []
+        for contender, seconds in first_call_seconds.items()
+        if contender.library != STOCK or seconds < TIME_ONCE_SECONDS
+    }
+    for _ in range(rounds):
+        for contender, seconds in turns.items():
+            if not _is_outpaced(contender, turns):
+                warm_up = min([first_call_seconds[contender], *seconds]) < NO_WARM_UP_SECONDS
+                seconds.append(_take_turn(contender.call, warm_up))
+    medians = {contender: statistics.median(seconds) for contender, seconds in turns.items()}
+    return {**first_call_seconds, **medians}
+
+
+def _take_turn(call: Callable[[], object], warm_up: bool) -> float:
+    time.sleep(PAUSE_SECONDS)
+    if warm_up:
+        call()
+    burst: list[float] = []
+    while sum(burst) < BURST_SECONDS:
+        start = time.perf_counter()
+        call()
+        burst.append(time.perf_counter() - start)
+    return min(burst)
+
+
+def _is_outpaced(contender: Contender, turns: Mapping[Contender, list[float]]) -> bool:
+    if len(turns[contender]) < 2:
+        return False
+    best = min(min(turns[other]) for other in turns if other.library == contender.library)
+    return min(turns[contender]) > OUTPACED_FACTOR * best

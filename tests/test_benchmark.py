@@ -1,0 +1,182 @@
+"""The benchmark's logic. Nothing here depends on how fast anything runs."""
+
+import dataclasses
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks import __main__ as command_line
+from benchmarks import report, timing
+from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST
+from benchmarks.check import WrongResultError, check_results
+from benchmarks.contenders import OURS, STOCK, TORCH, Contender, torch_contender
+from benchmarks.conv_cases import conv_cases
+from benchmarks.layers import Layer, read_layers, select
+from benchmarks.limits import Limits, measure_limits
+from benchmarks.measure import Measurement
+from benchmarks.pool_cases import pool_cases
+from benchmarks.targets import TARGETS
+
+LIMITS = Limits(cores=2, flops_per_second=100e9, bytes_per_second=10e9)
+GROUPED = Layer("tiny", "grouped", "conv", 2, (5, 7), 4, 6, window=3, padding=1, groups=2)
+TINY_LAYERS = """\
+name,family,op,batch,size,in_channels,out_channels,window,stride,padding,dilation,groups
+line,dense,conv,2,11,3,5,3,2,2,2,1
+plane,grouped,conv,2,5x7,4,6,3,1,1,1,2
+maximum,pool,max_pool,2,4x5x6,3,3,2,2,0,1,1
+average,pool,avg_pool,2,5x7,3,3,3,2,1,1,1
+"""
+
+
+@pytest.fixture
+def run_tiny(tmp_path, monkeypatch):
+    """Runs the command line on tiny layers, with no probe, no waiting and malloc untouched."""
+    monkeypatch.setattr(command_line, "measure_limits", lambda: LIMITS)
+    monkeypatch.setattr(timing, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(timing, "BURST_SECONDS", 1e-9)
+    path = tmp_path / "layers.csv"
+    path.write_text(TINY_LAYERS)
+    options = ["--csv", str(path), "--rounds", "1", "--page-faults"]
+    return lambda *args: command_line.main([*args, *options])
+
+
+def markdown_rows(text):
+    lines = [line for line in text.splitlines() if line.startswith("|")]
+    return [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
+
+
+def test_check_allows_rounding_but_no_more():
+    expected = np.array([100.0, -3.0, 0.0])
+    check_results("layer", [expected + 0.009], [expected], 1e-4)
+    with pytest.raises(WrongResultError, match=r"layer: result 1 is off by 0\.011"):
+        check_results("layer", [expected, expected - 0.011], [expected, expected], 1e-4)
+
+
+@pytest.mark.parametrize(
+    "results",
+    [[np.array([1, np.nan])], [np.array([1, np.inf])], [np.ones(1)], [np.ones(2, np.float32)], []],
+    ids=["nan", "inf", "shape", "dtype", "missing"],
+)
+def test_check_rejects(results):
+    with pytest.raises(WrongResultError):
+        check_results("layer", results, [np.ones(2)], 1e-4)
+
+
+def test_conv_flops_and_bytes():
+    x, w, y = 2 * 35 * 4, 9 * 2 * 6, 2 * 35 * 6
+    flops = 2 * y * 9 * 2
+    assert {case.pass_name: (case.flops, case.least_bytes) for case in conv_cases(GROUPED)} == {
+        "forward": (flops, 4 * (x + w + y)),
+        "dx": (flops, 4 * (x + w + y)),
+        "dw": (flops, 4 * (x + w + y)),
+        "dx+dw": (2 * flops, 4 * (2 * x + 2 * w + y)),
+    }
+
+
+def test_pool_bytes_leave_out_cells_that_no_window_reads():
+    layer = Layer("tiny", "pool", "max_pool", 1, (5, 4), 1, 1, window=2, stride=2)
+    x_read, dx, y = 16, 20, 4
+    forward, both = pool_cases(layer)
+    assert forward.least_bytes == pytest.approx(4 * (x_read + y))
+    assert both.least_bytes == pytest.approx(4 * (x_read + 2 * y + dx))
+
+
+def test_limit_is_the_slower_of_arithmetic_and_copying():
+    assert LIMITS.seconds(flops=300e9, least_bytes=10e9) == 3
+    assert LIMITS.seconds(flops=100e9, least_bytes=20e9) == 2
+
+
+def test_probe_compiles_and_measures():
+    limits = measure_limits()
+    assert 0 < limits.flops_per_second < math.inf
+    assert 0 < limits.bytes_per_second < math.inf
+
+
+def test_every_target_and_operator_has_layers():
+    layers = read_layers()
+    assert {family for _, family, _ in TARGETS} == {layer.family for layer in layers}
+    assert {layer.op for layer in layers} == set(command_line.CASES_BY_OP)
+
+
+def test_select_by_name_or_family():
+    chosen = select(read_layers(), ["vgg_pool", "grouped"])
+    assert [layer.name for layer in chosen] == [
+        "resnext_56",
+        "resnext_28",
+        "regnet_down",
+        "vgg_pool",
+    ]
+    with pytest.raises(ValueError, match=r"'resnet'.*resnet_56"):
+        select(read_layers(), ["resnet"])
+
+
+@pytest.mark.parametrize("size", [(9,), (5, 7), (3, 4, 5)])
+def test_pytorch_really_runs_in_both_layouts(size):
+    forward = conv_cases(dataclasses.replace(GROUPED, size=size))[0]
+    (last,) = torch_contender(forward, CHANNELS_LAST).call()
+    (first,) = torch_contender(forward, CHANNELS_FIRST).call()
+    assert torch.movedim(last, 1, -1).is_contiguous()
+    assert first.is_contiguous()
+
+
+def test_timing_alternates_ignores_a_spike_and_spares_the_slow(monkeypatch):
+    clock = SimpleNamespace(now=0.0, sleep=lambda seconds: None)
+    clock.perf_counter = lambda: clock.now
+    monkeypatch.setattr(timing, "time", clock)
+    calls = []
+
+    def contender(name, library, durations):
+        def call():
+            calls.append(name)
+            clock.now += durations.pop(0)
+
+        return Contender(library, CHANNELS_LAST, call, to_channels_last=None)
+
+    spiky = contender("spiky", OURS, [0.25, 8, 0.25])
+    steady = contender("steady", TORCH, [0.125] * 3)
+    outpaced = contender("outpaced", TORCH, [0.5] * 2)
+    slow = contender("slow", STOCK, [])
+    seconds = timing.time_alternately({spiky: 0.5, steady: 2, outpaced: 0.5, slow: 7}, rounds=3)
+    assert seconds == {spiky: 0.25, steady: 0.125, outpaced: 0.5, slow: 7}
+    assert calls == ["spiky", "steady", "outpaced"] * 2 + ["spiky", "steady"]
+
+
+@pytest.mark.parametrize(
+    ("torch_seconds", "cells"),
+    [((2, 8), ["4.00", "3.00", "yes", "2.00"]), ((8, 0.5), ["2.00", "3.00", "NO", "0.50"])],
+)
+def test_summary_compares_the_geometric_mean_with_the_target(torch_seconds, cells):
+    layer = dataclasses.replace(GROUPED, family="depthwise")
+    measurements = [
+        Measurement(layer, "dx+dw", {OURS: 1, TORCH: seconds}, CHANNELS_LAST, 0.25, 0)
+        for seconds in torch_seconds
+    ]
+    *_, row = markdown_rows(report.summarise_families(measurements, CHANNELS_LAST, markdown=True))
+    assert row[:-1] == ["depthwise", "dx+dw", "2", *cells, "-", "25%"]
+
+
+@pytest.mark.parametrize("layout", [CHANNELS_LAST, CHANNELS_FIRST])
+def test_tiny_run_reports_every_pass(run_tiny, capsys, layout):
+    run_tiny("--split", "--markdown", "--layout", layout)
+    layer_text, family_text = capsys.readouterr().out.split("Geometric means")
+    rows = markdown_rows(layer_text)[2:]
+    conv_passes, pool_passes = ("forward", "dx", "dw", "dx+dw"), ("forward", "forward+backward")
+    assert [row[:2] for row in rows] == [
+        *([name, which] for name in ("line", "plane") for which in conv_passes),
+        *([name, which] for name in ("maximum", "average") for which in pool_passes),
+    ]
+    assert all("-" not in row for row in rows)
+    assert {row[0] for row in markdown_rows(family_text)[2:]} == {"dense", "grouped", "pool"}
+
+
+def test_run_stops_at_a_wrong_result(run_tiny, monkeypatch):
+    def faulty_cases(layer):
+        case = conv_cases(layer)[0]
+        return [dataclasses.replace(case, ours=lambda *args: [case.ours(*args)[0] * 1.01])]
+
+    monkeypatch.setitem(command_line.CASES_BY_OP, "conv", faulty_cases)
+    with pytest.raises(SystemExit, match=r"Wrong result: plane forward, ours .* off by"):
+        run_tiny("plane", "--no-stock")
