@@ -50,7 +50,8 @@ add_library(gradops_cpu STATIC
   xla_ffi/cpu/sums.cc
   xla_ffi/cpu/tile_size.cc
   xla_ffi/cpu/tiler.cc
-  xla_ffi/cpu/tiling.cc)
+  xla_ffi/cpu/tiling.cc
+  xla_ffi/cpu/tuning.cc)
 target_link_libraries(gradops_cpu PUBLIC gradops_options)
 
 # The kernels, once for each instruction set, each in its own namespace.

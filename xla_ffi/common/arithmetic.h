@@ -18,8 +18,14 @@ GRADOPS_INLINE constexpr Index clamp(Index a, Index low, Index high) {
 }
 
 // These take any numerator and a positive denominator.
-GRADOPS_INLINE constexpr Index floor_div(Index a, Index b) { return a / b - (a % b < 0); }
-GRADOPS_INLINE constexpr Index ceil_div(Index a, Index b) { return a / b + (a % b > 0); }
+GRADOPS_INLINE constexpr Index floor_div(Index a, Index b) {
+  // On older x86 cores, 32-bit division is several times faster.
+  if (!__builtin_constant_p(b) && ((a | b) >> 32) == 0) {
+    return static_cast<std::uint32_t>(a) / static_cast<std::uint32_t>(b);
+  }
+  return a / b - (a % b < 0);
+}
+GRADOPS_INLINE constexpr Index ceil_div(Index a, Index b) { return floor_div(a + b - 1, b); }
 GRADOPS_INLINE constexpr Index modulo(Index a, Index b) { return a - floor_div(a, b) * b; }
 GRADOPS_INLINE constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
 
@@ -40,9 +46,9 @@ GRADOPS_INLINE constexpr Range piece(Index index, Index size, Index total) {
 
 // Takes the fastest-changing coordinate, one of `extent`, off a flat index.
 GRADOPS_INLINE constexpr Index take_coordinate(Index& flat, Index extent) {
-  const Index coordinate = flat % extent;
-  flat /= extent;
-  return coordinate;
+  const Index whole = flat;
+  flat = floor_div(whole, extent);
+  return whole - flat * extent;
 }
 
 // A view of an array.

@@ -76,7 +76,8 @@ void fill_result(Index problems, Index pixels, Index channels, const Operand& bi
                  const Result& result, const Machine& machine, const ThreadPool& pool) {
   if (pixels == 0 || channels == 0) return;
   const Index bytes = element_bytes(machine.element);
-  const Index block = ceil_div(kPoolTileBytes, channels * bytes), blocks = ceil_div(pixels, block);
+  const Index block = ceil_div(kStreamTileBytes, channels * bytes),
+              blocks = ceil_div(pixels, block);
   const Index workers = machine.for_moving(1.0 * problems * pixels * channels).threads;
   parallel_for(pool, workers, problems * blocks, [&](Index task, Index) {
     const Range own = piece(take_coordinate(task, blocks), block, pixels);

@@ -7,8 +7,7 @@ namespace gradops {
 Panels make_panels(Index sets, Index depth, Index columns, Index most_vectors,
                    const Machine& machine) {
   const Index vectors = machine.vectors(columns);
-  const Index width =
-      even_piece(vectors, min(most_vectors, machine.isa.panel_vectors)) * machine.lanes();
+  const Index width = even_piece(vectors, most_vectors) * machine.lanes();
   return {sets, depth, columns, width, ceil_div(columns, width), vectors * machine.lanes()};
 }
 

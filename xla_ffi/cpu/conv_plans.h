@@ -84,7 +84,7 @@ struct DensePlan {
   Region source_rows, result_rows, partial;
 };
 
-// The tiles are dealt out to slices, which are summed apart and then added in order.
+// Runs of consecutive tiles. Those of a weight gradient are summed apart, then added in order.
 struct Slices {
   Index count, tiles;
   GRADOPS_INLINE Range tiles_of(Index slice) const {
@@ -135,7 +135,7 @@ struct LanePhase {
 
 // Result channels lie in the lanes, across groups. Staging gives each lane the source channels of
 // its group, one "plane" of slots for each, so any grouping is a depthwise sum over planes.
-// Tasks: problem x (tile, or slice for the weight gradient) x block of vectors.
+// Tasks: problem x slice x block of vectors.
 struct LanePlan {
   Tiling tiling;
   Slices slices;

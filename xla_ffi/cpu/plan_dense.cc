@@ -32,7 +32,7 @@ void add_runs(List<Index> tap_slots, Index pitch, Index channels, Index longest,
 bool can_skip_staging(const Tiler& tiler, Index source_channels, const Machine& machine) {
   // The rows of a register tile would all fall into the same L1 set.
   const bool crowds = machine.bytes_of_sums(source_channels) % 4096 == 0;
-  return kInPlace && element_bytes(machine.element) == sum_bytes(machine.element) && !crowds &&
+  return element_bytes(machine.element) == sum_bytes(machine.element) && !crowds &&
          !tiler.reads_padding();
 }
 
@@ -57,7 +57,7 @@ void choose_blocks(const ConvGeometry& geometry, const Machine& machine, DenseGr
     const Index staged = plan.channel_block * plan.tiling.slots;
     const bool too_large =
         machine.bytes_of_sums(plan.group_block * max(taps * plan.channel_block * columns, staged)) >
-        kGradBlockBytes;
+        cache_blocks().grad_block;
     // Smaller blocks cost more staging, so settle for fewer tasks than elsewhere.
     const bool too_few = geometry.problems * plan.slices.count * plan.group_blocks *
                              plan.channel_blocks * plan.panel_blocks <
@@ -97,14 +97,13 @@ ConvTasks plan_dense(const ConvGeometry& geometry, ConvPass pass, const Machine&
   const bool in_place = can_skip_staging(tiler, geometry.groups * sources, machine);
   plan.pitch =
       in_place ? geometry.groups * sources : spread_pitch(plan.group_block * sources, machine);
-  // Below this many positions, fetching the weights anew for each tile begins to show.
-  constexpr Index kLeastPositions = 4 * kRowUnit;
+
   const Index tiles_wanted =
       ceil_div(machine.wanted_tasks(), geometry.problems * plan.group_blocks);
   plan.tiling = tiler.tile({
-      .positions =
-          clamp(ceil_div(tiler.positions(), tiles_wanted), 2 * kLeastPositions, kDenseTilePixels),
-      .slots = kDenseStageBytes / machine.bytes_of_sums(plan.group_block * sources),
+      .positions = clamp(ceil_div(tiler.positions(), tiles_wanted), kLeastDenseTilePixels,
+                         kMostDenseTilePixels),
+      .slots = cache_blocks().dense_stage / machine.bytes_of_sums(plan.group_block * sources),
       .least_positions = kRowUnit,
       .width_unit = kRowUnit,
       .in_place = in_place,
@@ -113,12 +112,12 @@ ConvTasks plan_dense(const ConvGeometry& geometry, ConvPass pass, const Machine&
 
   const Panels& panels = plan.panels =
       make_panels(geometry.groups, tiling.tap_slots.size * sources, group_results(geometry, pass),
-                  kPanelVectors, machine);
+                  machine.isa.panel_vectors, machine);
   plan.panel_block =
       even_piece(panels.count, panels.count / ceil_div(tiles_wanted, 2 * tiling.tiles));
   plan.panel_blocks = ceil_div(panels.count, plan.panel_block);
 
-  plan.chunk_depth = kPanelChunkBytes / machine.bytes_of_sums(panels.width);
+  plan.chunk_depth = cache_blocks().panel_chunk / machine.bytes_of_sums(panels.width);
   for (const Phase& phase : tiling.phases) {
     const Index first = std::ssize(owner->runs);
     add_runs(tiling.tap_slots.slice(phase.taps), plan.pitch, sources, plan.chunk_depth,
@@ -149,12 +148,13 @@ GradTasks plan_dense_grad(const ConvGeometry& geometry, const Machine& machine) 
   plan.group_inputs = geometry.group_inputs;
   const Tiling& tiling = plan.tiling = owner->tiler.tile({
       .positions = kGradTilePixels,
-      .slots = kGradBlockBytes / machine.bytes_of_sums(min(plan.group_inputs, machine.lanes())),
+      .slots = kGradStageBytes / machine.bytes_of_sums(min(plan.group_inputs, machine.lanes())),
       .least_positions = kRowUnit,
   });
   plan.slices = choose_slices(geometry, tiling.tiles, machine);
-  const Panels& panels = plan.panels = make_panels(
-      geometry.groups, tiling.tile_positions, geometry.group_outputs, kGradPanelVectors, machine);
+  const Panels& panels = plan.panels =
+      make_panels(geometry.groups, tiling.tile_positions, geometry.group_outputs,
+                  machine.isa.panel_vectors, machine);
   choose_blocks(geometry, machine, plan);
   plan.pitch = spread_pitch(plan.group_block * plan.channel_block, machine);
 

@@ -66,9 +66,10 @@ std::shared_ptr<Owner> plan_tiles(const ConvGeometry& geometry, ConvPass pass,
   plan.group_results = group_results(geometry, pass);
   const Index slot_bytes = plan.group_sources * machine.isa.vector_bytes;
   const Tiling& tiling = plan.tiling = owner->tiler.tile({
-      .positions = kLaneStageBytes / machine.isa.vector_bytes,
+      .positions = max(kMostLanePixels, kLaneStageBytes / machine.isa.vector_bytes),
       .slots = kLaneStageBytes / slot_bytes,
-      .least_positions = kLaneLeastPositions,
+      .least_positions =
+          clamp(kLanePixelsPerTap * geometry.window.taps(), kLeastLanePixels, kMostLanePixels),
       .width_unit = machine.isa.strip_width,
       .adjacent_width = true,
   });
@@ -80,9 +81,15 @@ std::shared_ptr<Owner> plan_tiles(const ConvGeometry& geometry, ConvPass pass,
   return owner;
 }
 
-// Vectors stay together, for long contiguous reads, unless tasks are short of number.
+// Vectors stay together, for long contiguous reads, as far as two tiles fit in L2 and the tasks are
+// enough.
 void choose_vector_block(LanePlan& plan, Index other_tasks, Index most, const Machine& machine) {
+  const Tiling& tiling = plan.tiling;
   const Index vectors = plan.panels.count;
+  const Index tile_vectors = tiling.slots * plan.group_sources / plan.group_results +
+                             tiling.tile_positions * max(tiling.phases.size, 1);
+  most = min(most, cache_blocks().lane_tile /
+                       (tile_vectors * machine.lanes() * element_bytes(machine.element)));
   plan.vector_block =
       even_piece(vectors, min(most, vectors / ceil_div(machine.wanted_tasks(), other_tasks)));
   plan.vector_blocks = ceil_div(vectors, plan.vector_block);
@@ -95,7 +102,9 @@ ConvTasks plan_lanes(const ConvGeometry& geometry, ConvPass pass, const Machine&
   const auto owner = plan_tiles(geometry, pass, machine, layout);
   LanePlan& plan = owner->plan;
   choose_vector_block(plan, geometry.problems * plan.tiling.tiles, plan.panels.count, machine);
-  return {{plan.tiling.tiles * plan.vector_blocks, layout.bytes,
+  const Index slices = ceil_div(machine.wanted_tasks(), geometry.problems * plan.vector_blocks);
+  plan.slices = {min(slices, plan.tiling.tiles), plan.tiling.tiles};
+  return {{plan.slices.count * plan.vector_blocks, layout.bytes,
            bind_plan(machine.kernels().lanes, owner)},
           plan_pack(geometry, pass, plan.panels, plan.tiling.tap_weights)};
 }
@@ -107,7 +116,7 @@ GradTasks plan_lanes_grad(const ConvGeometry& geometry, const Machine& machine) 
   plan.slices = choose_slices(geometry, plan.tiling.tiles, machine);
   const Index vector_sum_bytes = plan.panels.depth * machine.isa.vector_bytes;
   choose_vector_block(plan, geometry.problems * plan.slices.count,
-                      kGradBlockBytes / vector_sum_bytes, machine);
+                      cache_blocks().grad_block / vector_sum_bytes, machine);
   plan.staged_dy = layout.add(plan.tiling.tile_positions * machine.isa.vector_bytes);
   plan.sums = layout.add(plan.vector_block * vector_sum_bytes);
   return {{plan.slices.count * plan.vector_blocks, layout.bytes,

@@ -69,12 +69,12 @@ ConvTasks plan_scatter(const ConvGeometry& geometry, const Machine& machine) {
   const auto owner = std::make_shared<Owner>(Owner{tiles.plan});
   ScatterPlan& plan = owner->plan;
   plan.geometry = geometry;
-  const Panels& panels = plan.panels =
-      make_panels(geometry.groups, geometry.group_outputs,
-                  geometry.window.taps() * geometry.group_inputs, kPanelVectors, machine);
+  const Panels& panels = plan.panels = make_panels(geometry.groups, geometry.group_outputs,
+                                                   geometry.window.taps() * geometry.group_inputs,
+                                                   machine.isa.panel_vectors, machine);
   plan.row_block = kScatterRows;
   plan.panel_block = even_piece(panels.count, kScatterColumns / panels.width);
-  plan.pitch = spread_pitch(round_up(panels.depth, machine.lanes()), machine);
+  plan.pitch = spread_pitch(panels.depth, machine);
 
   ScratchLayout layout;
   plan.sums = layout.add(machine.bytes_of_sums(tiles.sums + machine.lanes()));

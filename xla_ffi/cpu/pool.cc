@@ -91,7 +91,7 @@ class PoolTasks {
       halo[i] = max(0, axis.extent() - axis.stride) / (backward_ ? 1 : axis.stride);
     }
     const Index most = min(ceil_div(volume(results_), tasks_wanted),
-                           min(kPoolTileBytes / result_bytes / channels, kPoolTilePixels));
+                           min(kStreamTileBytes / result_bytes / channels, kStreamTilePixels));
     tile_ =
         choose_tile(results_, halo, 1, [&](const Extents& tile) { return volume(tile) <= most; });
     for (int i = 0; i < kAxes; ++i) tiles_[i] = ceil_div(results_[i], tile_[i]);

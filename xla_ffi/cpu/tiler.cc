@@ -58,8 +58,8 @@ void Tiler::find_taps(const Axis& axis, ConvPass pass, AxisTaps& out) {
   if (out.offsets.empty()) out.offsets.push_back(0);
   std::ranges::sort(out.offsets, by_remainder(tiled.source_step));
   out.offsets.erase(std::unique(out.offsets.begin(), out.offsets.end()), out.offsets.end());
-  out.least_offset = std::ranges::min(out.offsets);
-  out.most_offset = std::ranges::max(out.offsets);
+  tiled.least_offset = std::ranges::min(out.offsets);
+  tiled.most_offset = std::ranges::max(out.offsets);
 
   std::ranges::sort(out.taps, {}, &Tap::phase);
   for (Index i = 0; i < std::ssize(out.taps); ++i) {
@@ -70,8 +70,8 @@ void Tiler::find_taps(const Axis& axis, ConvPass pass, AxisTaps& out) {
 
 bool Tiler::reads_padding() const {
   return std::ranges::any_of(axes_, [](const AxisTaps& axis) {
-    const Index last = (axis.tiled.positions - 1) * axis.tiled.source_step + axis.most_offset;
-    return axis.least_offset < 0 || last >= axis.tiled.source_size;
+    const Index last = (axis.tiled.positions - 1) * axis.tiled.source_step + axis.tiled.most_offset;
+    return axis.tiled.least_offset < 0 || last >= axis.tiled.source_size;
   });
 }
 
@@ -112,7 +112,7 @@ Index Tiler::split_slots(const AxisTaps& axis, Index tile, std::vector<Segment>*
 }
 
 Index Tiler::contiguous_slots(const AxisTaps& axis, Index tile) {
-  return (tile - 1) * axis.tiled.source_step + axis.most_offset - axis.least_offset + 1;
+  return (tile - 1) * axis.tiled.source_step + axis.tiled.most_offset - axis.tiled.least_offset + 1;
 }
 
 void Tiler::assign_slots(AxisTaps& axis, bool adjacent, bool in_place) {
@@ -122,7 +122,7 @@ void Tiler::assign_slots(AxisTaps& axis, bool adjacent, bool in_place) {
   const Index contiguous = contiguous_slots(axis, tiled.tile);
   // Keeping the source's order lets neighbouring taps merge into one run.
   if (in_place || (contiguous == split && !adjacent)) {
-    const Index origin = in_place ? 0 : axis.least_offset;
+    const Index origin = in_place ? 0 : axis.tiled.least_offset;
     tiled.slots = in_place ? tiled.source_size : contiguous;
     tiled.slot_step = tiled.source_step;
     tiled.segment_step = 1;
@@ -173,7 +173,7 @@ Tiling Tiler::tile(const TileLimits& limits) {
     const AxisTaps& axis = axes_[i];
     const Index step = axis.tiled.source_step;
     positions[i] = axis.tiled.positions;
-    halo[i] = (axis.most_offset - axis.least_offset) / step;
+    halo[i] = (axis.tiled.most_offset - axis.tiled.least_offset) / step;
   }
   const Extents tile = choose_tile(positions, halo, limits.width_unit, [&](const Extents& tile) {
     if (volume(tile) > limits.positions) return false;

@@ -38,7 +38,7 @@ class Tiler {
     std::vector<Tap> taps;       // by phase, then by slot
     std::vector<Range> phases;   // of taps
     std::vector<Index> offsets;  // distinct, by remainder modulo source_step and then by value
-    Index least_offset, most_offset;
+
     std::vector<Segment> segments;
   };
 

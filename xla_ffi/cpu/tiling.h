@@ -21,6 +21,7 @@ struct Segment {
 
 struct TiledAxis {
   Index source_size, result_size, source_step, result_step;
+  Index least_offset, most_offset;
   Index positions, tile, tiles;
   Index slots, slot_step;  // neighbouring positions are slot_step slots apart
   Index segment_step;
@@ -72,6 +73,9 @@ List<Copy> list_copies(const Tiling& tiling, const Box& box, Copy* storage);
 
 // The positions of a tile that exist in a phase. Needs room for tile_positions rows.
 Rows list_rows(const Tiling& tiling, const Box& box, const Phase& phase, Row* storage);
+
+// The source pixels that a tile reads, or none where a box round them would be mostly unread.
+Box source_box(const Tiling& tiling, const Box& box);
 
 // The result pixels of a tile in all phases and gaps.
 Box result_box(const Tiling& tiling, const Box& box);

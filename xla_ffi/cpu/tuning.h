@@ -1,11 +1,7 @@
-// Every block size and threshold of the planners.
+// The block sizes and thresholds of the planners.
 #pragma once
 
-#include <cstdlib>
-
 #include "common/arithmetic.h"
-
-#define TUNE(name, value) static const Index name = getenv(#name) ? atol(getenv(#name)) : (value)
 
 namespace gradops {
 
@@ -14,46 +10,43 @@ inline constexpr Index kCacheLine = 64;
 
 // Scratch that stays allocated between calls.
 inline constexpr Index kIdleScratchBytes = 64 * kMiB;
+// Packed weights of the problems that are in progress at once.
+inline constexpr Index kPackedWeightBytes = 8 * kMiB;
 
-#ifndef GRADOPS_ISA
 // Work is counted in vector multiply-adds; moving a vector to or from memory costs about this many.
 inline constexpr Index kMoveWork = 16;
 // Less work than this is not worth waking a thread for.
-TUNE(kWorkPerThread, 150'000);
+inline constexpr Index kWorkPerThread = 150'000;
 // Several tasks each, so that a thread that starts late or runs slowly holds nobody up.
-TUNE(kTasksPerThread, 8);
+inline constexpr Index kTasksPerThread = 8;
 
-// Packed weights of the problems that are in progress at once.
-inline constexpr Index kPackedWeightBytes = 8 * kMiB;
+// A tile of a dense forward pass or input gradient. In a smaller one, fetching the weights anew for
+// each tile begins to show.
+inline constexpr Index kLeastDenseTilePixels = 192, kMostDenseTilePixels = 384;
+// A tile of a pool or a copy: the larger of what it reads and writes, and its results.
+inline constexpr Index kStreamTileBytes = 256 * kKiB, kStreamTilePixels = 4096;
+
+// The sizes from here to CacheBlocks fix the order of sums, so they must not depend on the machine.
+
 // The partial sums of a weight or bias gradient: their size together, and their number.
-TUNE(kPartialSumBytes, 2 * kMiB);
-inline constexpr Index kMostSlices = 64;
+inline constexpr Index kPartialSumBytes = 2 * kMiB, kMostSlices = 64;
+// A tile of a dense weight gradient, which is summed in registers, and one vector of its channels.
+inline constexpr Index kGradTilePixels = 112, kGradStageBytes = 320 * kKiB;
+// A tile of the scattering input gradient, and the part of its product that is made at once.
+inline constexpr Index kScatterTilePixels = 4096, kScatterTileBytes = 256 * kKiB;
+inline constexpr Index kScatterRows = 96, kScatterColumns = 256;
+// One vector of a lane kernel's tile stays in L1, unless the window's halo would then dominate.
+inline constexpr Index kLaneStageBytes = 16 * kKiB;
+inline constexpr Index kLanePixelsPerTap = 4, kLeastLanePixels = 56, kMostLanePixels = 256;
 
-// Dense kernels: a tile of pixels and its staged input stay in L2.
-TUNE(kDenseTilePixels, 384);
-TUNE(kDenseStageBytes, 384 * kKiB);
-// The piece of a weight panel that all rows of a tile use before the next piece.
-TUNE(kPanelChunkBytes, 128 * kKiB);
-TUNE(kPanelVectors, 4);
-TUNE(kInPlace, 1);
-// Dense weight gradient: pixels summed in registers at a time, and the block of dw kept in L2.
-TUNE(kGradTilePixels, 128);
-TUNE(kGradBlockBytes, 320 * kKiB);
-TUNE(kGradPanelVectors, 4);
-// Scattering input gradient: the tile of dx, and the rows and columns of the product made at once.
-TUNE(kScatterTileBytes, 256 * kKiB);
-TUNE(kScatterTilePixels, 2048);
-TUNE(kScatterRows, 96);
-TUNE(kScatterColumns, 256);
+// Shares of this machine's L2 cache, in bytes.
+struct CacheBlocks {
+  Index dense_stage;  // the staged source of a dense tile
+  Index panel_chunk;  // the weights that all rows of a tile use before the next ones
+  Index grad_block;   // the part of a weight gradient that a task sums
+  Index lane_tile;    // a lane kernel's tile, source and result; the next is fetched beside it
+};
 
-// Channels-in-lanes kernels: the staged input of one vector of channels stays in L1, and the tile
-// with all of its channels in L2.
-TUNE(kLaneStageBytes, 24 * kKiB);
-TUNE(kLaneLeastPositions, 112);
-
-// Pools: the larger of a tile's input and result.
-TUNE(kPoolTileBytes, 256 * kKiB);
-inline constexpr Index kPoolTilePixels = 4096;
-#endif
+const CacheBlocks& cache_blocks();
 
 }  // namespace gradops

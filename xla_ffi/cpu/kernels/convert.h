@@ -89,6 +89,14 @@ GRADOPS_INLINE void convert(To* to, const From* from, Index count) {
   if (i < count) store(to + i, load(from + i, count - i), count - i);
 }
 
+// Converts `channels` elements of each of `count` pixels.
+template <class To, class From>
+void convert_pixels(To* to, Index to_step, const From* from, Index from_step, Index count,
+                    Index channels) {
+  if (to_step == channels && from_step == channels) return convert(to, from, count * channels);
+  for (; count > 0; --count, to += to_step, from += from_step) convert(to, from, channels);
+}
+
 // Fills whole vectors, with zeros after the last element.
 template <class E>
 GRADOPS_INLINE void convert_padded(Sum<E>* to, const E* from, Index count) {

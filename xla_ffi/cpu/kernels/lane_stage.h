@@ -1,6 +1,7 @@
 // Stages one vector of result channels for the lane kernels.
 #pragma once
 
+#include "cpu/kernels/prefetch.h"
 #include "cpu/kernels/stage.h"
 
 namespace gradops::GRADOPS_ISA {
@@ -71,6 +72,36 @@ List<Copy> prepare_lanes(const LanePlan& plan, const Box& box, std::byte* scratc
     zero_padding(copies, slots, kLanes<T>, staged + j * slots * kLanes<T>);
   }
   return copies;
+}
+
+// Calls visit(box, prefetcher) for each tile of a slice. The prefetcher fetches the following tile
+// over the course of `work_per_position` for each position and vector.
+template <class E, class Visit>
+GRADOPS_INLINE void for_each_tile(const LanePlan& plan, Index slice, Range vectors, const E* source,
+                                  const E* result, Index work_per_position, Visit visit) {
+  const Tiling& tiling = plan.tiling;
+  const Range results{vectors.begin * kLanes<E>, plan.panels.columns_of(vectors.end - 1).end};
+  const Range sources{results.begin / plan.group_results * plan.group_sources,
+                      ceil_div(results.end, plan.group_results) * plan.group_sources};
+  const auto prefetcher_of = [&](const Box& box, Index work) {
+    return Prefetcher({source, tiling, &TiledAxis::source_size, plan.groups * plan.group_sources,
+                       source_box(tiling, box), sources},
+                      {result, tiling, &TiledAxis::result_size, plan.panels.columns,
+                       result_box(tiling, box), results},
+                      work);
+  };
+  const Range tiles = plan.slices.tiles_of(slice);
+  Box next = tile_box(tiling, tiles.begin);
+  Prefetcher prefetcher = prefetcher_of(next, 0);
+  for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
+    prefetcher.finish();
+    const Box box = next;
+    if (tile + 1 < tiles.end) {
+      next = tile_box(tiling, tile + 1);
+      prefetcher = prefetcher_of(next, box.size() * vectors.size() * work_per_position);
+    }
+    visit(box, prefetcher);
+  }
 }
 
 // Calls visit with the plan's run length as a compile-time constant.

@@ -46,7 +46,7 @@ template <class T, int kTaps, int kResults>
 template <class E, int kTaps>
 void slide_rows(const LanePlan& plan, const LanePhase& phase, const Rows& rows,
                 const Sum<E>* staged, const Sum<E>* weights, Vec<E> start, E* result,
-                Index channels) {
+                Index channels, Prefetcher& prefetcher) {
   using T = Sum<E>;
   const Index result_channels = plan.panels.columns, weight_step = plan.group_sources * kLanes<T>;
   const Index step = rows.width > 1 ? plan.tiling.axes[kWidth].result_step * result_channels : 0;
@@ -55,6 +55,7 @@ void slide_rows(const LanePlan& plan, const LanePhase& phase, const Rows& rows,
     const auto strip = [&]<int kResults>() {
       const Index count = min(left, kResults);
       for (const Row& row : rows.rows) {
+        prefetcher.after(count);
         const T* const from = staged + (row.slot + first) * kLanes<T>;
         E* const to = result + row.pixel * result_channels + first * step;
         if constexpr (std::is_same_v<E, T>) {
@@ -87,29 +88,32 @@ void lanes(const LanePlan& plan, const ConvArrays& arrays, Index task, std::byte
   const Panels& panels = plan.panels;
   const Range vectors =
       piece(take_coordinate(task, plan.vector_blocks), plan.vector_block, panels.count);
-  const Box box = tile_box(tiling, take_coordinate(task, tiling.tiles));
-  const Index problem = task;
+  const Index slice = take_coordinate(task, plan.slices.count), problem = task;
+  const E* const source = arrays.source.of<E>(problem);
   const E* const bias = arrays.bias.of<E>(problem);
   E* const result = arrays.result.of<E>(problem);
-  fill_gaps(tiling, box, result, bias, panels.columns,
-            {vectors.begin * kLanes<T>, panels.columns_of(vectors.end - 1).end});
-
   T* const staged = plan.tile.staged.in<T>(scratch);
-  const List<Copy> copies = prepare_lanes<T>(plan, box, scratch);
   zero(staged + plan.group_sources * tiling.slots * kLanes<T>, kStripWidth * kLanes<T>);
-  for (Index vector = vectors.begin; vector < vectors.end; ++vector) {
-    const Range channels = panels.columns_of(vector);
-    stage_lanes(plan, copies, arrays.source.of<E>(problem), channels, staged);
-    const T* const weights = arrays.weights.of<T>(problem) + panels.offset(0, vector);
-    const Vec<T> start = bias ? load(bias + channels.begin, channels.size()) : Vec<T>{};
-    for (Index p = 0; p < tiling.phases.size; ++p) {
-      const Rows rows = list_rows(tiling, box, tiling.phases[p], plan.tile.rows.in<Row>(scratch));
-      with_run_length(plan, [&]<int kTaps>() {
-        slide_rows<E, kTaps>(plan, plan.phases[p], rows, staged, weights, start,
-                             result + channels.begin, channels.size());
-      });
+
+  const auto make_tile = [&](const Box& box, Prefetcher& prefetcher) {
+    fill_gaps(tiling, box, result, bias, panels.columns,
+              {vectors.begin * kLanes<T>, panels.columns_of(vectors.end - 1).end});
+    const List<Copy> copies = prepare_lanes<T>(plan, box, scratch);
+    for (Index vector = vectors.begin; vector < vectors.end; ++vector) {
+      const Range channels = panels.columns_of(vector);
+      stage_lanes(plan, copies, source, channels, staged);
+      const T* const weights = arrays.weights.of<T>(problem) + panels.offset(0, vector);
+      const Vec<T> start = bias ? load(bias + channels.begin, channels.size()) : Vec<T>{};
+      for (Index p = 0; p < tiling.phases.size; ++p) {
+        const Rows rows = list_rows(tiling, box, tiling.phases[p], plan.tile.rows.in<Row>(scratch));
+        with_run_length(plan, [&]<int kTaps>() {
+          slide_rows<E, kTaps>(plan, plan.phases[p], rows, staged, weights, start,
+                               result + channels.begin, channels.size(), prefetcher);
+        });
+      }
     }
-  }
+  };
+  for_each_tile<E>(plan, slice, vectors, source, result, tiling.phases.size, make_tile);
 }
 
 }  // namespace gradops::GRADOPS_ISA

@@ -8,7 +8,7 @@ namespace gradops::GRADOPS_ISA {
 // Adds one tile to the gradients of a run of taps, which stay in registers throughout.
 template <class T, int kTaps>
 [[gnu::noinline]] void correlate(const Rows& rows, const T* staged, const T* dy, T* gradients,
-                                 Index gradient_step) {
+                                 Index gradient_step, Prefetcher& prefetcher) {
   constexpr int kChunk = 7;
   // Several sums for each tap, to hide the latency of the additions.
   constexpr int kCopies = min(min(ceil_div(9, kTaps), (kRegisters - 1) / kTaps - 1), kChunk);
@@ -17,6 +17,7 @@ template <class T, int kTaps>
   for (int i = 0; i < kCopies * kTaps; ++i) sums[i / kTaps][i % kTaps] = Vec<T>{};
   const Index width = rows.width;
   for (const Row& row : rows.rows) {
+    prefetcher.after(width);
     const T* x = staged + row.slot * kLanes<T>;
     Index left = width;
     for (; left >= kChunk; left -= kChunk, x += kChunk * kLanes<T>, dy += kChunk * kLanes<T>) {
@@ -60,27 +61,26 @@ void lanes_grad(const LanePlan& plan, const WeightGradArrays& arrays, Index task
   T* const staged_dy = plan.staged_dy.in<T>(scratch);
   T* const sums = plan.sums.in<T>(scratch);
   zero(sums, panels.offset(0, vectors.size()));
-  const Range tiles = plan.slices.tiles_of(slice);
-  for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
-    const Box box = tile_box(tiling, tile);
+  const E *const x = arrays.x.of<E>(problem), *const dy = arrays.dy.of<E>(problem);
+  const auto add_tile = [&](const Box& box, Prefetcher& prefetcher) {
     const List<Copy> copies = prepare_lanes<T>(plan, box, scratch);
     const Rows rows = list_rows(tiling, box, tiling.phases[0], plan.tile.rows.in<Row>(scratch));
     for (Index vector = vectors.begin; vector < vectors.end; ++vector) {
       const Range channels = panels.columns_of(vector);
-      stage_lanes(plan, copies, arrays.x.of<E>(problem), channels, staged);
-      pack_positions(arrays.dy.of<E>(problem) + channels.begin, panels.columns, rows,
-                     channels.size(), staged_dy);
+      stage_lanes(plan, copies, x, channels, staged);
+      pack_positions(dy + channels.begin, panels.columns, rows, channels.size(), staged_dy);
       const auto add = [&]<int kTaps>(List<LaneRun> runs) {
         T* const gradients = sums + panels.offset(0, vector - vectors.begin);
         for (const LaneRun& run : runs) {
           correlate<T, kTaps>(rows, staged + run.slot * kLanes<T>, staged_dy,
-                              gradients + run.weight * kLanes<T>, planes * kLanes<T>);
+                              gradients + run.weight * kLanes<T>, planes * kLanes<T>, prefetcher);
         }
       };
       with_run_length(plan, [&]<int kTaps>() { add.template operator()<kTaps>(phase.runs); });
       add.template operator()<1>(phase.singles);
     }
-  }
+  };
+  for_each_tile(plan, slice, vectors, x, dy, phase.runs.size + phase.singles.size, add_tile);
 
   const T* from = sums;
   for (Index vector = vectors.begin; vector < vectors.end; ++vector) {

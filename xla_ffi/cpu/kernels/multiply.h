@@ -17,9 +17,9 @@ GRADOPS_INLINE constexpr int tile_rows(Index vectors) {
 //   c[c_rows[r] + j] = start[r * start_step + j]
 //                      + sum over runs and i < length of a[rows[r] + offset + i * a_step] *
 //                      b[k][j],
-// where k counts the terms. b and start are whole vectors wide. `rows` and `c_rows` are padded to a
-// multiple of kRowUnit by repeating their last entry. Without c_rows, the rows of c are adjacent,
-// and there is room for the padding.
+// where k counts the terms, of which no run is without. b and start are whole vectors wide. `rows`
+// and `c_rows` are padded to a multiple of kRowUnit by repeating their last entry. Without c_rows,
+// the rows of c are adjacent, and there is room for the padding.
 template <class T, class Out = T>
 struct Product {
   const T* a;
@@ -38,10 +38,10 @@ template <class T, int kVectors>
 [[gnu::noinline]] void multiply_tile(const Product<T>& p, Index first) {
   constexpr int kRows = tile_rows(kVectors), kWidth = kVectors * kLanes<T>;
   Vec<T> sums[kRows][kVectors];
-  const T* rows[kRows];
+  Index rows[kRows];
   GRADOPS_UNROLL
   for (int r = 0; r < kRows; ++r) {
-    rows[r] = p.a + p.rows[first + r];
+    rows[r] = p.rows[first + r];
     GRADOPS_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       sums[r][v] = load(p.start + (first + r) * p.start_step + v * kLanes<T>);
@@ -49,23 +49,27 @@ template <class T, int kVectors>
   }
   const T* b = p.b;
   const Index a_step = p.a_step;
-  for (const Run& run : p.runs) {
-    Index at = run.offset;
-    const T* const end = b + run.length * kWidth;
+  const Run* run = p.runs.begin();
+  do {
+    const T* a = p.a + run->offset;
+    const T* const end = b + run->length * kWidth;
+#pragma GCC unroll 2
     do {
       Vec<T> weights[kVectors];
       GRADOPS_UNROLL
       for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v * kLanes<T>);
       GRADOPS_UNROLL
       for (int r = 0; r < kRows; ++r) {
-        const T value = rows[r][at];
+        const T value = a[rows[r]];
         GRADOPS_UNROLL
         for (int v = 0; v < kVectors; ++v) sums[r][v] += weights[v] * value;
       }
-      at += a_step;
+      a += a_step;
+      // Hides that the pointer steps evenly, or the compiler spends an addition on every row.
+      asm("" : "+r"(a));
       b += kWidth;
     } while (b != end);
-  }
+  } while (++run != p.runs.end());
   T* const c = p.c;
   const Index* const c_rows = p.c_rows;
   GRADOPS_UNROLL

@@ -19,10 +19,10 @@ void add_strips(T* to, Index to_step, const T* from, Index from_step, Index coun
     return;
   }
   // A load that overlaps a recent store in part stalls, so overlapping strips take turns.
-  const Index gap = min(count, ceil_div(round_up(length, kLanes<T>), to_step));
-  for (Index turn = 0; turn < gap; ++turn) {
-    for (Index i = turn; i < count; i += gap) {
-      for (Index j = 0; j < length; j += kLanes<T>) {
+  const Index gap = min(count, ceil_div(kLanes<T>, to_step));
+  for (Index j = 0; j < length; j += kLanes<T>) {
+    for (Index turn = 0; turn < gap; ++turn) {
+      for (Index i = turn; i < count; i += gap) {
         T* const sum = to + i * to_step + j;
         store(sum, load(sum) + load(from + i * from_step + j, length - j));
       }
@@ -42,7 +42,7 @@ void add_windows(const ConvGeometry& geometry, const Box& inputs, const WindowRo
   const Index strip_taps = width.dilation == 1 ? width.window : 1, strip = strip_taps * channels;
   const Index row_length = inputs.axes[kWidth].size() * channels, step = width.stride * channels;
 
-  Index first_tap = columns.begin / strip * strip_taps;
+  Index first_tap = floor_div(columns.begin, strip) * strip_taps;
   Index column = first_tap * channels, tap[kAxes];
   for (int i = kWidth; i >= 0; --i) tap[i] = take_coordinate(first_tap, axes[i].window);
   for (; column < columns.end; column += strip) {
@@ -142,9 +142,7 @@ void scatter(const ScatterPlan& plan, const ConvArrays& arrays, Index task, std:
   T* sums = plan.sums.in<T>(scratch);
   zero(sums, inputs.size() * channels + kLanes<T>);
   if (const E* const bias = arrays.bias.of<E>(problem)) {
-    for (Index i = 0; i < inputs.size(); ++i) {
-      convert(sums + i * channels, bias + group * channels, channels);
-    }
+    convert_pixels(sums, channels, bias + group * channels, 0, inputs.size(), channels);
   }
 
   const T* const weights = arrays.weights.of<T>(problem) + plan.panels.offset(group, 0);
@@ -162,10 +160,11 @@ void scatter(const ScatterPlan& plan, const ConvArrays& arrays, Index task, std:
       for (int i = kWidth; i >= 0; --i) row.at[i] = take_coordinate(pixel, axes[i].output);
       row.count = min(pixels.size(), plan.row_block - staged_count);
       row.product_row = staged_count;
-      for (Index i = 0; i < row.count; ++i) {
-        convert_padded(plan.staged.in<T>(scratch) + staged_count++ * plan.pitch,
-                       dy + pixels.begin++ * geometry.out_channels(), geometry.group_outputs);
-      }
+      convert_pixels(plan.staged.in<T>(scratch) + staged_count * plan.pitch, plan.pitch,
+                     dy + pixels.begin * geometry.out_channels(), geometry.out_channels(),
+                     row.count, geometry.group_outputs);
+      staged_count += row.count;
+      pixels.begin += row.count;
       if (staged_count == plan.row_block) flush();
     }
   });
@@ -173,13 +172,8 @@ void scatter(const ScatterPlan& plan, const ConvArrays& arrays, Index task, std:
 
   E* const dx = arrays.result.of<E>(problem) + group * channels;
   for_each_row(inputs, axes[1].input, axes[2].input, axes[3].input, [&](Range pixels) {
-    if (geometry.groups == 1) {
-      convert(dx + pixels.begin * channels, sums, pixels.size() * channels);
-    } else {
-      for (Index i = 0; i < pixels.size(); ++i) {
-        convert(dx + (pixels.begin + i) * geometry.in_channels(), sums + i * channels, channels);
-      }
-    }
+    convert_pixels(dx + pixels.begin * geometry.in_channels(), geometry.in_channels(), sums,
+                   channels, pixels.size(), channels);
     sums += pixels.size() * channels;
   });
 }

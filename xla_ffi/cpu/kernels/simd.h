@@ -33,6 +33,11 @@ template <class T, int N>
 struct VectorOf {
   typedef T type __attribute__((vector_size(N * sizeof(T))));
 };
+// Moves through this keep their type, which memcpy loses at the price of register spills.
+template <class V>
+struct [[gnu::packed, gnu::may_alias]] Unaligned {
+  V lanes;
+};
 template <class T, int N>
 using Lanes = typename VectorOf<T, N>::type;
 
@@ -59,11 +64,9 @@ GRADOPS_INLINE V broadcast(T value) {
 template <class V, class T>
 GRADOPS_INLINE V read_lanes(const T* from, Index count) {
   constexpr Index kCount = sizeof(V) / sizeof(T);
-  V v;
-  if (__builtin_expect(count >= kCount, 1)) {
-    __builtin_memcpy(&v, from, sizeof v);
-    return v;
-  }
+  if (__builtin_expect(count >= kCount, 1))
+    return reinterpret_cast<const Unaligned<V>*>(from)->lanes;
+  V v{};
 #if defined(__AVX512F__)
   const std::uint64_t mask = (std::uint64_t{1} << (count * sizeof(T))) - 1;
   if constexpr (sizeof v == 64) return (V)_mm512_maskz_loadu_epi8(mask, from);
@@ -75,7 +78,6 @@ GRADOPS_INLINE V read_lanes(const T* from, Index count) {
     return (V)_mm256_maskload_ps(reinterpret_cast<const float*>(from), (__m256i)mask);
   }
 #endif
-  v = V{};
   GRADOPS_UNROLL
   for (int i = 0; i < kCount - 1; ++i) {
     if (i < count) v[i] = static_cast<std::remove_cvref_t<decltype(v[0])>>(from[i]);
@@ -87,7 +89,7 @@ template <class V, class T>
 GRADOPS_INLINE void write_lanes(T* to, V v, Index count) {
   constexpr Index kCount = sizeof(V) / sizeof(T);
   if (__builtin_expect(count >= kCount, 1)) {
-    __builtin_memcpy(to, &v, sizeof v);
+    reinterpret_cast<Unaligned<V>*>(to)->lanes = v;
     return;
   }
 #if defined(__AVX512F__)

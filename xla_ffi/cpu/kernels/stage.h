@@ -24,18 +24,10 @@ Sum<E>* stage(const Tiling& tiling, const Box& box, const E* source, Index sourc
   Sum<E>* const staged = regions.staged.in<Sum<E>>(scratch);
   const List<Copy> copies = list_copies(tiling, box, regions.copies.in<Copy>(scratch));
   zero_padding(copies, tiling.slots, pitch, staged);
-  const Index step = tiling.axes[kWidth].segment_step;
-  const bool contiguous = step == 1 && pitch == channels && channels == source_channels;
+  const Index step = tiling.axes[kWidth].segment_step * source_channels;
   for (const Copy& copy : copies) {
-    Sum<E>* to = staged + copy.slot * pitch;
-    const E* from = source + copy.pixel * source_channels;
-    if (contiguous) {
-      convert(to, from, copy.count * channels);
-      continue;
-    }
-    for (Index i = 0; i < copy.count; ++i) {
-      convert(to + i * pitch, from + i * step * source_channels, channels);
-    }
+    convert_pixels(staged + copy.slot * pitch, pitch, source + copy.pixel * source_channels, step,
+                   copy.count, channels);
   }
   return staged;
 }
@@ -44,27 +36,20 @@ Sum<E>* stage(const Tiling& tiling, const Box& box, const E* source, Index sourc
 template <class E>
 void pack_positions(const E* dy, Index channels, const Rows& rows, Index columns, Sum<E>* packed) {
   const Index width = round_up(columns, kLanes<E>);
+  if (columns < width) zero(packed, rows.rows.size * rows.width * width);
   for (const Row& row : rows.rows) {
-    const E* from = dy + row.pixel * channels;
-    for (Index i = 0; i < rows.width; ++i, from += channels, packed += width) {
-      convert_padded(packed, from, columns);
-    }
+    convert_pixels(packed, width, dy + row.pixel * channels, channels, rows.width, columns);
+    packed += rows.width * width;
   }
 }
 
 // Sets `count` channels of some pixels to the bias, or to zero if that is null.
 template <class E>
 void fill_pixels(E* result, const E* bias, Range pixels, Index channels, Index count) {
-  if (!bias && count == channels) {
-    return zero(result + pixels.begin * channels, pixels.size() * channels);
-  }
-  for (Index pixel = pixels.begin; pixel < pixels.end; ++pixel) {
-    if (bias) {
-      convert(result + pixel * channels, bias, count);
-    } else {
-      zero(result + pixel * channels, count);
-    }
-  }
+  result += pixels.begin * channels;
+  if (bias) return convert_pixels(result, channels, bias, 0, pixels.size(), count);
+  if (count == channels) return zero(result, pixels.size() * channels);
+  for (Index i = 0; i < pixels.size(); ++i) zero(result + i * channels, count);
 }
 
 template <class E>
