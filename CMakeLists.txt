@@ -33,25 +33,12 @@ add_library(gradops_options INTERFACE)
 target_include_directories(gradops_options INTERFACE xla_ffi)
 target_compile_options(gradops_options INTERFACE -Wall -Wextra $<$<BOOL:${GRADOPS_WERROR}>:-Werror>)
 
-# Everything below the handlers: no XLA, no Python.
-add_library(gradops_cpu STATIC
-  xla_ffi/common/check.cc
-  xla_ffi/common/geometry.cc
-  xla_ffi/cpu/conv.cc
-  xla_ffi/cpu/conv_planning.cc
-  xla_ffi/cpu/dispatch.cc
-  xla_ffi/cpu/parallel_for.cc
-  xla_ffi/cpu/plan_dense.cc
-  xla_ffi/cpu/plan_lanes.cc
-  xla_ffi/cpu/plan_scatter.cc
-  xla_ffi/cpu/pool.cc
-  xla_ffi/cpu/pool_spans.cc
-  xla_ffi/cpu/scratch.cc
-  xla_ffi/cpu/sums.cc
-  xla_ffi/cpu/tile_size.cc
-  xla_ffi/cpu/tiler.cc
-  xla_ffi/cpu/tiling.cc
-  xla_ffi/cpu/tuning.cc)
+# Handlers, planners and kernels: no XLA, no Python.
+file(GLOB cpu_sources CONFIGURE_DEPENDS xla_ffi/common/*.cc xla_ffi/cpu/*.cc)
+set(extension_sources ${cpu_sources})
+list(FILTER extension_sources INCLUDE REGEX "/(module|xla_boundary)\\.cc$")
+list(REMOVE_ITEM cpu_sources ${extension_sources})
+add_library(gradops_cpu STATIC ${cpu_sources})
 target_link_libraries(gradops_cpu PUBLIC gradops_options)
 
 # The kernels, once for each instruction set, each in its own namespace.
@@ -74,11 +61,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   add_kernels(avx512 avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
 endif()
 
-nanobind_add_module(_cpu NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS
-  xla_ffi/cpu/conv_handlers.cc
-  xla_ffi/cpu/handler_support.cc
-  xla_ffi/cpu/module.cc
-  xla_ffi/cpu/pool_handlers.cc)
+nanobind_add_module(_cpu NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS ${extension_sources})
 target_include_directories(_cpu SYSTEM PRIVATE "${jaxlib_dir}/include")
 target_compile_definitions(_cpu PRIVATE GRADOPS_VERSION="${SKBUILD_PROJECT_VERSION}")
 target_link_libraries(_cpu PRIVATE gradops_cpu)

@@ -43,9 +43,40 @@ struct ConvGeometry {
 struct PoolGeometry {
   Window window;
   Index channels;
+  bool adaptive = false;  // then only the axes' input and output sizes count
+};
+
+// Axes without padding merge into the one before, which leaves at least one and at most this many.
+inline constexpr int kMostPadAxes = 64;
+
+// Output i of an axis is input i - low, where that exists.
+struct PadGeometry {
+  int rank;
+  Index input[kMostPadAxes], output[kMostPadAxes], low[kMostPadAxes];
+  Index outputs;
+};
+
+struct Operand {
+  const void* data = nullptr;
+  Index problem_step = 0;  // zero when the problems share it
+  template <class E>
+  GRADOPS_INLINE const E* of(Index problem) const {
+    return data ? static_cast<const E*>(data) + problem * problem_step : nullptr;
+  }
+};
+
+struct Result {
+  void* data = nullptr;
+  Index problem_step = 0;
+  template <class E>
+  GRADOPS_INLINE E* of(Index problem) const {
+    return static_cast<E*>(data) + problem * problem_step;
+  }
 };
 
 using Shape = List<Index>;
+
+Index product(Shape shape);
 
 // One entry per spatial axis. Convolutions read the window off their weights and have no overhang.
 struct WindowAttributes {
@@ -56,5 +87,10 @@ struct WindowAttributes {
 ConvGeometry conv_geometry(ConvPass pass, Shape x, Shape w, Shape y, WindowAttributes attributes,
                            Index groups);
 PoolGeometry pool_geometry(Shape x, Shape y, const WindowAttributes& attributes);
+PoolGeometry adaptive_geometry(Shape x, Shape y);
+PoolGeometry patch_geometry(Shape x, Shape cols, const WindowAttributes& attributes,
+                            bool channels_first);
+// x may be null, where only the padded array is at hand.
+PadGeometry pad_geometry(const Shape* x, Shape y, Shape padding_low, Shape padding_high);
 
 }  // namespace gradops

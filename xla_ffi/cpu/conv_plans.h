@@ -9,24 +9,6 @@
 
 namespace gradops {
 
-struct Operand {
-  const void* data = nullptr;
-  Index problem_step = 0;  // zero when the problems share it
-  template <class E>
-  GRADOPS_INLINE const E* of(Index problem) const {
-    return data ? static_cast<const E*>(data) + problem * problem_step : nullptr;
-  }
-};
-
-struct Result {
-  void* data = nullptr;
-  Index problem_step = 0;
-  template <class E>
-  GRADOPS_INLINE E* of(Index problem) const {
-    return static_cast<E*>(data) + problem * problem_step;
-  }
-};
-
 // The arrays of a forward pass or an input gradient. `weights` are packed; `bias` may be null.
 struct ConvArrays {
   Operand source, weights, bias;

@@ -10,6 +10,7 @@ namespace gradops {
 template <class Plan, class Arrays>
 using TaskKernel = void (*)(const Plan&, const Arrays&, Index task, std::byte* scratch);
 using PoolKernel = void (*)(const PoolTile&);
+using PlanarKernel = void (*)(const Window&, const void* source, void* result, Range elements);
 using SumKernel = void (*)(const ColumnSum&);
 
 // A reduction in one step, or in two through partial results of the sum type.
@@ -30,6 +31,12 @@ struct Kernels {
   Staged<SumKernel> sum_columns;
   PoolKernel max_pool, gather_winners, scatter_winners;
   Staged<PoolKernel> average;  // from_sums adds without dividing
+  PoolKernel large_average, sum_windows, im2col;
+  PlanarKernel planar_im2col, planar_col2im;
+  void (*unpool)(const UnpoolBlock&, std::byte* scratch);
+  void (*unpool_grad)(const UnpoolBlock&);
+  void (*pad)(const PadGeometry&, const void* x, const void* value, void* y, Range elements);
+  void (*sum_border)(const PadGeometry&, const void* dy, void* sum, Range elements);
 };
 
 // Every register tile's height divides this.

@@ -15,6 +15,7 @@ struct Machine {
   Index lanes() const { return isa.vector_bytes / sum_bytes(element); }
   Index vectors(Index channels) const { return ceil_div(channels, lanes()); }
   Index bytes_of_sums(Index count) const { return count * sum_bytes(element); }
+  bool sums_in_place() const { return element_bytes(element) == sum_bytes(element); }
   Index wanted_tasks() const { return threads == 1 ? 1 : threads * kTasksPerThread; }
 
   // With only as many threads as this much work is worth.

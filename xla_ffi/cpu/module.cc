@@ -8,8 +8,8 @@
 
 #include "common/check.h"
 #include "cpu/conv.h"
-#include "cpu/handlers.h"
 #include "cpu/tile_size.h"
+#include "cpu/xla_boundary.h"
 
 namespace gradops {
 namespace {
@@ -27,9 +27,7 @@ Enum parse(const char* what, const std::string& name, std::initializer_list<cons
 
 nb::dict targets() {
   nb::dict capsules;
-  for (const auto& family : {conv_targets(), pool_targets()}) {
-    for (const Target& target : family) capsules[target.name] = nb::capsule(target.handler);
-  }
+  for (const auto& [name, entry] : xla_entry_points()) capsules[name.c_str()] = nb::capsule(entry);
   return capsules;
 }
 

@@ -32,8 +32,7 @@ void add_runs(List<Index> tap_slots, Index pitch, Index channels, Index longest,
 bool can_skip_staging(const Tiler& tiler, Index source_channels, const Machine& machine) {
   // The rows of a register tile would all fall into the same L1 set.
   const bool crowds = machine.bytes_of_sums(source_channels) % 4096 == 0;
-  return element_bytes(machine.element) == sum_bytes(machine.element) && !crowds &&
-         !tiler.reads_padding();
+  return machine.sums_in_place() && !crowds && !tiler.reads_padding();
 }
 
 Index halved(Index block, Index total, Index unit = 1) {

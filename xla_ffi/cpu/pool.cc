@@ -30,19 +30,31 @@ class PoolTasks {
   PoolTasks(const PoolCall& call, const Machine& machine)
       : call_(call), machine_(machine), backward_(is_backward(call.pass)) {
     const Window& window = call.geometry.window;
-    Index tap_code = 1;
-    for (int i = kWidth; i >= 0; tap_code *= window.axes[i--].window) {
-      spans_[i] = PoolAxisSpans(window.axes[i], tap_code, call.count_padding);
+    const bool adaptive = call.geometry.adaptive;
+    Index code_unit = 1;
+    for (int i = kWidth; i >= 0; --i) {
+      const Axis& axis = window.axes[i];
+      spans_[i] = adaptive ? adaptive_spans(axis, code_unit)
+                           : sliding_spans(axis, code_unit, call.count_padding);
+      code_unit *= adaptive ? axis.input : axis.window;
     }
-    const Extents sources = sizes_of(window, backward_ ? &Axis::output : &Axis::input);
-    results_ = sizes_of(window, backward_ ? &Axis::input : &Axis::output);
-    source_strides_ = strides_of(sources, call.geometry.channels);
-    result_strides_ = strides_of(results_, call.geometry.channels);
-    choose_blocks(max(1, volume(sources) / volume(results_)));
+    const Index channels = call.geometry.channels;
+    const bool patches = call.pass == PoolPass::kIm2col || call.pass == PoolPass::kCol2im;
+    const Index columns = patches ? window.taps() : 1;
+    const Extents inputs = sizes_of(window, &Axis::input),
+                  outputs = sizes_of(window, &Axis::output);
+    results_ = backward_ ? inputs : outputs;
+    source_strides_ = strides_of(inputs, channels);
+    result_strides_ = strides_of(outputs, columns * channels);
+    if (backward_) std::swap(source_strides_, result_strides_);
+    const Index moved = max(volume(inputs), volume(outputs) * columns);
+    choose_blocks(max(1, moved / volume(results_)));
+    const Index cells = adaptive ? moved / volume(results_) : window.taps();
+    kernel_ = choose_kernel(cells);
 
     Extents near;
     for (int i = 0; i < kAxes; ++i) {
-      near[i] = call.pass == PoolPass::kAverageGrad ? spans_[i].most_outputs_near(tile_[i]) : 0;
+      near[i] = call.pass == PoolPass::kAverageGrad ? spans_[i]->most_outputs_near(tile_[i]) : 0;
       span_regions_[i] = layout_.add(max(tile_[i], near[i]) * sizeof(Span));
     }
     shares_ = layout_.add(machine.bytes_of_sums(volume(near) * channel_block_));
@@ -74,16 +86,17 @@ class PoolTasks {
 
     for (int i = 0; i < kAxes; ++i) {
       Span* const storage = span_regions_[i].in<Span>(scratch);
-      tile.axes[i] = backward_ ? spans_[i].covers(box.axes[i], storage) : windows(i, box, storage);
+      tile.axes[i] = backward_ ? spans_[i]->covers(box.axes[i], storage) : windows(i, box, storage);
     }
     set_strides(tile, source_strides_, result_strides_);
-    kernel()(tile);
+    if (call_.pass == PoolPass::kCol2im) point_at_columns(tile, scratch);
+    kernel_(tile);
   }
 
  private:
-  void choose_blocks(Index sources_per_result) {
+  void choose_blocks(Index pixels_per_result) {
     const Index channels = call_.geometry.channels;
-    const Index result_bytes = machine_.bytes_of_sums(sources_per_result);
+    const Index result_bytes = machine_.bytes_of_sums(pixels_per_result);
     const Index tasks_wanted = ceil_div(machine_.wanted_tasks(), call_.problems);
     Extents halo;
     for (int i = 0; i < kAxes; ++i) {
@@ -99,10 +112,11 @@ class PoolTasks {
     const Index unit = 4 * machine_.lanes(), units = ceil_div(channels, unit);
     channel_block_ =
         min(channels, unit * even_piece(units, units / ceil_div(tasks_wanted, volume(tiles_))));
+    if (call_.pass == PoolPass::kIm2col) channel_block_ = channels;
     channel_blocks_ = ceil_div(channels, channel_block_);
   }
 
-  PoolKernel kernel() const {
+  PoolKernel choose_kernel(Index window_cells) const {
     const Kernels& kernels = machine_.kernels();
     switch (call_.pass) {
       case PoolPass::kMax:
@@ -111,13 +125,17 @@ class PoolTasks {
         return kernels.gather_winners;
       case PoolPass::kScatterWinners:
         return kernels.scatter_winners;
+      case PoolPass::kIm2col:
+        return kernels.im2col;
+      case PoolPass::kCol2im:
+        return kernels.sum_windows;
       default:
-        return kernels.average.whole;
+        return window_cells > kLargeWindow ? kernels.large_average : kernels.average.whole;
     }
   }
 
   PoolAxis windows(int axis, const Box& outputs, Span* storage) const {
-    const PoolAxis windows = spans_[axis].windows(outputs.axes[axis], storage);
+    const PoolAxis windows = spans_[axis]->windows(outputs.axes[axis], storage);
     if (call_.divisor != 0) {
       for (Index i = 0; i < windows.spans.size; ++i) storage[i].cells = axis ? 1 : call_.divisor;
     }
@@ -131,6 +149,20 @@ class PoolTasks {
     }
   }
 
+  // Each window that holds an input has it in the columns of another tap.
+  void point_at_columns(PoolTile& tile, std::byte* scratch) const {
+    const Index channels = call_.geometry.channels;
+    for (int i = 0; i < kAxes; ++i) {
+      PoolAxis& axis = tile.axes[i];
+      Span* const storage = span_regions_[i].in<Span>(scratch);
+      for (Index j = 0; j < axis.spans.size; ++j) {
+        storage[j].first = storage[j].first * axis.source_stride + storage[j].code * channels;
+      }
+      axis.step = axis.source_step() + axis.code_step * channels;
+      axis.source_stride = 1;
+    }
+  }
+
   // Divides each dy near the tile once, into scratch, and then adds up those shares.
   void spread_averages(const Box& inputs, const PoolTile& tile, std::byte* scratch) const {
     Box near;
@@ -138,12 +170,13 @@ class PoolTasks {
     PoolTile divide = tile, add = tile;
     add.source = divide.result = shares_.in<std::byte>(scratch);
     for (int i = 0; i < kAxes; ++i) {
-      near.axes[i] = spans_[i].outputs_near(inputs.axes[i]);
+      near.axes[i] = spans_[i]->outputs_near(inputs.axes[i]);
       sizes[i] = near.axes[i].size();
       Span* const storage = span_regions_[i].in<Span>(scratch);
       divide.axes[i] = windows(i, near, storage);
-      for (Index o = 0; o < sizes[i]; ++o)
+      for (Index o = 0; o < sizes[i]; ++o) {
         storage[o] = {near.axes[i].begin + o, 1, 0, storage[o].cells};
+      }
     }
     const Extents share_strides = strides_of(sizes, tile.channels);
     set_strides(divide, source_strides_, share_strides);
@@ -151,7 +184,7 @@ class PoolTasks {
 
     for (int i = 0; i < kAxes; ++i) {
       Span* const storage = span_regions_[i].in<Span>(scratch);
-      add.axes[i] = spans_[i].covers(inputs.axes[i], storage);
+      add.axes[i] = spans_[i]->covers(inputs.axes[i], storage);
       for (Index j = 0; j < add.axes[i].spans.size; ++j) storage[j].first -= near.axes[i].begin;
     }
     set_strides(add, share_strides, result_strides_);
@@ -161,7 +194,8 @@ class PoolTasks {
   const PoolCall& call_;
   const Machine& machine_;
   const bool backward_;
-  PoolAxisSpans spans_[kAxes];
+  std::unique_ptr<AxisSpans> spans_[kAxes];
+  PoolKernel kernel_;
   Extents results_, source_strides_, result_strides_, tile_, tiles_;
   Index channel_block_, channel_blocks_;
   ScratchLayout layout_;

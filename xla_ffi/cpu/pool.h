@@ -1,4 +1,4 @@
-// Pools on the CPU: cuts them into tiles and runs the kernels.
+// Pools, and channels-last patches, on the CPU: cuts them into tiles and runs the kernels.
 #pragma once
 
 #include "cpu/machine.h"
@@ -6,11 +6,20 @@
 
 namespace gradops {
 
-enum class PoolPass { kMax, kGatherWinners, kScatterWinners, kAverage, kAverageGrad };
+enum class PoolPass {
+  kMax,
+  kGatherWinners,
+  kScatterWinners,
+  kAverage,
+  kAverageGrad,
+  kIm2col,
+  kCol2im
+};
 
 // Whether the result is shaped like the pool's input.
 inline bool is_backward(PoolPass pass) {
-  return pass == PoolPass::kScatterWinners || pass == PoolPass::kAverageGrad;
+  return pass == PoolPass::kScatterWinners || pass == PoolPass::kAverageGrad ||
+         pass == PoolPass::kCol2im;
 }
 
 struct PoolCall {

@@ -1,108 +1,126 @@
-// FFI handlers of the pools.
+// Handlers of the sliding and adaptive pools, and of unpooling.
 #include <cmath>
 #include <limits>
 
-#include "cpu/handler_support.h"
+#include "cpu/handlers.h"
 #include "cpu/pool.h"
+#include "cpu/unpool.h"
 
 namespace gradops {
 namespace {
 
-constexpr const char* kPoolTargets[] = {"gradops_max_pool_v1", "gradops_max_pool_gather_v1",
-                                        "gradops_max_pool_scatter_v1", "gradops_avg_pool_v1",
-                                        "gradops_avg_pool_grad_v1"};
+constexpr Index kMostCodes = std::numeric_limits<std::int32_t>::max();
 
-template <class T>
-T attribute(const ffi::Dictionary& attributes, const char* name) {
-  const auto value = attributes.get<T>(name);
-  require(value.has_value(), "attribute ", name, " is missing or has the wrong type");
-  return *value;
-}
+enum class Windows { kSliding, kAdaptive };
 
-PoolCall checked_call(PoolPass pass, const ffi::AnyBuffer& source, const ffi::AnyBuffer& result,
-                      const ffi::Dictionary& attributes) {
-  const auto per_axis = [&](const char* name) {
-    return to_shape(attribute<Ints>(attributes, name));
-  };
+PoolCall checked_pool(const Call& call, PoolPass pass, Windows windows) {
+  const Buffer &source = call.operands[0], &result = call.results[0];
   const bool backward = is_backward(pass);
-  const PoolGeometry geometry =
-      pool_geometry(shape_of(backward ? result : source), shape_of(backward ? source : result),
-                    {per_axis("window"), per_axis("stride"), per_axis("dilation"),
-                     per_axis("padding_low"), per_axis("padding_high"), per_axis("overhang")});
-  const Index problems = result.dimensions().front();
-  check_same_type(backward ? "y" : "x", source, result);
-  check_problems(backward ? "y" : "x", shape_of(source), problems);
-  return {pass, geometry, problems, to_operand(source), to_result(result)};
+  const Shape x = (backward ? result : source).shape, y = (backward ? source : result).shape;
+  const PoolGeometry geometry = windows == Windows::kAdaptive
+                                    ? adaptive_geometry(x, y)
+                                    : pool_geometry(x, y, call.window_attributes());
+  call.check_operand(backward ? "dy" : "x", source);
+  return {pass, geometry, result.problems(), source.operand(), result.result()};
 }
 
-void add_winners(PoolCall& call, const ffi::AnyBuffer& winners, const ffi::AnyBuffer& y) {
-  const Shape shape = shape_of(winners), outputs = shape_of(y);
-  require(
-      shape.size == outputs.size && std::equal(shape.begin() + 1, shape.end(), outputs.begin() + 1),
-      "winners has shape ", shape, "; it must have y's, ", outputs);
-  check_problems("winners", shape, call.problems);
-  require(call.pass != PoolPass::kMax || shape[0] == call.problems, "winners has shape ", shape,
-          "; as a result it must have y's, ", outputs);
+void add_winners(PoolCall& pool_call, const Buffer& winners, const Buffer& y) {
+  const PoolGeometry& geometry = pool_call.geometry;
+  const Window& window = geometry.window;
+  const Index codes =
+      geometry.adaptive ? window.inputs() / max(window.axes[0].input, 1) : window.taps();
+  require(codes <= kMostCodes, "winners can tell at most 2**31 - 1 places apart, not ", codes);
   // The largest byte stands for a window without a winner.
-  const Index taps = call.geometry.window.taps();
-  require(taps <= std::numeric_limits<std::int32_t>::max(), "window has ", taps,
-          " taps; winners can tell at most 2**31 - 1 apart");
-  const ffi::DataType type = taps <= 255 ? ffi::U8 : ffi::S32;
-  require(winners.element_type() == type, "winners has dtype ", winners.element_type(), "; ", taps,
-          " taps need ", type);
-  call.winners = to_result(winners);
-  call.winner_bytes = ffi::ByteWidth(type);
+  const bool in_bytes = !geometry.adaptive && codes <= 255;
+  check_companion("winners", winners, in_bytes ? DType::kUInt8 : DType::kInt32, y,
+                  pool_call.problems);
+  require(pool_call.pass != PoolPass::kMax || winners.problems() == y.problems(),
+          "winners has shape ", winners.shape, "; as a result it must have y's, ", y.shape);
+  pool_call.winners = winners.result();
+  pool_call.winner_bytes = in_bytes ? 1 : 4;
 }
 
-template <PoolPass kPass>
-ffi::Error pool(ffi::ThreadPool xla_pool, ffi::AnyBuffer source, ffi::RemainingArgs more_operands,
-                ffi::Result<ffi::AnyBuffer> result, ffi::RemainingRets more_results,
-                ffi::Dictionary attributes) {
-  const auto body = [&](const Machine& machine, const ThreadPool& pool) {
-    constexpr bool kReadsWinners =
-        kPass == PoolPass::kGatherWinners || kPass == PoolPass::kScatterWinners;
-    require(more_operands.size() == kReadsWinners, "takes ", 1 + kReadsWinners, " operands, not ",
-            1 + more_operands.size());
-    require(more_results.size() <= (kPass == PoolPass::kMax), "cannot give ",
-            1 + more_results.size(), " results");
-    PoolCall call = checked_call(kPass, source, *result, attributes);
-    if (kReadsWinners) {
-      add_winners(call, more_operands.get<ffi::AnyBuffer>(0).value(),
-                  is_backward(kPass) ? source : *result);
-    } else if (!more_results.empty()) {
-      add_winners(call, *more_results.get<ffi::AnyBuffer>(0).value(), *result);
-    } else if (kPass != PoolPass::kMax) {
-      call.count_padding = attribute<bool>(attributes, "count_include_pad");
-      call.divisor = attribute<double>(attributes, "divisor");
-      require(std::isfinite(call.divisor), "divisor is ", call.divisor, "; it must be finite");
-    }
-    run_pool(call, machine, pool);
-    return "pool";
-  };
-  return serve(kPoolTargets[static_cast<int>(kPass)], xla_pool, *result, std::ref(body));
+template <PoolPass kPass, Windows kWindows = Windows::kSliding>
+const char* serve(const Call& call, const Machine& machine, const ThreadPool& pool) {
+  constexpr bool kReadsWinners =
+      kPass == PoolPass::kGatherWinners || kPass == PoolPass::kScatterWinners;
+  call.check_counts({1 + kReadsWinners, 1 + kReadsWinners}, {1, kPass == PoolPass::kMax ? 2 : 1});
+  PoolCall pool_call = checked_pool(call, kPass, kWindows);
+  const Buffer& y = is_backward(kPass) ? call.operands[0] : call.results[0];
+  if (kReadsWinners) {
+    add_winners(pool_call, call.operands[1], y);
+  } else if (call.results.size() == 2) {
+    add_winners(pool_call, call.results[1], y);
+  } else if (kPass != PoolPass::kMax && kWindows == Windows::kSliding) {
+    pool_call.count_padding = call.flag("count_include_pad");
+    pool_call.divisor = call.real("divisor");
+    require(std::isfinite(pool_call.divisor), "divisor is ", pool_call.divisor,
+            "; it must be finite");
+  }
+  run_pool(pool_call, machine, pool);
+  return "pool";
 }
 
-auto bind_pool() {
-  return ffi::Ffi::Bind()
-      .Ctx<ffi::ThreadPool>()
-      .Arg<ffi::AnyBuffer>()
-      .RemainingArgs()
-      .Ret<ffi::AnyBuffer>()
-      .RemainingRets()
-      .Attrs();
-}
-
-template <PoolPass kPass>
-Target pool_target() {
-  return make_target<bind_pool, pool<kPass>>(kPoolTargets[static_cast<int>(kPass)]);
+// `pooled` has an index for each element; `spread` is what those point into.
+UnpoolCall checked_unpool(const Call& call, const char* name, const Buffer& pooled,
+                          const Buffer& spread) {
+  check_shape("y", pooled.shape, 4, 4);
+  check_shape("the unpooled array", spread.shape, 4, 4);
+  require(pooled.shape[1] == spread.shape[1] && pooled.channels() == spread.channels(),
+          "y has shape ", pooled.shape, " and the unpooled array has shape ", spread.shape,
+          "; their batch sizes or channels differ");
+  const Buffer &source = call.operands[0], &indices = call.operands[1], &result = call.results[0];
+  call.check_operand(name, source);
+  check_companion("indices", indices, DType::kInt32, pooled, result.problems());
+  return {result.problems(), pooled.shape[1],  pooled.shape[2],   spread.shape[2],
+          pooled.channels(), source.operand(), indices.operand(), result.result()};
 }
 
 }  // namespace
 
-std::vector<Target> pool_targets() {
-  return {pool_target<PoolPass::kMax>(), pool_target<PoolPass::kGatherWinners>(),
-          pool_target<PoolPass::kScatterWinners>(), pool_target<PoolPass::kAverage>(),
-          pool_target<PoolPass::kAverageGrad>()};
+const char* max_pool(const Call& call, const Machine& machine, const ThreadPool& pool) {
+  return serve<PoolPass::kMax>(call, machine, pool);
+}
+
+const char* max_pool_gather(const Call& call, const Machine& machine, const ThreadPool& pool) {
+  return serve<PoolPass::kGatherWinners>(call, machine, pool);
+}
+
+const char* max_pool_scatter(const Call& call, const Machine& machine, const ThreadPool& pool) {
+  return serve<PoolPass::kScatterWinners>(call, machine, pool);
+}
+
+const char* avg_pool(const Call& call, const Machine& machine, const ThreadPool& pool) {
+  return serve<PoolPass::kAverage>(call, machine, pool);
+}
+
+const char* avg_pool_grad(const Call& call, const Machine& machine, const ThreadPool& pool) {
+  return serve<PoolPass::kAverageGrad>(call, machine, pool);
+}
+
+const char* adaptive_max_pool(const Call& call, const Machine& machine, const ThreadPool& pool) {
+  return serve<PoolPass::kMax, Windows::kAdaptive>(call, machine, pool);
+}
+
+const char* adaptive_avg_pool(const Call& call, const Machine& machine, const ThreadPool& pool) {
+  return serve<PoolPass::kAverage, Windows::kAdaptive>(call, machine, pool);
+}
+
+const char* adaptive_avg_pool_grad(const Call& call, const Machine& machine,
+                                   const ThreadPool& pool) {
+  return serve<PoolPass::kAverageGrad, Windows::kAdaptive>(call, machine, pool);
+}
+
+const char* unpool(const Call& call, const Machine& machine, const ThreadPool& pool) {
+  call.check_counts({2, 2});
+  run_unpool(checked_unpool(call, "y", call.operands[0], call.results[0]), machine, pool);
+  return "unpool";
+}
+
+const char* unpool_grad(const Call& call, const Machine& machine, const ThreadPool& pool) {
+  call.check_counts({2, 2});
+  run_unpool_grad(checked_unpool(call, "dy", call.results[0], call.operands[0]), machine, pool);
+  return "unpool";
 }
 
 }  // namespace gradops

@@ -17,7 +17,11 @@ struct PoolAxis {
   List<Span> spans;
   Index step, code_step;               // within a span
   Index source_stride, result_stride;  // in elements
+  GRADOPS_INLINE Index source_step() const { return step * source_stride; }
 };
+
+// An average over more cells than this is summed in blocks of this many.
+inline constexpr Index kLargeWindow = 1024;
 
 struct PoolTile {
   const void* source;
@@ -26,6 +30,14 @@ struct PoolTile {
   Index winner_bytes;  // 1 or 4; 0 without winners
   Index channels;
   PoolAxis axes[kAxes];
+};
+
+// Some channels of one image. The indices are laid out like the pooled array.
+struct UnpoolBlock {
+  const void* source;
+  const std::int32_t* indices;
+  void* result;
+  Index pooled_pixels, spread_pixels, channels, pixel_step;
 };
 
 }  // namespace gradops

@@ -1,33 +1,29 @@
 // Which pixels a pool reads for each result, one axis at a time.
 #pragma once
 
+#include <memory>
+
 #include "cpu/pool_plans.h"
 
 namespace gradops {
 
-class PoolAxisSpans {
+// The strides of the PoolAxis that these return are left for the caller.
+class AxisSpans {
  public:
-  PoolAxisSpans() = default;
-  // A winner's code is the sum over the axes of its tap times `tap_code`.
-  PoolAxisSpans(const Axis& axis, Index tap_code, bool count_padding);
+  virtual ~AxisSpans() = default;
 
-  // The inputs of each of these outputs. The strides are left for the caller.
-  PoolAxis windows(Range outputs, Span* storage) const;
+  // The inputs of each of these outputs.
+  virtual PoolAxis windows(Range outputs, Span* storage) const = 0;
   // The outputs whose windows hold each of these inputs.
-  PoolAxis covers(Range inputs, Span* storage) const;
-  // All outputs whose windows may hold one of these inputs.
-  Range outputs_near(Range inputs) const;
-  Index most_outputs_near(Index inputs) const;
-
- private:
-  Range taps_within(Index start, Index begin, Index end) const;
-  Span cover(Index input) const;
-
-  Axis axis_;
-  Index readable_;  // inputs beyond this are cropped away
-  Index tap_code_;
-  bool count_padding_;
-  Index tap_period_, output_period_;  // between the windows that hold one input
+  virtual PoolAxis covers(Range inputs, Span* storage) const = 0;
+  // All outputs whose windows may hold one of these inputs, and a bound on their number.
+  virtual Range outputs_near(Range inputs) const = 0;
+  virtual Index most_outputs_near(Index inputs) const = 0;
 };
+
+// A winner's code is a sum over the axes: of its tap times `code_unit` in a sliding window, and of
+// its position times `code_unit` in an adaptive one.
+std::unique_ptr<AxisSpans> sliding_spans(const Axis& axis, Index code_unit, bool count_padding);
+std::unique_ptr<AxisSpans> adaptive_spans(const Axis& axis, Index code_unit);
 
 }  // namespace gradops

@@ -26,6 +26,9 @@ inline constexpr Index kLeastDenseTilePixels = 192, kMostDenseTilePixels = 384;
 // A tile of a pool or a copy: the larger of what it reads and writes, and its results.
 inline constexpr Index kStreamTileBytes = 256 * kKiB, kStreamTilePixels = 4096;
 
+// The float32 sums of a task that unpools a half type, unless one channel needs more.
+inline constexpr Index kUnpoolSumBytes = 4 * kMiB;
+
 // The sizes from here to CacheBlocks fix the order of sums, so they must not depend on the machine.
 
 // The partial sums of a weight or bias gradient: their size together, and their number.

@@ -108,4 +108,10 @@ GRADOPS_INLINE void zero(E* to, Index count) {
   for (Index i = 0; i < count; i += kLanes<E>) store(to + i, Vec<E>{}, count - i);
 }
 
+template <class E>
+void zero_pixels(E* to, Index step, Index count, Index channels) {
+  if (step == channels) return zero(to, count * channels);
+  for (; count > 0; --count, to += step) zero(to, channels);
+}
+
 }  // namespace gradops::GRADOPS_ISA

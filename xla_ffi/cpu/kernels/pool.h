@@ -85,15 +85,39 @@ struct SumReducer {
   }
 };
 
+// A plain float32 sum of a million cells can be off by a percent. This one adds them in blocks.
+template <class E>
+struct LargeAverageReducer {
+  using Arrays = PoolArrays<E, E, std::uint8_t>;
+  Vec<E> block, total;
+  int in_block;
+
+  GRADOPS_INLINE void start(const Arrays&, Index, Index, Ints<E>) {
+    block = total = Vec<E>{};
+    in_block = 0;
+  }
+  GRADOPS_INLINE void add(const Arrays& arrays, Index source, Index count, Ints<E>) {
+    block += load(arrays.source + source, count);
+    if (__builtin_expect(++in_block == kLargeWindow, 0)) {
+      total += block;
+      block = Vec<E>{};
+      in_block = 0;
+    }
+  }
+  GRADOPS_INLINE void finish(const Arrays& arrays, Index result, Index count, Sum<E> cells) {
+    store(arrays.result + result, (total + block) / cells, count);
+  }
+};
+
 // One row of results, for kVectors vectors of channels at a time.
 template <class E, class Reducer, int kVectors, bool kWhole>
 [[gnu::noinline]] void reduce_row(const PoolTile& tile, const typename Reducer::Arrays arrays,
                                   const Span depth, const Span height, Index row_source,
                                   Index row_result, double row_cells, Range channels) {
   const PoolAxis &d_axis = tile.axes[1], &h_axis = tile.axes[2], w_axis = tile.axes[3];
-  const Index d_step = d_axis.step * d_axis.source_stride, d_code = d_axis.code_step;
-  const Index h_step = h_axis.step * h_axis.source_stride, h_code = h_axis.code_step;
-  const Index w_step = w_axis.step * w_axis.source_stride;
+  const Index d_step = d_axis.source_step(), d_code = d_axis.code_step;
+  const Index h_step = h_axis.source_step(), h_code = h_axis.code_step;
+  const Index w_step = w_axis.source_step();
   const Index count = kWhole ? kLanes<E> : channels.size();
   const auto codes = [](Index code) { return broadcast<Ints<E>>(static_cast<LaneInt<E>>(code)); };
   const Ints<E> w_code = codes(w_axis.code_step);
@@ -130,16 +154,11 @@ template <class E, class Reducer, int kVectors, bool kWhole>
   }
 }
 
-template <class E, class Reducer>
-void reduce_windows(const PoolTile& tile) {
-  using Arrays = typename Reducer::Arrays;
-  const Arrays arrays{static_cast<decltype(Arrays::source)>(tile.source),
-                      static_cast<decltype(Arrays::result)>(tile.result),
-                      static_cast<decltype(Arrays::winners)>(tile.winners)};
+// Calls visit(depth span, height span, source offset, result offset, cells) for each row of
+// results.
+template <class Visit>
+GRADOPS_INLINE void for_each_span_row(const PoolTile& tile, Visit visit) {
   const auto& axes = tile.axes;
-  const auto whole = [&](Index vectors) {
-    return tile.channels / (vectors * kLanes<E>)*(vectors * kLanes<E>);
-  };
   for (Index n = 0; n < axes[0].spans.size; ++n) {
     for (Index d = 0; d < axes[1].spans.size; ++d) {
       for (Index h = 0; h < axes[2].spans.size; ++h) {
@@ -149,7 +168,21 @@ void reduce_windows(const PoolTile& tile) {
                              height.first * axes[2].source_stride;
         const Index result =
             n * axes[0].result_stride + d * axes[1].result_stride + h * axes[2].result_stride;
-        const double cells = batch.cells * depth.cells * height.cells;
+        visit(depth, height, source, result, batch.cells * depth.cells * height.cells);
+      }
+    }
+  }
+}
+
+template <class E, class Reducer>
+void reduce_windows(const PoolTile& tile) {
+  using Arrays = typename Reducer::Arrays;
+  const Arrays arrays{static_cast<decltype(Arrays::source)>(tile.source),
+                      static_cast<decltype(Arrays::result)>(tile.result),
+                      static_cast<decltype(Arrays::winners)>(tile.winners)};
+  const auto whole = [&](Index vectors) { return tile.channels & -(vectors * kLanes<E>); };
+  for_each_span_row(
+      tile, [&](const Span& depth, const Span& height, Index source, Index result, double cells) {
         const auto reduce = [&]<int kVectors, bool kWhole>(Range channels) {
           if (channels.size() == 0) return;
           reduce_row<E, Reducer, kVectors, kWhole>(tile, arrays, depth, height, source, result,
@@ -159,9 +192,7 @@ void reduce_windows(const PoolTile& tile) {
         reduce.template operator()<2, true>({whole(4), whole(2)});
         reduce.template operator()<1, true>({whole(2), whole(1)});
         reduce.template operator()<1, false>({whole(1), tile.channels});
-      }
-    }
-  }
+      });
 }
 
 template <class E, class Code>

@@ -48,8 +48,7 @@ template <class E>
 void fill_pixels(E* result, const E* bias, Range pixels, Index channels, Index count) {
   result += pixels.begin * channels;
   if (bias) return convert_pixels(result, channels, bias, 0, pixels.size(), count);
-  if (count == channels) return zero(result, pixels.size() * channels);
-  for (Index i = 0; i < pixels.size(); ++i) zero(result + i * channels, count);
+  zero_pixels(result, channels, pixels.size(), count);
 }
 
 template <class E>

@@ -5,9 +5,12 @@
 #include "cpu/kernels/lanes.h"
 #include "cpu/kernels/lanes_grad.h"
 #include "cpu/kernels/pack.h"
+#include "cpu/kernels/pad.h"
+#include "cpu/kernels/patches.h"
 #include "cpu/kernels/pool.h"
 #include "cpu/kernels/scatter.h"
 #include "cpu/kernels/sum_columns.h"
+#include "cpu/kernels/unpool.h"
 
 namespace gradops::GRADOPS_ISA {
 
@@ -27,6 +30,15 @@ constexpr Kernels kKernels = {
     .average = {reduce_windows<E, SumReducer<E, E, SumOf::kAllDivided>>,
                 reduce_windows<E, SumReducer<E, T, SumOf::kAllDivided>>,
                 reduce_windows<T, SumReducer<T, E, SumOf::kAll>>},
+    .large_average = reduce_windows<E, LargeAverageReducer<E>>,
+    .sum_windows = reduce_windows<E, SumReducer<E, E, SumOf::kAll>>,
+    .im2col = im2col<Bits<E>>,
+    .planar_im2col = planar_im2col<Bits<E>>,
+    .planar_col2im = planar_col2im<E>,
+    .unpool = unpool<E>,
+    .unpool_grad = unpool_grad<Bits<E>>,
+    .pad = pad<Bits<E>>,
+    .sum_border = sum_border<E>,
 };
 
 // Constant data: no code of this instruction set runs until it has been chosen.

@@ -1,0 +1,57 @@
+// The buffers and attributes of one handler call, free of XLA's types. Whatever is asked for and
+// missing, or of the wrong kind, throws std::invalid_argument.
+#pragma once
+
+#include <vector>
+
+#include "common/check.h"
+#include "common/element.h"
+
+namespace gradops {
+
+// The floats are those of Element, in its order.
+enum class DType { kFloat32, kFloat64, kBFloat16, kFloat16, kUInt8, kInt32, kOther };
+
+std::ostream& operator<<(std::ostream& out, DType dtype);
+
+struct Buffer {
+  void* data;
+  Shape shape;
+  DType dtype;
+
+  // These expect a shape that has been checked.
+  Index problems() const { return shape[0]; }
+  Index channels() const { return shape[shape.size - 1]; }
+  Operand operand() const { return {data, problem_step()}; }
+  Result result() const { return {data, problem_step()}; }
+  Index problem_step() const;
+};
+
+class Call {
+ public:
+  std::vector<Buffer> operands, results;
+
+  virtual Shape integers(const char* name) const = 0;
+  virtual Index integer(const char* name) const = 0;
+  virtual double real(const char* name) const = 0;
+  virtual bool flag(const char* name) const = 0;
+
+  // Of the first result.
+  Element element() const;
+  WindowAttributes window_attributes() const;
+
+  // Both ranges include their ends.
+  void check_counts(Range operand_counts, Range result_counts = {1, 1}) const;
+  // That an operand has the first result's dtype and fits its problem axis. Both shapes must have
+  // been checked.
+  void check_operand(const char* name, const Buffer& operand) const;
+
+ protected:
+  ~Call() = default;
+};
+
+// That `buffer` has `dtype`, and the shape of `like` after the problem axis.
+void check_companion(const char* name, const Buffer& buffer, DType dtype, const Buffer& like,
+                     Index problems);
+
+}  // namespace gradops

@@ -1,0 +1,29 @@
+#include "cpu/patches.h"
+
+namespace gradops {
+
+void run_patches(const PoolCall& call, bool channels_first, const Machine& host,
+                 const ThreadPool& pool) {
+  // Channels-last patches are a pool's windows, kept whole instead of reduced.
+  if (!channels_first) return run_pool(call, host, pool);
+
+  // Channels-first, each channel of each image is a plane of its own.
+  Window window = call.geometry.window;
+  window.axes[0].input = window.axes[0].output *= call.geometry.channels;
+  const bool backward = call.pass == PoolPass::kCol2im;
+  const Index columns = window.outputs() * window.taps();
+  const Index results = backward ? window.inputs() : columns;
+  if (results == 0) return;
+  const Machine machine = host.for_moving(1.0 * call.problems * (window.inputs() + columns));
+  const Index bytes = element_bytes(machine.element);
+  const Index block = ceil_div(kStreamTileBytes / bytes, max(1, columns / results));
+  const Index blocks = ceil_div(results, block);
+  const auto kernel = backward ? machine.kernels().planar_col2im : machine.kernels().planar_im2col;
+  parallel_for(pool, machine.threads, call.problems * blocks, [&](Index task, Index) {
+    const Range own = piece(take_coordinate(task, blocks), block, results);
+    kernel(window, advance(call.source.data, task * call.source.problem_step * bytes),
+           advance(call.result.data, task * call.result.problem_step * bytes), own);
+  });
+}
+
+}  // namespace gradops

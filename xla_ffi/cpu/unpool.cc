@@ -1,0 +1,67 @@
+#include "cpu/unpool.h"
+
+namespace gradops {
+namespace {
+
+Machine machine_for(const UnpoolCall& call, const Machine& host) {
+  // Each pooled element moves on its own.
+  const double pixels = 1.0 * call.pooled_pixels * host.lanes() / 4 + call.spread_pixels;
+  return host.for_moving(pixels * call.problems * call.batch * call.channels);
+}
+
+// `image` counts across problems and batch; the block starts at these pooled pixels and channels.
+UnpoolBlock block_of(const UnpoolCall& call, bool backward, Index image, Range pixels,
+                     Range channels, Index bytes) {
+  const Index example = take_coordinate(image, call.batch), problem = image;
+  const Index pooled =
+      (example * call.pooled_pixels + pixels.begin) * call.channels + channels.begin;
+  const Index spread = example * call.spread_pixels * call.channels + channels.begin;
+  const Index source = problem * call.source.problem_step + (backward ? spread : pooled);
+  const Index result = problem * call.result.problem_step + (backward ? pooled : spread);
+  return {.source = advance(call.source.data, source * bytes),
+          .indices = call.indices.of<std::int32_t>(problem) + pooled,
+          .result = advance(call.result.data, result * bytes),
+          .pooled_pixels = pixels.size(),
+          .spread_pixels = call.spread_pixels,
+          .channels = channels.size(),
+          .pixel_step = call.channels};
+}
+
+}  // namespace
+
+// An index may point anywhere in its image, so only images and channels can be shared out.
+void run_unpool(const UnpoolCall& call, const Machine& host, const ThreadPool& pool) {
+  const Index images = call.problems * call.batch;
+  if (images == 0 || call.spread_pixels == 0 || call.channels == 0) return;
+  const Machine machine = machine_for(call, host);
+  const Index bytes = element_bytes(machine.element);
+  const Index unit = kCacheLine / bytes, units = ceil_div(call.channels, unit);
+  Index block = min(call.channels,
+                    unit * even_piece(units, units / ceil_div(machine.wanted_tasks(), images)));
+  // Half types are summed in scratch.
+  const Index channel_bytes =
+      machine.sums_in_place() ? 0 : machine.bytes_of_sums(call.spread_pixels);
+  if (channel_bytes > 0) block = clamp(kUnpoolSumBytes / channel_bytes, 1, block);
+  const Index blocks = ceil_div(call.channels, block);
+  const Index workers = min(machine.threads, images * blocks);
+  const Scratch scratch(0, block * channel_bytes, workers);
+  parallel_for(pool, workers, images * blocks, [&](Index task, Index worker) {
+    const Range channels = piece(take_coordinate(task, blocks), block, call.channels);
+    machine.kernels().unpool(block_of(call, false, task, {0, call.pooled_pixels}, channels, bytes),
+                             scratch.of_worker(worker));
+  });
+}
+
+void run_unpool_grad(const UnpoolCall& call, const Machine& host, const ThreadPool& pool) {
+  if (call.channels == 0) return;
+  const Machine machine = machine_for(call, host);
+  const Index bytes = element_bytes(machine.element);
+  const Index block = ceil_div(kStreamTileBytes / 4, call.channels * bytes);
+  const Index blocks = ceil_div(call.pooled_pixels, block);
+  parallel_for(pool, machine.threads, call.problems * call.batch * blocks, [&](Index task, Index) {
+    const Range pixels = piece(take_coordinate(task, blocks), block, call.pooled_pixels);
+    machine.kernels().unpool_grad(block_of(call, true, task, pixels, {0, call.channels}, bytes));
+  });
+}
+
+}  // namespace gradops
