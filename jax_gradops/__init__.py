@@ -2,20 +2,35 @@
 
 from jax_gradops._autodiff import forward_mode
 from jax_gradops._version import __version__
-from jax_gradops.convolution import conv, conv_backward
+from jax_gradops.adaptive import adaptive_avg_pool, adaptive_max_pool
+from jax_gradops.convolution import conv, conv_backward, conv_transpose
 from jax_gradops.explanation import Explanation, Step, explain
+from jax_gradops.padding import pad, pad_backward
+from jax_gradops.patches import col2im, im2col
 from jax_gradops.pooling import avg_pool, avg_pool_backward, max_pool, max_pool_backward
+from jax_gradops.separable import depthwise_conv, separable_conv
+from jax_gradops.unpooling import max_unpool
 
 __all__ = [
     "Explanation",
     "Step",
     "__version__",
+    "adaptive_avg_pool",
+    "adaptive_max_pool",
     "avg_pool",
     "avg_pool_backward",
+    "col2im",
     "conv",
     "conv_backward",
+    "conv_transpose",
+    "depthwise_conv",
     "explain",
     "forward_mode",
+    "im2col",
     "max_pool",
     "max_pool_backward",
+    "max_unpool",
+    "pad",
+    "pad_backward",
+    "separable_conv",
 ]

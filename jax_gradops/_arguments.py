@@ -20,6 +20,8 @@ Padding = str | SupportsIndex | Sequence[Sizes] | np.ndarray
 
 # The handlers' limit on sizes, strides, dilations and padding.
 SIZE_LIMIT = 2**40
+# The most cells that a flat index or a winner can tell apart.
+INDEX_LIMIT = 2**31 - 1
 
 # Spelling -> (channels first, the spatial rank that it implies).
 _LAYOUTS: dict[str, tuple[bool, int | None]] = {
@@ -46,6 +48,30 @@ def parse_array(name: str, value: Any) -> jax.Array:
     if not (jnp.issubdtype(array.dtype, jnp.number) or array.dtype == bool):
         raise TypeError(f"{name} must be an array of numbers; got dtype {array.dtype}")
     return array
+
+
+def parse_addends(name: str, value: Any) -> jax.Array:
+    """An array whose elements are added up in their own type."""
+    array = parse_array(name, value)
+    if array.dtype == bool:
+        raise TypeError(f"{name} is summed, so it must have a number type; got dtype bool")
+    return array
+
+
+def parse_ordered(name: str, value: Any) -> jax.Array:
+    array = parse_array(name, value)
+    if jnp.issubdtype(array.dtype, jnp.complexfloating):
+        raise TypeError(
+            f"{name} must be real, as complex numbers have no order; got dtype {array.dtype}"
+        )
+    return array
+
+
+def check_indexable(name: str, size: Shape) -> None:
+    if math.prod(size) > INDEX_LIMIT:
+        raise ValueError(
+            f"{name} must have at most {INDEX_LIMIT} cells, as indices are int32; got {size}"
+        )
 
 
 def parse_choice(name: str, value: object, choices: Sequence[str]) -> str:
@@ -91,14 +117,14 @@ def parse_shape(name: str, value: Any) -> tuple[Any, ...]:
     )
 
 
-def parse_sizes(name: str, value: Any, rank: int) -> Shape:
+def parse_sizes(name: str, value: Any, rank: int, least: int = 1) -> Shape:
     if not is_sequence(value):
-        return (parse_count(name, value),) * rank
+        return (_integer(name, value, value, least),) * rank
     if len(value) != rank:
         raise ValueError(
             f"{name} must be an int, or one int for each of the {rank} spatial axes; got {value!r}"
         )
-    return tuple(_integer(name, entry, value, least=1) for entry in value)
+    return tuple(_integer(name, entry, value, least) for entry in value)
 
 
 def _padding_pairs(padding: Any, rank: int) -> list[Shape]:
@@ -114,6 +140,42 @@ def _padding_pairs(padding: Any, rank: int) -> list[Shape]:
     ]
 
 
+def parse_pad_width(pad_width: Any, rank: int) -> tuple[Shape, Shape]:
+    """The low and the high width of each axis, from any form that `jnp.pad` takes."""
+    nested = is_sequence(pad_width) and all(map(is_sequence, pad_width))
+    rows = [row if is_sequence(row) else [row] for row in (pad_width if nested else [pad_width])]
+    if len(rows) not in (1, rank) or any(
+        len(row) not in (1, 2) or any(map(is_sequence, row)) for row in rows
+    ):
+        raise ValueError(
+            f"pad_width must be an int, a (low, high) pair, or a pair for each of the {rank} "
+            f"axes, such as {[(1, 2)] * rank}; got {pad_width!r}"
+        )
+    rows = rows * rank if len(rows) == 1 else rows
+    low, high = (
+        tuple(_integer("pad_width", row[side], pad_width, -SIZE_LIMIT) for row in rows)
+        for side in (0, -1)
+    )
+    return low, high
+
+
+def _unpadded_axes(size: Shape, shape: Shape, stride: object, dilation: object) -> list[Axis]:
+    strides = parse_sizes("stride", stride, len(shape))
+    dilations = parse_sizes("dilation", dilation, len(shape))
+    axes = [Axis(*sizes) for sizes in zip(size, shape, strides, dilations, strict=True)]
+    if any(axis.extent > SIZE_LIMIT for axis in axes):
+        raise ValueError(
+            f"dilation must not stretch the window {shape} beyond {SIZE_LIMIT} cells; "
+            f"got {dilation!r}"
+        )
+    return axes
+
+
+def _with_pairs(axes: list[Axis], padding: object) -> list[Axis]:
+    pairs = zip(axes, _padding_pairs(padding, len(axes)), strict=True)
+    return [replace(axis, low=low, high=high) for axis, (low, high) in pairs]
+
+
 def parse_window(
     input_size: Shape,
     shape: Shape,
@@ -122,21 +184,12 @@ def parse_window(
     dilation: object,
     rounding: object = "floor",
 ) -> Window:
-    rank = len(shape)
-    strides = parse_sizes("stride", stride, rank)
-    dilations = parse_sizes("dilation", dilation, rank)
-    axes = [Axis(*sizes) for sizes in zip(input_size, shape, strides, dilations, strict=True)]
-    if any(axis.extent > SIZE_LIMIT for axis in axes):
-        raise ValueError(
-            f"dilation must not stretch the window {shape} beyond {SIZE_LIMIT} cells; "
-            f"got {dilation!r}"
-        )
+    axes = _unpadded_axes(input_size, shape, stride, dilation)
     if isinstance(padding, str):
         name = parse_choice("padding", padding, PADDING_NAMES)
         axes = [axis.with_named_padding(name) for axis in axes]
     else:
-        pairs = zip(axes, _padding_pairs(padding, rank), strict=True)
-        axes = [replace(axis, low=low, high=high) for axis, (low, high) in pairs]
+        axes = _with_pairs(axes, padding)
     if any(axis.padded < 0 for axis in axes):
         raise ValueError(
             f"padding must not crop more than the input's spatial size {input_size}; "
@@ -144,6 +197,36 @@ def parse_window(
         )
     mode = parse_choice("rounding", rounding, ROUNDINGS)
     return Window(tuple(axis.with_rounding(mode) for axis in axes))
+
+
+def parse_transposed_window(
+    outputs: Shape,
+    shape: Shape,
+    stride: object,
+    padding: object,
+    dilation: object,
+    output_padding: object,
+) -> Window:
+    """The window of the convolution that has `outputs`, the transposed one's input size."""
+    axes = _unpadded_axes(outputs, shape, stride, dilation)
+    extras = parse_sizes("output_padding", output_padding, len(shape), least=0)
+    if isinstance(padding, str):
+        name = parse_choice("padding", padding, PADDING_NAMES)
+        if name.startswith("SAME") and any(extras):
+            raise ValueError(
+                f"output_padding must be 0 with padding {padding!r}, which already sets the "
+                f"result's size; give the padding as numbers instead; got {output_padding!r}"
+            )
+        axes = [a.with_named_padding_for(n, name) for a, n in zip(axes, outputs, strict=True)]
+    else:
+        axes = _with_pairs(axes, padding)
+    window = Window(tuple(map(Axis.with_size_for, axes, outputs, extras)))
+    if not all(0 <= size <= SIZE_LIMIT for size in window.input_size):
+        raise ValueError(
+            f"stride {stride!r}, padding {padding!r} and output_padding {output_padding!r} give "
+            f"a result of spatial size {window.input_size}; sizes must be from 0 to {SIZE_LIMIT}"
+        )
+    return window
 
 
 def parse_layout(layout: object, rank: int, rank_source: str) -> Layout:
@@ -156,6 +239,16 @@ def parse_layout(layout: object, rank: int, rank_source: str) -> Layout:
             f"layout {layout!r} has {spelled_rank} spatial axes, but {rank_source} means {rank}"
         )
     return Layout(channels_first, rank)
+
+
+def parse_layout_by_sizes(layout: object, name: str, shape: Shape, **sizes: Any) -> Layout:
+    """The layout of the array `name`, whose rank the first sequence among `sizes` tells."""
+    for argument, value in sizes.items():
+        if is_sequence(value):
+            return parse_layout(layout, len(value), f"{argument} {value!r}")
+    argument, value = next(iter(sizes.items()))
+    source = f"{argument} {value!r} (an int: one batch axis) with {name} of shape {shape}"
+    return parse_layout(layout, max(0, len(shape) - 2), source)
 
 
 def parse_implementation(implementation: object) -> str | None:

@@ -1,5 +1,7 @@
 """The types in which sums are taken and gradients returned."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,3 +23,10 @@ def as_gradient_of(gradient: jax.Array, dtype: np.dtype) -> jax.Array:
     if jnp.issubdtype(dtype, jnp.floating):
         return gradient.real.astype(dtype)
     return gradient.astype(dtype) if jnp.issubdtype(dtype, jnp.inexact) else gradient
+
+
+def lowest(dtype: np.dtype) -> float | int:
+    """The maximum of no elements of `dtype`."""
+    if jnp.issubdtype(dtype, jnp.floating):
+        return -math.inf
+    return False if dtype == jnp.bool_ else jnp.iinfo(dtype).min

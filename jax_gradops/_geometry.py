@@ -1,6 +1,7 @@
 """How a window slides over its input: the only place that does size arithmetic."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -75,6 +76,21 @@ class Axis:
             return self
         return replace(self, overhang=last * self.stride + self.extent - self.padded)
 
+    def with_size_for(self, outputs: int, extra: int) -> "Axis":
+        """The axis whose `outputs` windows just fill it, lengthened by `extra` cells."""
+        size = (outputs - 1) * self.stride + self.extent - self.low - self.high + extra
+        if not outputs:
+            return replace(self, size=max(0, size), low=0, high=-max(0, size))
+        # The extra cells replace high padding or are cropped again, so that they add no window.
+        return replace(self, size=size, high=self.high - extra)
+
+    def with_named_padding_for(self, outputs: int, name: str) -> "Axis":
+        """The padding `name` of a transposed convolution whose input has `outputs` cells."""
+        axis = replace(self, size=outputs * self.stride).with_named_padding(name)
+        if not name.startswith("SAME"):
+            return axis
+        return replace(axis, high=self.extent - self.stride - axis.low)
+
     def cell_counts(self, include_padding: bool) -> NDArray[np.int64]:
         """Per output, how many taps lie in the input, or in the input and its padding."""
         cells = range(-self.low, self.size + self.high) if include_padding else self.uncropped
@@ -136,3 +152,14 @@ class Window:
     def covers_input(self) -> bool:
         """False when there is no window, or every one lies wholly to one side of the input."""
         return all(axis.covered for axis in self.axes)
+
+
+def adaptive_windows(size: int, outputs: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The first cell of each of an adaptive pool's windows along one axis, and their lengths."""
+    edges = np.arange(outputs + 1, dtype=np.int64) * size
+    starts, stops = edges[:-1] // outputs, -(-edges[1:] // outputs)
+    return starts, stops - starts
+
+
+def padded_shape(shape: Sequence[int], low: Sequence[int], high: Sequence[int]) -> tuple[int, ...]:
+    return tuple(map(sum, zip(shape, low, high, strict=True)))

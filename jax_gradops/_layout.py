@@ -19,6 +19,15 @@ class Parts(NamedTuple):
     channels: int
 
 
+def resized(array: jax.Array, spatial: Shape) -> Shape:
+    """The shape of `array`, which is (P, N, *spatial, C), with other spatial axes."""
+    return (*array.shape[:2], *spatial, array.shape[-1])
+
+
+def flatten_spatial(array: jax.Array) -> jax.Array:
+    return array.reshape(resized(array, (math.prod(array.shape[2:-1]),)))
+
+
 @dataclass(frozen=True)
 class Layout:
     channels_first: bool
@@ -37,12 +46,12 @@ class Layout:
             return Parts(batch, rest[1:], rest[0])
         return Parts(batch, rest[:-1], rest[-1])
 
+    def join(self, parts: Parts) -> Shape:
+        batch, spatial, channels = parts
+        return (*batch, channels, *spatial) if self.channels_first else (*batch, *spatial, channels)
+
     def check_dy(self, shape: Shape, output: Parts) -> None:
-        batch, spatial, channels = output
-        wanted = (
-            (*batch, channels, *spatial) if self.channels_first else (*batch, *spatial, channels)
-        )
-        if shape != wanted:
+        if shape != (wanted := self.join(output)):
             raise ValueError(f"dy must have the shape of the output, {wanted}; got {shape}")
 
     def split_weights(self, shape: Shape) -> tuple[Shape, int, int]:
@@ -54,15 +63,20 @@ class Layout:
     def batch_shape(self, array: jax.Array) -> Shape:
         return array.shape[: -self.rank - 1]
 
-    def to_problem(self, array: jax.Array) -> jax.Array:
+    def merge_batch(self, array: jax.Array) -> jax.Array:
+        """`array` with the axes P and N in place of its batch axes; channels stay in place."""
         batch = self.batch_shape(array)
-        array = array.reshape(1, math.prod(batch), *array.shape[len(batch) :])
+        return array.reshape(1, math.prod(batch), *array.shape[len(batch) :])
+
+    def split_batch(self, array: jax.Array, batch: Shape) -> jax.Array:
+        return array.reshape(*batch, *array.shape[2:])
+
+    def to_problem(self, array: jax.Array) -> jax.Array:
+        array = self.merge_batch(array)
         return jnp.moveaxis(array, 2, -1) if self.channels_first else array
 
     def from_problem(self, array: jax.Array, batch: Shape) -> jax.Array:
-        if self.channels_first:
-            array = jnp.moveaxis(array, -1, 2)
-        return array.reshape(*batch, *array.shape[2:])
+        return self.split_batch(jnp.moveaxis(array, -1, 2) if self.channels_first else array, batch)
 
     def weights_to_problem(self, w: jax.Array) -> jax.Array:
         if self.channels_first:

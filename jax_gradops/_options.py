@@ -22,6 +22,14 @@ class BiasOptions(Options):
 class WindowOptions(Options):
     window: Window
 
+    @property
+    def input_size(self) -> tuple[int, ...]:
+        return self.window.input_size
+
+    @property
+    def output_size(self) -> tuple[int, ...]:
+        return self.window.output_size
+
 
 @dataclass(frozen=True)
 class ConvOptions(WindowOptions):
@@ -33,3 +41,27 @@ class ConvOptions(WindowOptions):
 class AvgPoolOptions(WindowOptions):
     count_include_pad: bool
     divisor: float | None
+
+
+@dataclass(frozen=True)
+class PatchOptions(WindowOptions):
+    channels_first: bool
+
+
+@dataclass(frozen=True)
+class ResizeOptions(Options):
+    """The spatial sizes before and after a pool that has no one window."""
+
+    input_size: tuple[int, ...]
+    output_size: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class PadOptions(Options):
+    low: tuple[int, ...]
+    high: tuple[int, ...]
+
+    @property
+    def negated(self) -> "PadOptions":
+        low, high = (tuple(-width for width in side) for side in (self.low, self.high))
+        return PadOptions(self.implementation, low, high)

@@ -1,26 +1,19 @@
-"""Convolution and its backward pass."""
+"""Convolution, transposed convolution and their backward pass."""
 
 from collections.abc import Sequence
-from functools import partial
-from typing import Any, SupportsIndex
+from typing import SupportsIndex
 
 import jax
-import jax.numpy as jnp
-from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 from jax.lax import PrecisionLike
 from jax.typing import ArrayLike
 
 from jax_gradops import _arguments as arguments
+from jax_gradops import _conv_calls as calls
 from jax_gradops._arguments import Padding, Sizes
-from jax_gradops._autodiff import uses_custom_vjp
-from jax_gradops._dtypes import as_gradient_of, inexact_dtype
-from jax_gradops._layout import Layout, Parts
+from jax_gradops._conv_calls import Gradients
+from jax_gradops._layout import Layout, Parts, Shape
 from jax_gradops._options import ConvOptions
-from jax_gradops._primitives.bias import bias_grad
-from jax_gradops._primitives.conv import conv_forward, conv_input_grad, conv_weight_grad
-
-Gradients = tuple[jax.Array | None, jax.Array | None, jax.Array | None]
-Saved = tuple[jax.Array, jax.Array, jax.Array | None]
+from jax_gradops._primitives.conv import CONV, CONV_TRANSPOSE
 
 
 def conv(
@@ -66,13 +59,47 @@ def conv(
     form, options, output = _parse(
         x, w, stride, padding, dilation, groups, layout, precision, implementation
     )
-    b = None if bias is None else arguments.parse_array("bias", bias)
-    if b is not None and b.shape != (output.channels,):
-        raise ValueError(
-            f"bias must have shape ({output.channels},), one value per output channel; "
-            f"got {b.shape}"
-        )
-    return _conv(form, options, uses_custom_vjp(x, w, b), x, w, b)
+    b = calls.parse_bias(bias, output.channels)
+    return calls.forward(calls.CONV_RULE.chosen_for(x, w, b), form, options, x, w, b)
+
+
+def conv_transpose(
+    x: ArrayLike,
+    w: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    stride: Sizes = 1,
+    padding: Padding = "VALID",
+    output_padding: Sizes = 0,
+    dilation: Sizes = 1,
+    groups: SupportsIndex = 1,
+    layout: str = "channels_last",
+    precision: PrecisionLike = None,
+    implementation: str | None = None,
+) -> jax.Array:
+    """The input gradient of the `conv` with the same weights and options, plus `bias`.
+
+    An axis of `n` cells becomes one of `(n-1)*stride + dilation*(k-1) + 1 - low - high +
+    output_padding` cells. The arguments not listed here are those of `conv`.
+
+    Args:
+        w: `(*window, C_out/groups, C_in)`, or `(C_in, C_out/groups, *window)` channels-first.
+        padding: That of the `conv`, so positive padding crops the result. "SAME" and
+            "SAME_LOWER" give `n*stride` cells.
+        output_padding: Cells added at the end of each axis: an int, or one per spatial axis.
+            It must be 0 with "SAME" and "SAME_LOWER".
+
+    >>> import jax.numpy as jnp, jax_gradops as jg
+    >>> x = jnp.array([1.0, 2.0]).reshape(1, 2, 1)
+    >>> w = jnp.array([1.0, 10.0, 100.0]).reshape(3, 1, 1)
+    >>> jg.conv_transpose(x, w, stride=2).ravel().tolist()
+    [1.0, 10.0, 102.0, 20.0, 200.0]
+    """
+    x, w = arguments.parse_array("x", x), arguments.parse_array("w", w)
+    shared = stride, padding, dilation, groups, layout, precision, implementation
+    form, options, output = _parse(x, w, *shared, transposed=True, output_padding=output_padding)
+    b = calls.parse_bias(bias, output.channels)
+    return calls.forward(calls.CONV_TRANSPOSE_RULE.chosen_for(x, w, b), form, options, x, w, b)
 
 
 def conv_backward(
@@ -80,9 +107,11 @@ def conv_backward(
     x: ArrayLike,
     w: ArrayLike,
     *,
+    transposed: bool = False,
     output_mask: Sequence[bool] = (True, True, True),
     stride: Sizes = 1,
     padding: Padding = "VALID",
+    output_padding: Sizes = 0,
     dilation: Sizes = 1,
     groups: SupportsIndex = 1,
     layout: str = "channels_last",
@@ -94,6 +123,7 @@ def conv_backward(
     Takes the keyword arguments of `conv`, and is itself differentiable in either mode.
 
     Args:
+        transposed: Differentiate `conv_transpose` instead, which also takes `output_padding`.
         output_mask: Which of `dx`, `dw` and `dbias` to compute.
 
     Returns:
@@ -108,16 +138,16 @@ def conv_backward(
     """
     dy = arguments.parse_array("dy", dy)
     x, w = arguments.parse_array("x", x), arguments.parse_array("w", w)
-    form, options, output = _parse(
-        x, w, stride, padding, dilation, groups, layout, precision, implementation
-    )
+    transposed = arguments.parse_flag("transposed", transposed)
+    shared = stride, padding, dilation, groups, layout, precision, implementation
+    form, options, output = _parse(x, w, *shared, transposed, output_padding)
     form.check_dy(dy.shape, output)
     if not arguments.is_sequence(output_mask) or len(output_mask) != 3:
         raise ValueError(
             f"output_mask must be three flags, for dx, dw and dbias; got {output_mask!r}"
         )
     mask = tuple(arguments.parse_flag("each entry of output_mask", flag) for flag in output_mask)
-    return _conv_backward(form, options, mask, dy, x, w)
+    return calls.backward(CONV_TRANSPOSE if transposed else CONV, form, options, mask, dy, x, w)
 
 
 def _parse(
@@ -130,104 +160,43 @@ def _parse(
     layout: object,
     precision: object,
     implementation: object,
+    transposed: bool = False,
+    output_padding: object = 0,
 ) -> tuple[Layout, ConvOptions, Parts]:
-    """The layout, the options and the output's shape."""
+    """The layout, the options and the result's shape."""
     form = arguments.parse_layout(layout, max(0, w.ndim - 2), f"w of shape {w.shape}")
-    batch, input_size, channels = form.split("x", x.shape)
-    window_shape, group_channels, filters = form.split_weights(w.shape)
+    batch, size, _ = form.split("x", x.shape)
     count = arguments.parse_count("groups", groups)
-    if channels != group_channels * count or filters % count or 0 in window_shape:
+    taps, filters = _check_weights(form, x, w, count, transposed)
+    steps = stride, padding, dilation
+    if transposed:
+        window = arguments.parse_transposed_window(size, taps, *steps, output_padding)
+    elif any(arguments.parse_sizes("output_padding", output_padding, form.rank, least=0)):
+        raise ValueError(f"output_padding must be 0 unless transposed=True; got {output_padding!r}")
+    else:
+        window = arguments.parse_window(size, taps, *steps)
+    options = calls.parse_options(window, count, precision, implementation)
+    result_size = window.input_size if transposed else window.output_size
+    return form, options, Parts(batch, result_size, filters)
+
+
+def _check_weights(
+    form: Layout, x: jax.Array, w: jax.Array, groups: int, transposed: bool
+) -> tuple[Shape, int]:
+    """The window and the result's channels."""
+    channels = form.split("x", x.shape).channels
+    taps, per_group, whole = form.split_weights(w.shape)
+    taken, given = (whole, per_group * groups) if transposed else (per_group * groups, whole)
+    if channels != taken or whole % groups or 0 in taps:
+        split, entire = ("C_out/groups", "C_in") if transposed else ("C_in/groups", "C_out")
         wanted = (
-            "(C_out, C_in/groups, *window)"
+            f"({entire}, {split}, *window) channels-first"
             if form.channels_first
-            else "(*window, C_in/groups, C_out)"
+            else f"(*window, {split}, {entire}) channels-last"
         )
         raise ValueError(
-            f"w must be {wanted} for layout {layout!r}, with a window that is not empty and "
-            f"groups dividing C_in and C_out; got w of shape {w.shape} and groups={count} for x "
-            f"of shape {x.shape}, which has C_in={channels}"
+            f"w must be {wanted}, with a window that is not empty and groups dividing C_in and "
+            f"C_out; got w of shape {w.shape} and groups={groups} for x of shape {x.shape}, "
+            f"which has C_in={channels}"
         )
-    options = ConvOptions(
-        arguments.parse_implementation(implementation),
-        arguments.parse_window(input_size, window_shape, stride, padding, dilation),
-        count,
-        arguments.parse_precision(precision),
-    )
-    return form, options, Parts(batch, options.window.output_size, filters)
-
-
-# The jits make an eager call one dispatch, and trace a repeated layer once.
-@partial(jax.jit, static_argnums=(0, 1, 2), inline=True)
-def _conv(
-    form: Layout,
-    options: ConvOptions,
-    custom_vjp: bool,
-    x: jax.Array,
-    w: jax.Array,
-    bias: jax.Array | None,
-) -> jax.Array:
-    dtype = jnp.result_type(x, w) if bias is None else jnp.result_type(x, w, bias)
-    if dtype == jnp.bool_:
-        raise TypeError("x and w must not both have dtype bool: convert one to a number type")
-    y = (_conv_with_vjp if custom_vjp else conv_forward)(
-        options,
-        form.to_problem(x.astype(dtype)),
-        form.weights_to_problem(w.astype(dtype)),
-        None if bias is None else bias.astype(dtype).reshape(1, bias.size),
-    )
-    return form.from_problem(y, form.batch_shape(x))
-
-
-@partial(jax.jit, static_argnums=(0, 1, 2), inline=True)
-def _conv_backward(
-    form: Layout,
-    options: ConvOptions,
-    mask: tuple[bool, ...],
-    dy: jax.Array,
-    x: jax.Array,
-    w: jax.Array,
-) -> Gradients:
-    dtype = inexact_dtype(dy, x, w)
-    dy = form.to_problem(dy.astype(dtype))
-    dx = dw = dbias = None
-    if mask[0]:
-        dx = conv_input_grad(options, dy, form.weights_to_problem(w.astype(dtype)))
-        dx = as_gradient_of(form.from_problem(dx, form.batch_shape(x)), x.dtype)
-    if mask[1]:
-        dw = conv_weight_grad(options, form.to_problem(x.astype(dtype)), dy)
-        dw = as_gradient_of(form.weights_from_problem(dw), w.dtype)
-    if mask[2]:
-        dbias = bias_grad(options, dy)[0]
-    return dx, dw, dbias
-
-
-def _save_for_backward(
-    options: ConvOptions, x: CustomVJPPrimal, w: CustomVJPPrimal, bias: CustomVJPPrimal | None
-) -> tuple[jax.Array, Saved]:
-    """Saves for each gradient a stack of one array, or of none if nobody asked for it.
-
-    None cannot mark those: JAX keeps one residual structure per traced call, and would mix them
-    up when a cached trace is differentiated in different arguments.
-    """
-
-    def stack(array: jax.Array, wanted: bool) -> jax.Array:
-        return array[None] if wanted else jnp.zeros(0)
-
-    y = conv_forward(options, x.value, w.value, None if bias is None else bias.value)
-    for_dbias = None if bias is None else stack(bias.value, bias.perturbed)
-    return y, (stack(w.value, x.perturbed), stack(x.value, w.perturbed), for_dbias)
-
-
-def _backward(options: ConvOptions, saved: Saved, dy: Any) -> Gradients:
-    if isinstance(dy, SymbolicZero):
-        return None, None, None
-    w, x, bias = saved
-    return (
-        conv_input_grad(options, dy, w[0]) if len(w) else None,
-        conv_weight_grad(options, x[0], dy) if len(x) else None,
-        bias_grad(options, dy) if bias is not None and len(bias) else None,
-    )
-
-
-_conv_with_vjp = jax.custom_vjp(conv_forward, nondiff_argnums=(0,))
-_conv_with_vjp.defvjp(_save_for_backward, _backward, symbolic_zeros=True)
+    return taps, given

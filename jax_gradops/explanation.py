@@ -1,4 +1,4 @@
-"""Reports which kernel each convolution and pool in a function gets."""
+"""Reports which kernel each operator in a function gets."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,13 +16,13 @@ _LAX_OPERATIONS = ("conv_general_dilated", "reduce_window", "select_and_")
 
 @dataclass(frozen=True)
 class Step:
-    """One pass of a convolution or pool.
+    """One pass of one of our operators, or one of `lax`'s convolutions and pools.
 
     Attributes:
         operation: Such as "conv_forward" or "max_pool_scatter", or the name of a `lax` primitive.
         dtype: The type of its first operand.
-        shapes: Those of its operands. Ours are channels-last, after an axis that counts the
-            independent problems that `vmap` made.
+        shapes: Those of its operands. Ours start with an axis that counts the independent
+            problems that `vmap` made, and convolutions and pools are channels-last.
         route: "native" or "xla".
         kernel: The native kernel, or None on the XLA route.
         reason: Why it stays with XLA, or None on the native route.
@@ -52,7 +52,7 @@ class Explanation(tuple[Step, ...]):
 
 
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
-    """Lists each convolution and pool in `fn`, with its kernel or why it stays with XLA.
+    """Lists our operators and `lax`'s convolutions and pools in `fn`, and where each runs.
 
     `fn` is traced for the default backend, and not run. Arrays and `jax.ShapeDtypeStruct`s among
     the arguments are traced; everything else is passed as it is. Pass `jax.grad(fn)` to see the

@@ -1,28 +1,28 @@
 """Max and average pooling, and their backward passes."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal, SupportsIndex, overload
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 from jax.typing import ArrayLike
 
 from jax_gradops import _arguments as arguments
 from jax_gradops._arguments import Padding, Sizes
-from jax_gradops._autodiff import uses_custom_vjp
+from jax_gradops._autodiff import linear_rule, maximum_rule
 from jax_gradops._dtypes import as_gradient_of, inexact_dtype
 from jax_gradops._geometry import Window
 from jax_gradops._layout import Layout, Parts, Shape
 from jax_gradops._options import AvgPoolOptions, WindowOptions
+from jax_gradops._pool_calls import average, maximum
 from jax_gradops._primitives import pool as primitives
-from jax_gradops._winners import flat_indices
 
-_INT32_MAX = 2**31 - 1
+_MAX_POOL = maximum_rule(
+    primitives.max_pool, primitives.max_pool_winners, primitives.max_pool_scatter
+)
+_AVG_POOL = linear_rule(primitives.avg_pool, primitives.avg_pool_grad)
 
 
 @overload
@@ -73,16 +73,13 @@ def max_pool(  # type: ignore[misc]  # the overloads abbreviate the options
     >>> [a.ravel().tolist() for a in jg.max_pool(x, 2, return_indices=True)]
     [[5.0, 4.0], [1, 2]]
     """
-    x = arguments.parse_array("x", x)
+    x = arguments.parse_ordered("x", x)
     form, geometry, _ = _parse("x", x.shape, window, stride, padding, dilation, rounding, layout)
-    options = _max_options(x, geometry, implementation)
+    options = _max_options(geometry, implementation)
     with_indices = arguments.parse_flag("return_indices", return_indices)
-    if with_indices and math.prod(geometry.input_size) > _INT32_MAX:
-        raise ValueError(
-            f"return_indices gives int32 indices, so x must have at most {_INT32_MAX} spatial "
-            f"cells; got shape {x.shape}"
-        )
-    return _max_pool(form, options, uses_custom_vjp(x), with_indices, x)
+    if with_indices:
+        arguments.check_indexable("with return_indices, x's spatial axes", geometry.input_size)
+    return maximum(_MAX_POOL.chosen_for(x), form, options, with_indices, x)
 
 
 def max_pool_backward(
@@ -109,13 +106,13 @@ def max_pool_backward(
     >>> jg.max_pool_backward(dy, x, 2).ravel().tolist()
     [0.0, 10.0, 20.0, 0.0]
     """
-    dy, x = arguments.parse_array("dy", dy), arguments.parse_array("x", x)
+    dy, x = arguments.parse_array("dy", dy), arguments.parse_ordered("x", x)
     form, geometry, output = _parse(
         "x", x.shape, window, stride, padding, dilation, rounding, layout
     )
     form.check_dy(dy.shape, output)
     arguments.parse_flag("return_indices", return_indices)
-    return _max_pool_backward(form, _max_options(x, geometry, implementation), dy, x)
+    return _max_pool_backward(form, _max_options(geometry, implementation), dy, x)
 
 
 def avg_pool(
@@ -149,8 +146,7 @@ def avg_pool(
     x = arguments.parse_array("x", x)
     form, geometry, _ = _parse("x", x.shape, window, stride, padding, dilation, rounding, layout)
     options = _avg_options(geometry, count_include_pad, divisor, implementation)
-    rule = _avg_pool_with_vjp if uses_custom_vjp(x) else primitives.avg_pool
-    return _average(rule, form, options, x)
+    return average(_AVG_POOL.chosen_for(x), form, options, x)
 
 
 def avg_pool_backward(
@@ -182,7 +178,7 @@ def avg_pool_backward(
     )
     form.check_dy(dy.shape, output)
     options = _avg_options(geometry, count_include_pad, divisor, implementation)
-    return _average(primitives.avg_pool_grad, form, options, dy)
+    return average(primitives.avg_pool_grad, form, options, dy)
 
 
 def _parse(
@@ -196,11 +192,7 @@ def _parse(
     layout: object,
 ) -> tuple[Layout, Window, Parts]:
     """The layout, the geometry and the output's shape."""
-    if arguments.is_sequence(window):
-        form = arguments.parse_layout(layout, len(window), f"window {window!r}")
-    else:
-        source = f"window {window!r} (an int: one batch axis) with {name} of shape {shape}"
-        form = arguments.parse_layout(layout, max(0, len(shape) - 2), source)
+    form = arguments.parse_layout_by_sizes(layout, name, shape, window=window)
     batch, input_size, channels = form.split(name, shape)
     taps = arguments.parse_sizes("window", window, form.rank)
     steps = taps if stride is None else stride
@@ -208,11 +200,8 @@ def _parse(
     return form, geometry, Parts(batch, geometry.output_size, channels)
 
 
-def _max_options(x: jax.Array, geometry: Window, implementation: object) -> WindowOptions:
-    if jnp.issubdtype(x.dtype, jnp.complexfloating):
-        raise TypeError(f"x must be real, as complex numbers have no order; got dtype {x.dtype}")
-    if geometry.taps > _INT32_MAX:
-        raise ValueError(f"window must have at most {_INT32_MAX} cells; got {geometry.shape}")
+def _max_options(geometry: Window, implementation: object) -> WindowOptions:
+    arguments.check_indexable("window", geometry.shape)
     return WindowOptions(arguments.parse_implementation(implementation), geometry)
 
 
@@ -227,20 +216,6 @@ def _avg_options(
     )
 
 
-# The jits make an eager call one dispatch, and trace a repeated layer once.
-@partial(jax.jit, static_argnums=(0, 1, 2, 3), inline=True)
-def _max_pool(
-    form: Layout, options: WindowOptions, custom_vjp: bool, with_indices: bool, x: jax.Array
-) -> jax.Array | tuple[jax.Array, jax.Array]:
-    rule = _max_pool_with_vjp if custom_vjp else _bind_max_pool
-    y, winners = rule(options, with_indices, form.to_problem(x))
-    batch = form.batch_shape(x)
-    y = form.from_problem(y, batch)
-    if winners is None:
-        return y
-    return y, form.from_problem(flat_indices(winners, options.window), batch)
-
-
 @partial(jax.jit, static_argnums=(0, 1), inline=True)
 def _max_pool_backward(
     form: Layout, options: WindowOptions, dy: jax.Array, x: jax.Array
@@ -249,44 +224,3 @@ def _max_pool_backward(
     dy = form.to_problem(dy.astype(inexact_dtype(dy, x)))
     dx = primitives.max_pool_scatter(options, dy, winners)
     return as_gradient_of(form.from_problem(dx, form.batch_shape(x)), x.dtype)
-
-
-@partial(jax.jit, static_argnums=(0, 1, 2), inline=True)
-def _average(rule: Any, form: Layout, options: AvgPoolOptions, array: jax.Array) -> jax.Array:
-    """Applies `rule`, the average pool or its transpose, in the caller's layout."""
-    array = array.astype(inexact_dtype(array))
-    return form.from_problem(rule(options, form.to_problem(array)), form.batch_shape(array))
-
-
-def _bind_max_pool(
-    options: WindowOptions, with_winners: bool, x: jax.Array
-) -> tuple[jax.Array, jax.Array | None]:
-    if with_winners:
-        return primitives.max_pool_winners(options, x)
-    return primitives.max_pool(options, x), None
-
-
-def _save_winners(
-    options: WindowOptions, with_winners: bool, x: CustomVJPPrimal
-) -> tuple[tuple[jax.Array, jax.Array | None], jax.Array]:
-    y, winners = primitives.max_pool_winners(options, x.value)
-    return (y, winners if with_winners else None), winners
-
-
-def _scatter_to_winners(
-    options: WindowOptions, with_winners: bool, winners: jax.Array, cotangents: Any
-) -> tuple[jax.Array | None]:
-    dy, _ = cotangents
-    if isinstance(dy, SymbolicZero):
-        return (None,)
-    return (primitives.max_pool_scatter(options, dy, winners),)
-
-
-_max_pool_with_vjp = jax.custom_vjp(_bind_max_pool, nondiff_argnums=(0, 1))
-_max_pool_with_vjp.defvjp(_save_winners, _scatter_to_winners, symbolic_zeros=True)
-
-_avg_pool_with_vjp = jax.custom_vjp(primitives.avg_pool, nondiff_argnums=(0,))
-_avg_pool_with_vjp.defvjp(
-    lambda options, x: (primitives.avg_pool(options, x), None),
-    lambda options, _, dy: (primitives.avg_pool_grad(options, dy),),
-)

@@ -46,19 +46,23 @@ def _each_problem(function: Callable[..., jax.Array], *operands: jax.Array) -> j
     return result.astype(operands[0].dtype)
 
 
+def _add_bias(result: jax.Array, bias: jax.Array | None) -> jax.Array:
+    return result if bias is None else result + jnp.broadcast_to(bias, result.shape)
+
+
 def forward(options: ConvOptions, *operands: jax.Array) -> jax.Array:
     def one(x: jax.Array, w: jax.Array, bias: jax.Array | None = None) -> jax.Array:
-        y = _convolve(options, x, w)
-        return y if bias is None else y + jnp.broadcast_to(bias, y.shape)
+        return _add_bias(_convolve(options, x, w), bias)
 
     return _each_problem(one, *operands)
 
 
-def input_grad(options: ConvOptions, dy: jax.Array, w: jax.Array) -> jax.Array:
-    shape = (dy.shape[1], *options.window.input_size, w.shape[-2] * options.groups)
-    return _each_problem(
-        lambda dy, w: transpose(partial(_convolve, options, w=w), shape, dy), dy, w
-    )
+def input_grad(options: ConvOptions, *operands: jax.Array) -> jax.Array:
+    def one(dy: jax.Array, w: jax.Array, bias: jax.Array | None = None) -> jax.Array:
+        shape = (dy.shape[0], *options.input_size, w.shape[-2] * options.groups)
+        return _add_bias(transpose(partial(_convolve, options, w=w), shape, dy), bias)
+
+    return _each_problem(one, *operands)
 
 
 def weight_grad(options: ConvOptions, x: jax.Array, dy: jax.Array) -> jax.Array:

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from jax.extend.core import Primitive
@@ -24,7 +24,7 @@ _forward_p = define(
 )
 _input_grad_p = define(
     "conv_input_grad",
-    lambda options, dy, w: (dy.shape[1], *options.window.input_size, w.shape[-2] * options.groups),
+    lambda options, dy, w, *bias: (dy.shape[1], *options.input_size, w.shape[-2] * options.groups),
     ffi.CONV_INPUT_GRAD,
     lax_conv.input_grad,
     per_example=1,
@@ -44,8 +44,10 @@ def conv_forward(
     return _forward_p.bind(x, w, *([] if bias is None else [bias]), options=options)
 
 
-def conv_input_grad(options: ConvOptions, dy: jax.Array, w: jax.Array) -> jax.Array:
-    return _input_grad_p.bind(dy, w, options=options)
+def conv_input_grad(
+    options: ConvOptions, dy: jax.Array, w: jax.Array, bias: jax.Array | None = None
+) -> jax.Array:
+    return _input_grad_p.bind(dy, w, *([] if bias is None else [bias]), options=options)
 
 
 def conv_weight_grad(options: ConvOptions, x: jax.Array, dy: jax.Array) -> jax.Array:
@@ -54,6 +56,20 @@ def conv_weight_grad(options: ConvOptions, x: jax.Array, dy: jax.Array) -> jax.A
 
 # From the options, the result's cotangent and the other operand, one operand's cotangent.
 _Transpose = Callable[[ConvOptions, jax.Array, jax.Array], jax.Array]
+
+
+class Passes(NamedTuple):
+    """A function of `x`, `w` and a bias; the gradients of `x` (given `w`) and `w` (given `x`)."""
+
+    forward: Callable[..., jax.Array]
+    x_grad: _Transpose
+    w_grad: _Transpose
+
+
+CONV = Passes(
+    conv_forward, conv_input_grad, lambda options, dy, x: conv_weight_grad(options, x, dy)
+)
+CONV_TRANSPOSE = Passes(conv_input_grad, conv_forward, conv_weight_grad)
 
 
 def _define_bilinear(primitive: Primitive, of_left: _Transpose, of_right: _Transpose) -> None:
@@ -89,12 +105,8 @@ def _define_bilinear(primitive: Primitive, of_left: _Transpose, of_right: _Trans
     ad.primitive_transposes[primitive] = transpose
 
 
-_define_bilinear(
-    _forward_p,
-    of_left=conv_input_grad,
-    of_right=lambda options, dy, x: conv_weight_grad(options, x, dy),
-)
-_define_bilinear(_input_grad_p, of_left=conv_forward, of_right=conv_weight_grad)
+_define_bilinear(_forward_p, of_left=CONV.x_grad, of_right=CONV.w_grad)
+_define_bilinear(_input_grad_p, of_left=CONV_TRANSPOSE.x_grad, of_right=CONV_TRANSPOSE.w_grad)
 _define_bilinear(
     _weight_grad_p,
     of_left=lambda options, w, dy: conv_input_grad(options, dy, w),

@@ -9,7 +9,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching
 
 from jax_gradops._lowering import route
-from jax_gradops._options import Options
+from jax_gradops._options import Options, ResizeOptions, WindowOptions
 from jax_gradops._primitives.problems import batch, count_problems
 
 PREFIX = "gradops_"
@@ -24,6 +24,16 @@ def _run_eagerly(primitive: Primitive, *operands: jax.Array, options: Options) -
     # Each of these modes makes jit run its function eagerly, which would come back here for ever.
     with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
         return _compiled(primitive, options, *operands)
+
+
+def like_output(options: WindowOptions | ResizeOptions, x: Any, *rest: Any) -> tuple[int, ...]:
+    """The shape rule of a pool."""
+    return (x.shape[1], *options.output_size, x.shape[-1])
+
+
+def like_input(options: WindowOptions | ResizeOptions, dy: Any, *rest: Any) -> tuple[int, ...]:
+    """The shape rule of a pool's transpose."""
+    return (dy.shape[1], *options.input_size, dy.shape[-1])
 
 
 def define(

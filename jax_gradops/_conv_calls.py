@@ -1,0 +1,116 @@
+"""What the convolutions share once their arguments are known: promotion, layout and gradients."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
+
+from jax_gradops import _arguments as arguments
+from jax_gradops._autodiff import Rule, make_rule, saved_if
+from jax_gradops._dtypes import as_gradient_of, inexact_dtype
+from jax_gradops._geometry import Window
+from jax_gradops._layout import Layout
+from jax_gradops._options import ConvOptions
+from jax_gradops._primitives.bias import bias_grad
+from jax_gradops._primitives.conv import CONV, CONV_TRANSPOSE, Passes
+
+Gradients = tuple[jax.Array | None, jax.Array | None, jax.Array | None]
+Saved = tuple[jax.Array, jax.Array, jax.Array | None]
+
+
+def parse_bias(bias: Any, channels: int) -> jax.Array | None:
+    if bias is None:
+        return None
+    array = arguments.parse_array("bias", bias)
+    if array.shape != (channels,):
+        raise ValueError(
+            f"bias must have shape ({channels},), one value per output channel; got {array.shape}"
+        )
+    return array
+
+
+def parse_options(
+    window: Window, groups: int, precision: object, implementation: object
+) -> ConvOptions:
+    route = arguments.parse_implementation(implementation)
+    return ConvOptions(route, window, groups, arguments.parse_precision(precision))
+
+
+def promoted_dtype(*arrays: jax.Array | None) -> np.dtype:
+    dtype = jnp.result_type(*(array for array in arrays if array is not None))
+    if dtype == jnp.bool_:
+        raise TypeError("x and the weights must not all have dtype bool: give one a number type")
+    return dtype
+
+
+def bias_to_problem(bias: jax.Array | None, dtype: np.dtype) -> jax.Array | None:
+    return None if bias is None else bias.astype(dtype).reshape(1, bias.size)
+
+
+# The jits make an eager call one dispatch, and trace a repeated layer once.
+@partial(jax.jit, static_argnums=(0, 1, 2), inline=True)
+def forward(
+    convolve: Callable[..., jax.Array],
+    form: Layout,
+    options: ConvOptions,
+    x: jax.Array,
+    w: jax.Array,
+    bias: jax.Array | None,
+) -> jax.Array:
+    dtype = promoted_dtype(x, w, bias)
+    operands = form.to_problem(x.astype(dtype)), form.weights_to_problem(w.astype(dtype))
+    y = convolve(options, *operands, bias_to_problem(bias, dtype))
+    return form.from_problem(y, form.batch_shape(x))
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2, 3), inline=True)
+def backward(
+    passes: Passes,
+    form: Layout,
+    options: ConvOptions,
+    mask: tuple[bool, ...],
+    dy: jax.Array,
+    x: jax.Array,
+    w: jax.Array,
+) -> Gradients:
+    dtype = inexact_dtype(dy, x, w)
+    dy = form.to_problem(dy.astype(dtype))
+    dx = dw = dbias = None
+    if mask[0]:
+        dx = passes.x_grad(options, dy, form.weights_to_problem(w.astype(dtype)))
+        dx = as_gradient_of(form.from_problem(dx, form.batch_shape(x)), x.dtype)
+    if mask[1]:
+        dw = passes.w_grad(options, dy, form.to_problem(x.astype(dtype)))
+        dw = as_gradient_of(form.weights_from_problem(dw), w.dtype)
+    if mask[2]:
+        dbias = bias_grad(options, dy)[0]
+    return dx, dw, dbias
+
+
+def _rule(passes: Passes) -> Rule:
+    def save(
+        options: ConvOptions, x: CustomVJPPrimal, w: CustomVJPPrimal, bias: CustomVJPPrimal | None
+    ) -> tuple[jax.Array, Saved]:
+        y = passes.forward(options, x.value, w.value, None if bias is None else bias.value)
+        for_dbias = None if bias is None else saved_if(bias.perturbed, bias.value)
+        return y, (saved_if(x.perturbed, w.value), saved_if(w.perturbed, x.value), for_dbias)
+
+    def gradients(options: ConvOptions, saved: Saved, dy: Any) -> Gradients:
+        if isinstance(dy, SymbolicZero):
+            return None, None, None
+        w, x, bias = saved
+        return (
+            passes.x_grad(options, dy, w[0]) if len(w) else None,
+            passes.w_grad(options, dy, x[0]) if len(x) else None,
+            bias_grad(options, dy) if bias is not None and len(bias) else None,
+        )
+
+    return make_rule(passes.forward, save, gradients)
+
+
+CONV_RULE = _rule(CONV)
+CONV_TRANSPOSE_RULE = _rule(CONV_TRANSPOSE)

@@ -1,0 +1,112 @@
+"""Padding with a constant, or cropping, and its backward pass."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
+from jax.typing import ArrayLike
+
+from jax_gradops import _arguments as arguments
+from jax_gradops._arguments import Sizes
+from jax_gradops._autodiff import make_rule, saved_if
+from jax_gradops._geometry import padded_shape
+from jax_gradops._layout import Shape
+from jax_gradops._options import PadOptions
+from jax_gradops._primitives import pad as primitives
+
+PadWidth = Sizes | Sequence[Sizes]
+
+
+def pad(
+    x: ArrayLike, pad_width: PadWidth, value: ArrayLike = 0, *, implementation: str | None = None
+) -> jax.Array:
+    """Surrounds `x`, of any rank, with `value`. Differentiable in both.
+
+    Args:
+        pad_width: As in `jnp.pad`: an int or a `(low, high)` pair for all axes, or a pair for
+            each. A negative width crops.
+        value: A scalar. The result has the promoted type of `x` and `value`.
+        implementation: As in `conv`.
+
+    >>> import jax.numpy as jnp, jax_gradops as jg
+    >>> jg.pad(jnp.array([1.0, 2.0, 3.0]), (2, -1), 9).tolist()
+    [9.0, 9.0, 1.0, 2.0]
+    """
+    x = arguments.parse_array("x", x)
+    options = _parse(x, pad_width, implementation)
+    _check_result("x", x.shape, options, pad_width)
+    fill = _parse_value(value, x)
+    return _pad(_PAD.chosen_for(x, fill), options, x, fill)
+
+
+def pad_backward(
+    dy: ArrayLike, pad_width: PadWidth, *, implementation: str | None = None
+) -> jax.Array:
+    """The gradient in `x` of `pad(x, pad_width)`: `dy` without its border, and 0 where cropped.
+
+    It is itself differentiable in either mode.
+
+    >>> import jax.numpy as jnp, jax_gradops as jg
+    >>> jg.pad_backward(jnp.array([1.0, 2.0, 3.0, 4.0]), (2, -1)).tolist()
+    [3.0, 4.0, 0.0]
+    """
+    dy = arguments.parse_array("dy", dy)
+    options = _parse(dy, pad_width, implementation).negated
+    _check_result("dy", dy.shape, options, pad_width)
+    return _pad(primitives.pad, options, dy, np.zeros((), dy.dtype))
+
+
+def _parse(array: jax.Array, pad_width: object, implementation: object) -> PadOptions:
+    route = arguments.parse_implementation(implementation)
+    return PadOptions(route, *arguments.parse_pad_width(pad_width, array.ndim))
+
+
+def _check_result(name: str, shape: Shape, options: PadOptions, pad_width: object) -> None:
+    if any(size < 0 for size in padded_shape(shape, options.low, options.high)):
+        raise ValueError(
+            f"pad_width must not remove more cells than {name} of shape {shape} has; "
+            f"got {pad_width!r}"
+        )
+
+
+def _parse_value(value: Any, x: jax.Array) -> jax.Array | np.ndarray:
+    if type(value) not in (bool, int, float, complex):
+        array = arguments.parse_array("value", value)
+        if array.ndim:
+            raise ValueError(f"value must be a scalar; got shape {array.shape}")
+        return array
+    # The default of 0 must not turn a mask into integers.
+    fits_a_mask = x.dtype == bool and isinstance(value, int) and value in (0, 1)
+    dtype = x.dtype if fits_a_mask else jnp.result_type(x, type(value)(0))
+    try:
+        return np.asarray(value, dtype)
+    except OverflowError:
+        raise ValueError(f"value must lie in the range of {dtype}; got {value!r}") from None
+
+
+@partial(jax.jit, static_argnums=(0, 1), inline=True)
+def _pad(
+    rule: Callable[..., jax.Array], options: PadOptions, x: jax.Array, value: jax.Array
+) -> jax.Array:
+    dtype = jnp.result_type(x, value)
+    y = rule(options, jnp.reshape(x, (1, *x.shape)).astype(dtype), jnp.full(1, value, dtype))
+    return y.reshape(y.shape[1:])
+
+
+def _save(options: PadOptions, x: CustomVJPPrimal, value: CustomVJPPrimal) -> tuple[jax.Array, Any]:
+    marks = [saved_if(operand.perturbed, jnp.zeros(0)) for operand in (x, value)]
+    return primitives.pad(options, x.value, value.value), marks
+
+
+def _backward(options: PadOptions, marks: Sequence[jax.Array], dy: Any) -> tuple[Any, ...]:
+    return tuple(
+        gradient(options, dy) if len(mark) and not isinstance(dy, SymbolicZero) else None
+        for gradient, mark in zip((primitives.unpad, primitives.value_grad), marks, strict=True)
+    )
+
+
+_PAD = make_rule(primitives.pad, _save, _backward)

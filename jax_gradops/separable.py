@@ -1,0 +1,142 @@
+"""Depthwise and depthwise-separable convolutions, with Keras' weights."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import jax
+from jax.lax import PrecisionLike
+from jax.typing import ArrayLike
+
+from jax_gradops import _arguments as arguments
+from jax_gradops import _conv_calls as calls
+from jax_gradops._activations import Activation, parse_activation
+from jax_gradops._arguments import Padding, Sizes
+from jax_gradops._layout import Layout
+from jax_gradops._options import ConvOptions
+
+
+def depthwise_conv(
+    x: ArrayLike,
+    w: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    stride: Sizes = 1,
+    padding: Padding = "VALID",
+    dilation: Sizes = 1,
+    layout: str = "channels_last",
+    precision: PrecisionLike = None,
+    implementation: str | None = None,
+) -> jax.Array:
+    """Convolves each channel of `x` with filters of its own.
+
+    The arguments not listed here are those of `conv`.
+
+    Args:
+        w: `(*window, C, multiplier)` in either layout. Filter `m` of channel `c` gives output
+            channel `c*multiplier + m`.
+        bias: `(C*multiplier,)`, or None.
+
+    >>> import jax.numpy as jnp, jax_gradops as jg
+    >>> x = jnp.array([[1.0, 10.0], [2.0, 20.0]])
+    >>> jg.depthwise_conv(x, jnp.ones((2, 2, 1))).tolist()
+    [[3.0, 30.0]]
+    """
+    x, w = arguments.parse_array("x", x), arguments.parse_array("w", w)
+    form, options = _parse(x, "w", w, stride, padding, dilation, layout, precision, implementation)
+    b = calls.parse_bias(bias, w.shape[-2] * w.shape[-1])
+    return _run(calls.CONV_RULE.chosen_for(x, w, b), form, options, x, w, None, b)
+
+
+def separable_conv(
+    x: ArrayLike,
+    depthwise: ArrayLike,
+    pointwise: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    stride: Sizes = 1,
+    padding: Padding = "VALID",
+    dilation: Sizes = 1,
+    activation: str | Activation | None = None,
+    layout: str = "channels_last",
+    precision: PrecisionLike = None,
+    implementation: str | None = None,
+) -> jax.Array:
+    """`depthwise_conv`, then a convolution with a window of one cell, a bias and an activation.
+
+    The arguments not listed here are those of `conv`, and apply to the depthwise step.
+
+    Args:
+        depthwise: `(*window, C, multiplier)` in either layout.
+        pointwise: `(1, ..., C*multiplier, filters)` in either layout, with a 1 per spatial axis.
+        bias: `(filters,)`, or None.
+        activation: None, a callable, or "linear", "relu", "elu", "selu", "sigmoid",
+            "hard_sigmoid", "tanh", "softplus", "softsign", "softmax", "gelu" or "silu", defined
+            as in Keras 3: "gelu" is exact, and "softmax" is over the last axis in either layout.
+
+    >>> import jax.numpy as jnp, jax_gradops as jg
+    >>> x = jnp.array([[1.0, 10.0], [2.0, 20.0]])
+    >>> pointwise = jnp.array([[[1.0, 1.0], [1.0, -1.0]]])
+    >>> jg.separable_conv(x, jnp.ones((2, 2, 1)), pointwise, activation="relu").tolist()
+    [[33.0, 0.0]]
+    """
+    x, w = arguments.parse_array("x", x), arguments.parse_array("depthwise", depthwise)
+    mixer = arguments.parse_array("pointwise", pointwise)
+    form, options = _parse(
+        x, "depthwise", w, stride, padding, dilation, layout, precision, implementation
+    )
+    leading = (1,) * form.rank + (w.shape[-2] * w.shape[-1],)
+    if mixer.shape[:-1] != leading:
+        raise ValueError(
+            f"pointwise must have shape ({', '.join(map(str, leading))}, filters) to follow "
+            f"depthwise of shape {w.shape}; got {mixer.shape}"
+        )
+    b, activate = calls.parse_bias(bias, mixer.shape[-1]), parse_activation(activation)
+    return activate(_run(calls.CONV_RULE.chosen_for(x, w, mixer, b), form, options, x, w, mixer, b))
+
+
+def _parse(
+    x: jax.Array,
+    name: str,
+    w: jax.Array,
+    stride: object,
+    padding: object,
+    dilation: object,
+    layout: object,
+    precision: object,
+    implementation: object,
+) -> tuple[Layout, ConvOptions]:
+    """The layout and the options of the depthwise step, whose weights `w` go by `name`."""
+    form = arguments.parse_layout(layout, max(0, w.ndim - 2), f"{name} of shape {w.shape}")
+    _, size, channels = form.split("x", x.shape)
+    taps = w.shape[:-2]
+    if w.shape[-2] != channels or 0 in taps:
+        raise ValueError(
+            f"{name} must be (*window, C, multiplier) in either layout, with a window that is not "
+            f"empty; got shape {w.shape} for x of shape {x.shape}, which has C={channels}"
+        )
+    window = arguments.parse_window(size, taps, stride, padding, dilation)
+    return form, calls.parse_options(window, max(1, channels), precision, implementation)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2), inline=True)
+def _run(
+    convolve: Callable[..., jax.Array],
+    form: Layout,
+    options: ConvOptions,
+    x: jax.Array,
+    depthwise: jax.Array,
+    pointwise: jax.Array | None,
+    bias: jax.Array | None,
+) -> jax.Array:
+    """Both steps stay channels-last, so that nothing is transposed between them."""
+    dtype = calls.promoted_dtype(x, depthwise, pointwise, bias)
+    *taps, channels, multiplier = depthwise.shape
+    w = depthwise.astype(dtype).reshape(1, *taps, channels // options.groups, channels * multiplier)
+    y = form.to_problem(x.astype(dtype))
+    if pointwise is not None:
+        y = convolve(options, y, w, None)
+        one_cell = arguments.parse_window(options.output_size, (1,) * form.rank, 1, 0, 1)
+        options, w = replace(options, window=one_cell, groups=1), pointwise.astype(dtype)[None]
+    y = convolve(options, y, w, calls.bias_to_problem(bias, dtype))
+    return form.from_problem(y, form.batch_shape(x))
