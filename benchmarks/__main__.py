@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from tqdm import tqdm
 
 from benchmarks import report
+from benchmarks.adaptive_cases import adaptive_cases
 from benchmarks.allocator import keep_freed_memory
 from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST, Case
 from benchmarks.check import WrongResultError
@@ -14,16 +15,26 @@ from benchmarks.conv_cases import conv_cases
 from benchmarks.layers import LAYERS_CSV, Layer, read_layers, select
 from benchmarks.limits import Limits, measure_limits
 from benchmarks.measure import Measurement, measure
+from benchmarks.pad_cases import pad_cases
+from benchmarks.patch_cases import col2im_cases, im2col_cases
 from benchmarks.pool_cases import pool_cases
+from benchmarks.separable_cases import separable_cases
 from benchmarks.timing import ROUNDS
 
 # The `op` column of layers.csv -> the passes of such a layer.
 CASES_BY_OP: dict[str, Callable[[Layer], list[Case]]] = {
     "conv": conv_cases,
+    "conv_transpose": conv_cases,
+    "separable_conv": separable_cases,
     "max_pool": pool_cases,
     "avg_pool": pool_cases,
+    "adaptive_max_pool": adaptive_cases,
+    "adaptive_avg_pool": adaptive_cases,
+    "im2col": im2col_cases,
+    "col2im": col2im_cases,
+    "pad": pad_cases,
 }
-USUAL_PASSES = ("forward", "dx+dw", "forward+backward")
+USUAL_PASSES = ("forward", "backward", "dx+dw", "forward+backward")
 SPLIT_PASSES = ("dx", "dw")
 
 
@@ -41,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             sys.stdout.flush()
     except WrongResultError as error:
         sys.exit(f"Wrong result: {error}")
-    print("", report.summarise_families(measurements, options.layout, options.markdown), sep="\n")
+    print("", report.summarise(measurements, options.layout, options.markdown), sep="\n")
 
 
 def measure_layers(options: argparse.Namespace, limits: Limits) -> Iterator[Measurement]:
@@ -92,6 +103,10 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
         options.layers = select(read_layers(options.csv), options.names)
     except (OSError, ValueError) as error:
         parser.error(str(error))
+    for layer in options.layers:
+        if layer.op not in CASES_BY_OP:
+            known = ", ".join(CASES_BY_OP)
+            parser.error(f"layer {layer.name!r}: op must be one of {known}; got {layer.op!r}")
     return options
 
 

@@ -6,19 +6,22 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import torch
 
-from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST, Case, Role
+from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST, Case, Function, Role
 
 OURS = "ours"
+OURS_FLOAT32 = "ours in float32"
 STOCK = "stock JAX"
 TORCH = "PyTorch"
+PEERS = (TORCH, STOCK)
 
 
 @dataclass(frozen=True)
 class Contender:
-    """One library in one layout."""
+    """One library, in one layout and one way of writing the pass."""
 
     library: str
     layout: str
@@ -27,9 +30,7 @@ class Contender:
     xla_temp_bytes: int = 0
 
 
-def jax_contender(
-    library: str, function: Callable[..., Sequence[Any]], case: Case, layout: str
-) -> Contender:
+def jax_contender(library: str, function: Function, case: Case, layout: str) -> Contender:
     inputs = [jax.device_put(_in_layout(layout, *operand)) for operand in case.inputs]
     compiled = jax.jit(partial(function, layout)).lower(*inputs).compile()
     memory: Any = compiled.memory_analysis()
@@ -42,20 +43,22 @@ def jax_contender(
     )
 
 
-def torch_contender(case: Case, layout: str) -> Contender:
+def torch_contender(function: Function, case: Case, layout: str) -> Contender:
     inputs = [_torch_tensor(layout, *operand) for operand in case.inputs]
     return Contender(
         TORCH,
         layout,
-        call=partial(case.torch, *inputs),
+        call=partial(function, *inputs),
         to_channels_last=partial(_from_layout, CHANNELS_FIRST),
     )
 
 
 def _torch_tensor(layout: str, role: Role, array: np.ndarray) -> torch.Tensor:
     """A tensor with channels-first axes whose memory is in `layout`."""
-    # The clone has PyTorch's own 64-byte alignment, which NumPy's buffer lacks.
-    tensor = torch.from_numpy(_in_layout(layout, role, array)).clone()
+    # As bytes, because PyTorch cannot read NumPy's bfloat16. The clone has PyTorch's own 64-byte
+    # alignment, which NumPy's buffer lacks.
+    data = torch.from_numpy(_in_layout(layout, role, array).view(np.uint8)).clone()
+    tensor = data.view(getattr(torch, array.dtype.name))
     if layout == CHANNELS_LAST:
         return tensor.permute(role.channels_first_axes(array.ndim))
     return tensor
@@ -68,6 +71,8 @@ def _in_layout(layout: str, role: Role, array: np.ndarray) -> np.ndarray:
 
 
 def _from_layout(layout: str, role: Role, result: Any) -> np.ndarray:
+    if result.dtype is torch.bfloat16:
+        result = result.view(torch.int16).numpy().view(jnp.bfloat16)
     array = np.asarray(result)
     if layout == CHANNELS_LAST:
         return array

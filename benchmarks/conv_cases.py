@@ -1,6 +1,8 @@
-"""The passes of a convolution layer in each library."""
+"""The passes of a convolution layer, plain or transposed, in each library."""
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -10,32 +12,31 @@ import torch
 from jax import lax
 
 import jax_gradops as jg
-from benchmarks.case import CHANNELS_LAST, Case, Role, random_arrays
+from benchmarks.case import CHANNELS_LAST, Case, Role, activation_shape, random_arrays
 from benchmarks.layers import Layer
+from benchmarks.passes import Operator
 
 # Pass name -> whether it computes (dx, dw).
 GRADIENT_MASKS = {"dx": (True, False), "dw": (False, True), "dx+dw": (True, True)}
 
 
 def conv_cases(layer: Layer) -> list[Case]:
-    group_inputs = layer.in_channels // layer.groups
-    w_shape = (*layer.per_axis(layer.window), group_inputs, layer.out_channels)
-    x, w, dy = random_arrays(layer.x_shape, w_shape, layer.y_shape)
+    transposed = layer.op == "conv_transpose"
+    plain = _plain_counterpart(layer) if transposed else layer
+    x, w, dy = random_arrays(layer.dtype, layer.x_shape, weight_shape(plain), layer.y_shape)
     operands = [(Role.ACTIVATION, x), (Role.WEIGHT, w)]
-    flops = 2 * dy.size * layer.taps * group_inputs
+    flops = conv_flops(plain)
     x_read_bytes = x.nbytes * layer.covered_fraction
-    ours, stock = partial(_our_conv, layer), partial(_stock_conv, layer)
-
-    forward = Case(
-        "forward",
-        inputs=operands,
-        output_roles=[Role.ACTIVATION],
-        ours=lambda *args: [ours(*args)],
-        stock=lambda *args: [stock(*args)],
-        torch=partial(_torch_forward, layer),
-        flops=flops,
-        least_bytes=x_read_bytes + w.nbytes + dy.nbytes,
+    ours = partial(_our_conv, layer)
+    stock = partial(_stock_conv_transpose if transposed else stock_conv, layer)
+    stock_gradients = (
+        partial(_stock_transposed_gradients, plain)
+        if transposed
+        else partial(_jax_gradients, stock)
     )
+
+    conv = Operator(ours, [stock], _torch_backends(layer, partial(torch_conv, layer)))
+    forward = conv.case(operands, flops, x_read_bytes + w.nbytes + dy.nbytes)
     gradient_bytes = (w.nbytes + x.nbytes, x_read_bytes + w.nbytes)
     gradients = [
         Case(
@@ -43,8 +44,8 @@ def conv_cases(layer: Layer) -> list[Case]:
             inputs=[*operands, (Role.ACTIVATION, dy)],
             output_roles=list(compress([Role.ACTIVATION, Role.WEIGHT], mask)),
             ours=partial(_jax_gradients, ours, mask),
-            stock=partial(_jax_gradients, stock, mask),
-            torch=partial(_torch_gradients, layer, mask),
+            stock=[partial(stock_gradients, mask)],
+            torch=_torch_backends(layer, partial(_torch_gradients, layer, mask)),
             flops=flops * sum(mask),
             least_bytes=dy.nbytes + sum(compress(gradient_bytes, mask)),
         )
@@ -53,20 +54,32 @@ def conv_cases(layer: Layer) -> list[Case]:
     return [forward, *gradients]
 
 
-def _our_conv(layer: Layer, layout: str, x: jax.Array, w: jax.Array) -> jax.Array:
-    return jg.conv(
-        x,
-        w,
-        stride=layer.stride,
-        padding=layer.padding,
-        dilation=layer.dilation,
-        groups=layer.groups,
-        layout=layout,
-        implementation="native",
+def weight_shape(layer: Layer) -> tuple[int, ...]:
+    return (*layer.per_axis(layer.window), layer.in_channels // layer.groups, layer.out_channels)
+
+
+def conv_flops(layer: Layer) -> int:
+    return 2 * layer.batch * math.prod(layer.out_size) * math.prod(weight_shape(layer))
+
+
+def _plain_counterpart(layer: Layer) -> Layer:
+    """The convolution whose input gradient is this transposed one."""
+    return replace(
+        layer,
+        op="conv",
+        size=layer.out_size,
+        in_channels=layer.out_channels,
+        out_channels=layer.in_channels,
     )
 
 
-def _stock_conv(layer: Layer, layout: str, x: jax.Array, w: jax.Array) -> jax.Array:
+def _our_conv(layer: Layer, layout: str, x: jax.Array, w: jax.Array) -> jax.Array:
+    return getattr(jg, layer.op)(
+        x, w, **layer.window_options, groups=layer.groups, layout=layout, implementation="native"
+    )
+
+
+def stock_conv(layer: Layer, layout: str, x: jax.Array, w: jax.Array) -> jax.Array:
     axes = "DHW"[-layer.rank :]
     x_axes, w_axes = (
         (f"N{axes}C", f"{axes}IO") if layout == CHANNELS_LAST else (f"NC{axes}", f"OI{axes}")
@@ -82,6 +95,21 @@ def _stock_conv(layer: Layer, layout: str, x: jax.Array, w: jax.Array) -> jax.Ar
     )
 
 
+def _stock_conv_transpose(layer: Layer, layout: str, x: jax.Array, w: jax.Array) -> jax.Array:
+    """The convolution that `lax.conv_transpose` emits, but with groups."""
+    shape = activation_shape(layout, layer.batch, layer.out_size, layer.out_channels)
+    conv = partial(stock_conv, _plain_counterpart(layer), layout, w=w)
+    return jax.linear_transpose(conv, jax.ShapeDtypeStruct(shape, x.dtype))(x)[0]
+
+
+def _stock_transposed_gradients(
+    plain: Layer, mask: tuple[bool, bool], layout: str, x: jax.Array, w: jax.Array, dy: jax.Array
+) -> list[jax.Array]:
+    """Through the plain convolution: many times faster than autodiff of the transposed one."""
+    dx, pullback = jax.vjp(partial(stock_conv, plain, layout, dy), w)
+    return list(compress([dx, *pullback(x)], mask))
+
+
 def _jax_gradients(
     conv: Callable[..., jax.Array],
     mask: tuple[bool, bool],
@@ -95,9 +123,22 @@ def _jax_gradients(
     return list(compress(pullback(dy), mask))
 
 
-def _torch_forward(layer: Layer, x: torch.Tensor, w: torch.Tensor) -> list[torch.Tensor]:
+def _torch_backends(layer: Layer, function: Callable[..., Any]) -> list[Callable[..., Any]]:
+    """PyTorch's own transposed convolution can beat oneDNN's, as with one output channel."""
+
+    def without_onednn(*tensors: torch.Tensor) -> Any:
+        was_enabled, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
+        try:
+            return function(*tensors)
+        finally:
+            torch.backends.mkldnn.enabled = was_enabled
+
+    return [function, without_onednn] if layer.op == "conv_transpose" else [function]
+
+
+def torch_conv(layer: Layer, x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
     y = torch.ops.aten.convolution(*_lift(layer, x, w), None, *_torch_options(layer))
-    return _unlift(layer, y)
+    return _unlift(layer, y)[0]
 
 
 def _torch_gradients(
@@ -116,7 +157,7 @@ def _torch_options(layer: Layer) -> tuple[Any, ...]:
         (1,) * lifted + layer.per_axis(layer.stride),
         (0,) * lifted + layer.per_axis(layer.padding),
         (1,) * lifted + layer.per_axis(layer.dilation),
-        False,
+        layer.op == "conv_transpose",
         (0,) * (lifted + layer.rank),
         layer.groups,
     )

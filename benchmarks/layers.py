@@ -5,13 +5,19 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 LAYERS_CSV = Path(__file__).with_name("layers.csv")
+DTYPES = ("float32", "float64", "bfloat16", "float16")
 
 
 @dataclass(frozen=True)
 class Layer:
-    """One layer of a real network. Window, stride, padding and dilation hold on every axis."""
+    """One layer of a real network. Window, stride, padding and dilation hold on every axis.
+
+    In a CSV file, a field that has a default can be left empty or have no column. For `col2im`,
+    the fields describe the `im2col` that it reverses.
+    """
 
     name: str
     family: str
@@ -20,11 +26,19 @@ class Layer:
     size: tuple[int, ...]
     in_channels: int
     out_channels: int
-    window: int
+    window: int = 1
     stride: int = 1
     padding: int = 0
     dilation: int = 1
     groups: int = 1
+    dtype: str = "float32"
+    adaptive_size: int = 1  # An adaptive pool's output, on every axis.
+
+    def __post_init__(self) -> None:
+        if self.dtype not in DTYPES:
+            raise ValueError(
+                f"layer {self.name!r}: dtype must be one of {', '.join(DTYPES)}; got {self.dtype!r}"
+            )
 
     @property
     def rank(self) -> int:
@@ -35,9 +49,16 @@ class Layer:
         return self.window**self.rank
 
     @property
+    def span(self) -> int:
+        return self.dilation * (self.window - 1) + 1
+
+    @property
     def out_size(self) -> tuple[int, ...]:
-        span = self.dilation * (self.window - 1) + 1
-        return tuple((n + 2 * self.padding - span) // self.stride + 1 for n in self.size)
+        if self.op.startswith("adaptive"):
+            return self.per_axis(self.adaptive_size)
+        if self.op == "conv_transpose":
+            return tuple((n - 1) * self.stride + self.span - 2 * self.padding for n in self.size)
+        return tuple((n + 2 * self.padding - self.span) // self.stride + 1 for n in self.size)
 
     @property
     def x_shape(self) -> tuple[int, ...]:
@@ -50,12 +71,24 @@ class Layer:
     @property
     def covered_fraction(self) -> float:
         """The part of the input that some window reads: a quarter for 1x1 at stride 2."""
+        if self.op == "conv_transpose":
+            return 1.0
         offsets = [tap * self.dilation - self.padding for tap in range(self.window)]
         covered = 1
         for n, outputs in zip(self.size, self.out_size, strict=True):
             read = {out * self.stride + offset for out in range(outputs) for offset in offsets}
             covered *= len(read.intersection(range(n)))
         return covered / math.prod(self.size)
+
+    @property
+    def unpadded(self) -> list[slice]:
+        """Where the input lies in its padded copy."""
+        return [slice(self.padding, self.padding + n) for n in self.size]
+
+    @property
+    def window_options(self) -> dict[str, Any]:
+        """Keyword arguments that our operators and PyTorch's share."""
+        return {"stride": self.stride, "padding": self.padding, "dilation": self.dilation}
 
     def per_axis(self, value: int) -> tuple[int, ...]:
         return (value,) * self.rank
@@ -76,6 +109,9 @@ def select(layers: Sequence[Layer], names: Sequence[str]) -> list[Layer]:
 
 
 def _parse(row: dict[str, str]) -> Layer:
-    name, family, op = row.pop("name"), row.pop("family"), row.pop("op")
-    size = tuple(int(n) for n in row.pop("size").split("x"))
-    return Layer(name, family, op, size=size, **{key: int(text) for key, text in row.items()})
+    def convert(column: str, text: str) -> Any:
+        if column == "size":
+            return tuple(int(n) for n in text.split("x"))
+        return text if column in ("name", "family", "op", "dtype") else int(text)
+
+    return Layer(**{column: convert(column, text) for column, text in row.items() if text})

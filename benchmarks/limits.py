@@ -10,17 +10,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 PROBE_SOURCE = Path(__file__).with_name("probe.cc")
+# A noisy spell can outlast one run of the probe, and would flatter every layer.
+PROBE_RUNS = 3
 
 
 @dataclass(frozen=True)
 class Limits:
     cores: int
-    flops_per_second: float
+    flops_per_second: float  # In float32, which half types compute in too.
     bytes_per_second: float  # Read plus written.
 
-    def seconds(self, flops: float, least_bytes: float) -> float:
+    def seconds(self, flops: float, least_bytes: float, dtype: str = "float32") -> float:
         """The least time for direct-method arithmetic on data that is not in a cache."""
-        return max(flops / self.flops_per_second, least_bytes / self.bytes_per_second)
+        peak = self.flops_per_second / (2 if dtype == "float64" else 1)
+        return max(flops / peak, self.copy_seconds(least_bytes))
+
+    def copy_seconds(self, least_bytes: float) -> float:
+        return least_bytes / self.bytes_per_second
 
 
 def measure_limits() -> Limits:
@@ -31,5 +37,6 @@ def measure_limits() -> Limits:
     with tempfile.TemporaryDirectory() as directory:
         probe = Path(directory, "probe")
         subprocess.run([*compiler, *flags, PROBE_SOURCE, "-o", probe], check=True)
-        output = subprocess.check_output([probe, str(cores)], text=True)
-    return Limits(cores, *map(float, output.split()))
+        runs = [subprocess.check_output([probe, str(cores)], text=True) for _ in range(PROBE_RUNS)]
+    speeds = zip(*(map(float, run.split()) for run in runs), strict=True)
+    return Limits(cores, *map(max, speeds))

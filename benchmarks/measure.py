@@ -4,11 +4,20 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import jax
 import numpy as np
 
 from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST, Case
-from benchmarks.check import check_results
-from benchmarks.contenders import OURS, STOCK, TORCH, Contender, jax_contender, torch_contender
+from benchmarks.check import PEER_HALF_TOLERANCE, TOLERANCES, check_results
+from benchmarks.contenders import (
+    OURS,
+    OURS_FLOAT32,
+    PEERS,
+    STOCK,
+    Contender,
+    jax_contender,
+    torch_contender,
+)
 from benchmarks.layers import Layer
 from benchmarks.limits import Limits
 from benchmarks.timing import ROUNDS, time_alternately
@@ -19,10 +28,15 @@ from jax_gradops import _cpu
 class Measurement:
     layer: Layer
     pass_name: str
-    seconds: dict[str, float]  # By library; PyTorch's is that of its faster layout.
+    seconds: dict[str, float]  # By library; each peer's is that of its fastest contender.
     torch_layout: str
     limit_seconds: float
+    copy_seconds: float
     scratch_bytes: int
+
+    @property
+    def faster_peer(self) -> str:
+        return min((peer for peer in PEERS if peer in self.seconds), key=self.seconds.__getitem__)
 
     def speedup_over(self, library: str) -> float | None:
         """That library's time over ours, if it ran."""
@@ -41,40 +55,56 @@ def measure(
     stock: bool = True,
     rounds: int = ROUNDS,
 ) -> Measurement:
-    torch_layouts = [torch_contender(case, order) for order in (CHANNELS_LAST, CHANNELS_FIRST)]
-    ours = jax_contender(OURS, case.ours, case, layout)
-    contenders = [*torch_layouts, ours]
-    if stock:
-        contenders.append(jax_contender(STOCK, case.stock, case, layout))
+    with jax.enable_x64(case.dtype == np.float64):
+        ours = jax_contender(OURS, case.ours, case, layout)
+        in_torch = [
+            torch_contender(function, case, order)
+            for function in case.torch
+            for order in (CHANNELS_LAST, CHANNELS_FIRST)
+        ]
+        contenders = [*in_torch, ours]
+        if stock:
+            contenders += [jax_contender(STOCK, function, case, layout) for function in case.stock]
+        reference = in_torch[0]
+        if case.dtype.itemsize == 2:
+            wide = case.in_float32()
+            reference = torch_contender(wide.torch[0], wide, CHANNELS_LAST)
+            contenders.append(jax_contender(OURS_FLOAT32, wide.ours, wide, layout))
 
-    _cpu.take_scratch_peak()  # Forgets the previous case's.
-    seconds = time_alternately(_check_first_calls(layer, case, contenders), rounds)
-    faster_torch = min(torch_layouts, key=seconds.__getitem__)
-    by_library = {contender.library: seconds[contender] for contender in contenders}
+        seconds = time_alternately(_check_first_calls(layer, case, reference, contenders), rounds)
+        _cpu.take_scratch_peak()  # Forgets that of the other calls.
+        ours.call()
+
+    slowest_first = sorted(contenders, key=seconds.__getitem__, reverse=True)
     return Measurement(
         layer,
         case.pass_name,
-        seconds={**by_library, TORCH: seconds[faster_torch]},
-        torch_layout=faster_torch.layout,
-        limit_seconds=limits.seconds(case.flops, case.least_bytes),
+        seconds={contender.library: seconds[contender] for contender in slowest_first},
+        torch_layout=min(in_torch, key=seconds.__getitem__).layout,
+        limit_seconds=limits.seconds(case.flops, case.least_bytes, layer.dtype),
+        copy_seconds=limits.copy_seconds(case.least_bytes),
         scratch_bytes=ours.xla_temp_bytes + _cpu.take_scratch_peak(),
     )
 
 
 def _check_first_calls(
-    layer: Layer, case: Case, contenders: Sequence[Contender]
+    layer: Layer, case: Case, reference: Contender, contenders: Sequence[Contender]
 ) -> dict[Contender, float]:
-    """Checks every contender against the first, and returns how long each call took."""
-    reference, *others = contenders
-    seconds = {}
-    expected, seconds[reference] = _call(case, reference)
-    for contender in others:
+    """Checks every contender against the reference, and returns how long each call took."""
+    expected, reference_seconds = _call(case, reference)
+    seconds = dict.fromkeys(contenders, reference_seconds)
+    for contender in contenders:
+        if contender is reference:
+            continue
         results, seconds[contender] = _call(case, contender)
         label = (
             f"{layer.name} {case.pass_name}, {contender.library} ({contender.layout}) "
-            f"against {reference.library} ({reference.layout})"
+            f"against {reference.library} ({reference.layout}, {expected[0].dtype})"
         )
-        check_results(label, results, expected, case.tolerance)
+        is_half = case.dtype.itemsize == 2 and contender.library != OURS_FLOAT32
+        is_loose = is_half and contender.library in PEERS
+        tolerance = PEER_HALF_TOLERANCE if is_loose else TOLERANCES[case.dtype.itemsize]
+        check_results(label, results, expected, tolerance, case.dtype if is_half else None)
     return seconds
 
 

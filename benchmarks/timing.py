@@ -9,7 +9,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 
-from benchmarks.contenders import STOCK, Contender
+from benchmarks.contenders import PEERS, STOCK, Contender
 
 ROUNDS = 5
 # OpenMP's and XLA's threads spin after a call, and would take cores from the next contender.
@@ -17,9 +17,10 @@ PAUSE_SECONDS = 0.03
 BURST_SECONDS = 0.03
 # In longer calls, cold caches and sleeping threads no longer show.
 NO_WARM_UP_SECONDS = 0.1
-# For stock JAX alone: PyTorch's first call can spend this long on one-off set-up.
+# A peer this slow is timed once: stock JAX by its first call, PyTorch by its second, as its first
+# can spend this long on one-off set-up.
 TIME_ONCE_SECONDS = 1.0
-# A library's layout leaves the race once it trails the other by this factor after two rounds.
+# A library's contender leaves the race once it trails its best by this factor after two rounds.
 OUTPACED_FACTOR = 1.5
 
 
@@ -34,7 +35,8 @@ def time_alternately(
     }
     for _ in range(rounds):
         for contender, seconds in turns.items():
-            if not _is_outpaced(contender, turns):
+            timed_once = contender.library in PEERS and min(seconds, default=0) >= TIME_ONCE_SECONDS
+            if not timed_once and not _is_outpaced(contender, turns):
                 warm_up = min([first_call_seconds[contender], *seconds]) < NO_WARM_UP_SECONDS
                 seconds.append(_take_turn(contender.call, warm_up))
     medians = {contender: statistics.median(seconds) for contender, seconds in turns.items()}

@@ -4,21 +4,22 @@ import dataclasses
 import math
 from types import SimpleNamespace
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
 
 from benchmarks import __main__ as command_line
-from benchmarks import report, timing
+from benchmarks import limits, report, timing
 from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST
 from benchmarks.check import WrongResultError, check_results
-from benchmarks.contenders import OURS, STOCK, TORCH, Contender, torch_contender
+from benchmarks.contenders import OURS, OURS_FLOAT32, STOCK, TORCH, Contender, torch_contender
 from benchmarks.conv_cases import conv_cases
 from benchmarks.layers import Layer, read_layers, select
 from benchmarks.limits import Limits, measure_limits
-from benchmarks.measure import Measurement
+from benchmarks.measure import Measurement, measure
 from benchmarks.pool_cases import pool_cases
-from benchmarks.targets import TARGETS
+from benchmarks.targets import ROW_TARGET_FAMILIES, TARGETS
 
 LIMITS = Limits(cores=2, flops_per_second=100e9, bytes_per_second=10e9)
 GROUPED = Layer("tiny", "grouped", "conv", 2, (5, 7), 4, 6, window=3, padding=1, groups=2)
@@ -29,6 +30,19 @@ plane,grouped,conv,2,5x7,4,6,3,1,1,1,2
 maximum,pool,max_pool,2,4x5x6,3,3,2,2,0,1,1
 average,pool,avg_pool,2,5x7,3,3,3,2,1,1,1
 """
+ROW_TARGET_LAYERS = """\
+name,family,op,batch,size,in_channels,out_channels,window,stride,padding,dilation,groups,dtype,adaptive_size
+up,transposed,conv_transpose,2,3x4,4,6,4,2,1,1,2,,
+synthesis,transposed,conv_transpose,2,5,3,1,8,4,0,1,1,,
+block,separable,separable_conv,2,5x7,3,4,3,2,1,1,1,,
+gather,copy,im2col,2,6x7,3,3,3,2,1,2,1,,
+scatter,copy,col2im,2,6x7,3,3,3,2,1,2,1,,
+border,copy,pad,2,4x5,3,3,,,2,,,,
+mean,adaptive,adaptive_avg_pool,2,5x7,3,3,,,,,,,3
+largest,adaptive,adaptive_max_pool,2,5x7,3,3,,,,,,,3
+half,bfloat16,conv,2,5x7,4,6,3,1,1,1,1,bfloat16,
+double,float64,conv,2,5x7,4,4,3,1,1,1,4,float64,
+"""
 
 
 @pytest.fixture
@@ -38,9 +52,13 @@ def run_tiny(tmp_path, monkeypatch):
     monkeypatch.setattr(timing, "PAUSE_SECONDS", 0)
     monkeypatch.setattr(timing, "BURST_SECONDS", 1e-9)
     path = tmp_path / "layers.csv"
-    path.write_text(TINY_LAYERS)
     options = ["--csv", str(path), "--rounds", "1", "--page-faults"]
-    return lambda *args: command_line.main([*args, *options])
+
+    def run(*args, layers=TINY_LAYERS):
+        path.write_text(layers)
+        command_line.main([*args, *options])
+
+    return run
 
 
 def markdown_rows(text):
@@ -65,6 +83,35 @@ def test_check_rejects(results):
         check_results("layer", results, [np.ones(2)], 1e-4)
 
 
+def test_check_allows_a_half_type_one_rounding_of_each_element():
+    bfloat16 = np.dtype(jnp.bfloat16)
+    expected = np.array([100.2, 10.03], np.float32)
+    check_results("layer", [expected.astype(bfloat16)], [expected], 1e-4, bfloat16)
+    with pytest.raises(WrongResultError, match="off by"):
+        check_results("layer", [np.array([100, 10.125], bfloat16)], [expected], 1e-4, bfloat16)
+    with pytest.raises(WrongResultError, match=r"gave float32\[2\], expected bfloat16"):
+        check_results("layer", [expected], [expected], 1e-4, bfloat16)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fault"),
+    [("bfloat16", lambda y: y * 1.01), ("float64", lambda y: y.astype("float32").astype(y.dtype))],
+)
+def test_measure_rejects_lost_precision(dtype, fault):
+    layer = dataclasses.replace(GROUPED, dtype=dtype)
+    case = conv_cases(layer)[0]
+    faulty = dataclasses.replace(case, ours=lambda *args: [fault(case.ours(*args)[0])])
+    with pytest.raises(WrongResultError, match=r"ours \(.* off by"):
+        measure(layer, faulty, LIMITS, stock=False, rounds=1)
+
+
+def test_transposed_flops_leave_out_inserted_zeros():
+    layer = Layer("tiny", "transposed", "conv_transpose", 2, (5,), 3, 7, 4, stride=2, padding=1)
+    x, w, y = 2 * 5 * 3, 4 * 7 * 3, 2 * 10 * 7
+    forward = conv_cases(layer)[0]
+    assert (forward.flops, forward.least_bytes) == (2 * x * 4 * 7, 4 * (x + w + y))
+
+
 def test_conv_flops_and_bytes():
     x, w, y = 2 * 35 * 4, 9 * 2 * 6, 2 * 35 * 6
     flops = 2 * y * 9 * 2
@@ -87,17 +134,29 @@ def test_pool_bytes_leave_out_cells_that_no_window_reads():
 def test_limit_is_the_slower_of_arithmetic_and_copying():
     assert LIMITS.seconds(flops=300e9, least_bytes=10e9) == 3
     assert LIMITS.seconds(flops=100e9, least_bytes=20e9) == 2
+    assert LIMITS.seconds(flops=300e9, least_bytes=10e9, dtype="float64") == 6
 
 
-def test_probe_compiles_and_measures():
-    limits = measure_limits()
-    assert 0 < limits.flops_per_second < math.inf
-    assert 0 < limits.bytes_per_second < math.inf
+def test_limit_is_the_best_of_several_probes(monkeypatch):
+    outputs = iter(["1e9 6e9", "3e9 4e9", "2e9 5e9"])
+    monkeypatch.setattr(limits.subprocess, "run", lambda *args, **options: None)
+    monkeypatch.setattr(limits.subprocess, "check_output", lambda *args, **options: next(outputs))
+    best = measure_limits()
+    assert (best.flops_per_second, best.bytes_per_second) == (3e9, 6e9)
+
+
+def test_probe_compiles_and_measures(monkeypatch):
+    monkeypatch.setattr(limits, "PROBE_RUNS", 1)
+    measured = measure_limits()
+    assert 0 < measured.flops_per_second < math.inf
+    assert 0 < measured.bytes_per_second < math.inf
 
 
 def test_every_target_and_operator_has_layers():
     layers = read_layers()
-    assert {family for _, family, _ in TARGETS} == {layer.family for layer in layers}
+    families = {family for _, family, _ in TARGETS}
+    assert families.isdisjoint(ROW_TARGET_FAMILIES)
+    assert families.union(ROW_TARGET_FAMILIES) == {layer.family for layer in layers}
     assert {layer.op for layer in layers} == set(command_line.CASES_BY_OP)
 
 
@@ -116,8 +175,8 @@ def test_select_by_name_or_family():
 @pytest.mark.parametrize("size", [(9,), (5, 7), (3, 4, 5)])
 def test_pytorch_really_runs_in_both_layouts(size):
     forward = conv_cases(dataclasses.replace(GROUPED, size=size))[0]
-    (last,) = torch_contender(forward, CHANNELS_LAST).call()
-    (first,) = torch_contender(forward, CHANNELS_FIRST).call()
+    (last,) = torch_contender(*forward.torch, forward, CHANNELS_LAST).call()
+    (first,) = torch_contender(*forward.torch, forward, CHANNELS_FIRST).call()
     assert torch.movedim(last, 1, -1).is_contiguous()
     assert first.is_contiguous()
 
@@ -139,9 +198,11 @@ def test_timing_alternates_ignores_a_spike_and_spares_the_slow(monkeypatch):
     steady = contender("steady", TORCH, [0.125] * 3)
     outpaced = contender("outpaced", TORCH, [0.5] * 2)
     slow = contender("slow", STOCK, [])
-    seconds = timing.time_alternately({spiky: 0.5, steady: 2, outpaced: 0.5, slow: 7}, rounds=3)
-    assert seconds == {spiky: 0.25, steady: 0.125, outpaced: 0.5, slow: 7}
-    assert calls == ["spiky", "steady", "outpaced"] * 2 + ["spiky", "steady"]
+    once = contender("once", TORCH, [4])
+    first_calls = {once: 5, spiky: 0.5, steady: 2, outpaced: 0.5, slow: 7}
+    seconds = timing.time_alternately(first_calls, rounds=3)
+    assert seconds == {once: 4, spiky: 0.25, steady: 0.125, outpaced: 0.5, slow: 7}
+    assert calls == ["once", *["spiky", "steady", "outpaced"] * 2, "spiky", "steady"]
 
 
 @pytest.mark.parametrize(
@@ -151,11 +212,51 @@ def test_timing_alternates_ignores_a_spike_and_spares_the_slow(monkeypatch):
 def test_summary_compares_the_geometric_mean_with_the_target(torch_seconds, cells):
     layer = dataclasses.replace(GROUPED, family="depthwise")
     measurements = [
-        Measurement(layer, "dx+dw", {OURS: 1, TORCH: seconds}, CHANNELS_LAST, 0.25, 0)
+        Measurement(layer, "dx+dw", {OURS: 1, TORCH: seconds}, CHANNELS_LAST, 0.25, 0.25, 0)
         for seconds in torch_seconds
     ]
     *_, row = markdown_rows(report.summarise_families(measurements, CHANNELS_LAST, markdown=True))
     assert row[:-1] == ["depthwise", "dx+dw", "2", *cells, "-", "25%"]
+
+
+@pytest.mark.parametrize(
+    ("others", "copy_seconds", "cells"),
+    [
+        ({TORCH: 3, STOCK: 2}, 0.1, [STOCK, "2.00", "1.00", "yes", "-", "-", "-"]),
+        ({TORCH: 0.95, STOCK: 2}, 0.78, [TORCH, "0.95", "1.00", "NO", "-", "-", "-"]),
+        ({TORCH: 0.95, STOCK: 2}, 0.85, [TORCH, "0.95", "0.90", "yes", "-", "-", "-"]),
+        ({TORCH: 3, OURS_FLOAT32: 0.8}, 0.1, [TORCH, "3.00", "1.00", "?", "1.25", "1.20", "NO"]),
+        ({TORCH: 0.5, OURS_FLOAT32: 1}, 0.1, [TORCH, "0.50", "1.00", "NO", "1.00", "1.20", "yes"]),
+    ],
+)
+def test_summary_holds_a_row_against_the_faster_peer(others, copy_seconds, cells):
+    layer = dataclasses.replace(GROUPED, family="copy")
+    row = Measurement(layer, "forward", {OURS: 1, **others}, CHANNELS_LAST, 0.9, copy_seconds, 0)
+    text = report.summarise([row], CHANNELS_LAST, markdown=True)
+    assert markdown_rows(text)[2:] == [["tiny", "forward", *cells]]
+
+
+@pytest.mark.parametrize("layout", [CHANNELS_LAST, CHANNELS_FIRST])
+def test_tiny_run_holds_every_row_to_its_target(run_tiny, capsys, layout):
+    run_tiny("--markdown", "--layout", layout, layers=ROW_TARGET_LAYERS)
+    rows = markdown_rows(capsys.readouterr().out.split("Against the faster peer")[1])[2:]
+    backward = dict.fromkeys(["up", "synthesis", "half", "double"], "dx+dw")
+    backward |= dict.fromkeys(["block", "mean", "largest"], "forward+backward")
+    backward["border"] = "backward"
+    forward = [(name, "forward") for name in (*backward, "gather", "scatter")]
+    assert sorted(tuple(row[:2]) for row in rows) == sorted([*forward, *backward.items()])
+    assert all(row[5] in ("yes", "NO") for row in rows)
+    assert [row[0] for row in rows if row[6] != "-"] == ["half", "half"]
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "message"),
+    [(",pad,", ",crop,", "'border': op must be"), (",float64,\n", ",int8,\n", "'double': dtype")],
+)
+def test_unknown_operator_or_dtype_is_named(run_tiny, capsys, good, bad, message):
+    with pytest.raises(SystemExit):
+        run_tiny(layers=ROW_TARGET_LAYERS.replace(good, bad))
+    assert message in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("layout", [CHANNELS_LAST, CHANNELS_FIRST])
