@@ -106,28 +106,34 @@ struct ScatterPlan {
   Region sums, rows, staged, source_rows, product_rows, product;
 };
 
-// Taps that read neighbouring slots: the first one's slot and its row in the packed weights.
+// Taps that read neighbouring slots of a plane: the first one's slot and row in the packed weights.
 struct LaneRun {
-  Index slot, weight;
+  Index slot, plane, weight;
 };
+
+// The only run length that is built for permuted planes.
+inline constexpr int kShortRun = 3;
+
+enum class LaneAccess { kDirect, kPermuted, kGathered };
 
 struct LanePhase {
   List<LaneRun> runs, singles;
 };
 
-// Result channels lie in the lanes, across groups. Staging gives each lane the source channels of
-// its group, one "plane" of slots for each, so any grouping is a depthwise sum over planes.
+// Result channels lie in the lanes, across groups. Each lane reads the source channels of
+// its group, one "plane" for each, so any grouping is a depthwise sum over planes.
 // Tasks: problem x slice x block of vectors.
 struct LanePlan {
   Tiling tiling;
   Slices slices;
   Panels panels;  // one vector wide
   List<LanePhase> phases;
+  LaneAccess access;
   Index run_length;
   Index groups, group_sources, group_results;
   Index vector_block, vector_blocks;
   TileRegions tile;
-  Region staged_dy, sums;
+  Region pointers, staged_dy, sums;
 };
 
 // Adds up `rows` rows of `row_step` elements each, in the columns given.

@@ -27,7 +27,7 @@ void split_into_runs(const Tiling& tiling, const Phase& phase, Index length, Vis
 // Of the lengths that the kernels are built for, the one that needs the fewest loads.
 Index choose_run_length(const Tiling& tiling) {
   Index best = 0, fewest = 0;
-  for (Index length : {2, 3, 5, 7}) {
+  for (Index length : {kShortRun, 5, 7}) {
     Index passes = 0;
     for (const Phase& phase : tiling.phases) {
       split_into_runs(tiling, phase, length, [&](Index, bool) { ++passes; });
@@ -40,20 +40,31 @@ Index choose_run_length(const Tiling& tiling) {
 void list_runs(Owner& owner) {
   LanePlan& plan = owner.plan;
   const Tiling& tiling = plan.tiling;
-  plan.run_length = choose_run_length(tiling);
+  plan.run_length = plan.access == LaneAccess::kPermuted ? kShortRun : choose_run_length(tiling);
   owner.runs.reserve(2 * tiling.phases.size);
   for (const Phase& phase : tiling.phases) {
     std::vector<LaneRun>&runs = owner.runs.emplace_back(), &singles = owner.runs.emplace_back();
     split_into_runs(tiling, phase, plan.run_length, [&](Index tap, bool is_run) {
       for (Index plane = 0; plane < plan.group_sources; ++plane) {
         (is_run ? runs : singles)
-            .push_back(
-                {plane * tiling.slots + tiling.tap_slots[tap], tap * plan.group_sources + plane});
+            .push_back({tiling.tap_slots[tap], plane, tap * plan.group_sources + plane});
       }
     });
     owner.phases.push_back({list_of(runs), list_of(singles)});
   }
   plan.phases = list_of(owner.phases);
+}
+
+LaneAccess choose_access(const LanePlan& plan, Index lanes) {
+  if (plan.group_sources == 1 && plan.group_results == 1) return LaneAccess::kDirect;
+  // The way that groups fall into vectors repeats after group_results vectors.
+  const Index channels = plan.groups * plan.group_results;
+  for (Index first = 0; first < min(channels, plan.group_results * lanes); first += lanes) {
+    const Index groups =
+        ceil_div(min(first + lanes, channels), plan.group_results) - first / plan.group_results;
+    if (groups * plan.group_sources > lanes) return LaneAccess::kGathered;
+  }
+  return LaneAccess::kPermuted;
 }
 
 // All of the plan that the three passes share. The tile depends on the shape alone.
@@ -64,20 +75,32 @@ std::shared_ptr<Owner> plan_tiles(const ConvGeometry& geometry, ConvPass pass,
   plan.groups = geometry.groups;
   plan.group_sources = group_sources(geometry, pass);
   plan.group_results = group_results(geometry, pass);
+  plan.access = choose_access(plan, machine.lanes());
+  const bool gathers = plan.access == LaneAccess::kGathered;
   const Index slot_bytes = plan.group_sources * machine.isa.vector_bytes;
+  const Window& window = geometry.window;
+  const double position_bytes = element_bytes(machine.element) *
+                                (1.0 * window.inputs() * geometry.in_channels() +
+                                 1.0 * window.outputs() * geometry.out_channels()) /
+                                owner->tiler.positions();
+  const Index least = clamp(kLanePixelsPerTap * window.taps() / max(owner->tiler.phases(), 1),
+                            kLeastLanePixels, kMostLanePixels);
   const Tiling& tiling = plan.tiling = owner->tiler.tile({
-      .positions = max(kMostLanePixels, kLaneStageBytes / machine.isa.vector_bytes),
-      .slots = kLaneStageBytes / slot_bytes,
-      .least_positions =
-          clamp(kLanePixelsPerTap * geometry.window.taps(), kLeastLanePixels, kMostLanePixels),
+      .positions =
+          clamp(static_cast<Index>(kLaneTileBytes / position_bytes), least, kMostLanePixels),
+      .slots = gathers ? kGatheredLaneBytes / slot_bytes : INT64_MAX,
+      .least_positions = least,
       .width_unit = machine.isa.strip_width,
       .adjacent_width = true,
   });
   plan.panels = make_panels(1, tiling.tap_slots.size * plan.group_sources,
                             plan.groups * plan.group_results, 1, machine);
   list_runs(*owner);
-  const Index overread_bytes = machine.isa.strip_width * machine.isa.vector_bytes;
-  plan.tile = add_tile_regions(layout, tiling, tiling.slots * slot_bytes + overread_bytes);
+  // Without gathering, what is staged is a copy of the last pixels and a pixel of zeros.
+  const Index edge_elements = 2 * (plan.groups * plan.group_sources + machine.lanes());
+  plan.tile = add_tile_regions(
+      layout, tiling, gathers ? tiling.slots * slot_bytes : machine.bytes_of_sums(edge_elements));
+  plan.pointers = layout.add((tiling.slots + machine.isa.strip_width) * sizeof(void*));
   return owner;
 }
 

@@ -4,10 +4,15 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <cstring>
 #include <mutex>
 #include <new>
 
 #include "cpu/tuning.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
 
 namespace gradops {
 namespace {
@@ -73,6 +78,12 @@ Scratch::Scratch(Index shared_bytes, Index worker_bytes, Index workers)
     std::free(block_.data);
     block_ = allocate(bytes);
   }
+#ifdef __SANITIZE_ADDRESS__
+  // Turns reading stale scratch into a NaN, and leaving the part in use into a report.
+  ASAN_UNPOISON_MEMORY_REGION(block_.data, bytes);
+  std::memset(block_.data, 0xff, bytes);
+  ASAN_POISON_MEMORY_REGION(block_.data + bytes, block_.bytes - bytes);
+#endif
 }
 
 Scratch::~Scratch() {

@@ -38,8 +38,9 @@ inline constexpr Index kGradTilePixels = 112, kGradStageBytes = 320 * kKiB;
 // A tile of the scattering input gradient, and the part of its product that is made at once.
 inline constexpr Index kScatterTilePixels = 4096, kScatterTileBytes = 256 * kKiB;
 inline constexpr Index kScatterRows = 96, kScatterColumns = 256;
-// One vector of a lane kernel's tile stays in L1, unless the window's halo would then dominate.
-inline constexpr Index kLaneStageBytes = 16 * kKiB;
+// A lane kernel's tile with all its channels, and one vector of it if that is gathered. Tiles
+// outgrow both where the window's halo would dominate.
+inline constexpr Index kLaneTileBytes = 256 * kKiB, kGatheredLaneBytes = 16 * kKiB;
 inline constexpr Index kLanePixelsPerTap = 4, kLeastLanePixels = 56, kMostLanePixels = 256;
 
 // Shares of this machine's L2 cache, in bytes.

@@ -1,14 +1,14 @@
 // Weight gradient of depthwise and narrowly grouped layers.
 #pragma once
 
-#include "cpu/kernels/lane_stage.h"
+#include "cpu/kernels/lane_source.h"
 
 namespace gradops::GRADOPS_ISA {
 
 // Adds one tile to the gradients of a run of taps, which stay in registers throughout.
-template <class T, int kTaps>
-[[gnu::noinline]] void correlate(const Rows& rows, const T* staged, const T* dy, T* gradients,
-                                 Index gradient_step, Prefetcher& prefetcher) {
+template <int kTaps, class T, class P>
+[[gnu::noinline]] void correlate(const Rows& rows, const P& planes, const LaneRun& run, const T* dy,
+                                 T* gradients, Index gradient_step, Prefetcher& prefetcher) {
   constexpr int kChunk = 7;
   // Several sums for each tap, to hide the latency of the additions.
   constexpr int kCopies = min(min(ceil_div(9, kTaps), (kRegisters - 1) / kTaps - 1), kChunk);
@@ -18,23 +18,23 @@ template <class T, int kTaps>
   const Index width = rows.width;
   for (const Row& row : rows.rows) {
     prefetcher.after(width);
-    const T* x = staged + row.slot * kLanes<T>;
+    auto x = planes.from(row.slot, run);
     Index left = width;
-    for (; left >= kChunk; left -= kChunk, x += kChunk * kLanes<T>, dy += kChunk * kLanes<T>) {
+    for (; left >= kChunk; left -= kChunk, x.slots += kChunk, dy += kChunk * kLanes<T>) {
       Vec<T> window[kChunk];
       GRADOPS_UNROLL
       for (int s = 0; s < kChunk + kTaps - 1; ++s) {
         if (s < kChunk) window[s] = load(dy + s * kLanes<T>);
-        const Vec<T> value = load(x + s * kLanes<T>);
+        const Vec<T> value = x[s];
         GRADOPS_UNROLL
         for (int t = 0; t < kTaps; ++t) {
           if (0 <= s - t && s - t < kChunk) sums[(s - t) % kCopies][t] += value * window[s - t];
         }
       }
     }
-    for (; left > 0; --left, x += kLanes<T>, dy += kLanes<T>) {
+    for (; left > 0; --left, ++x.slots, dy += kLanes<T>) {
       GRADOPS_UNROLL
-      for (int t = 0; t < kTaps; ++t) sums[0][t] += load(x + t * kLanes<T>) * load(dy);
+      for (int t = 0; t < kTaps; ++t) sums[0][t] += x[t] * load(dy);
     }
   }
   GRADOPS_UNROLL
@@ -57,27 +57,28 @@ void lanes_grad(const LanePlan& plan, const WeightGradArrays& arrays, Index task
   const Index slice = take_coordinate(task, plan.slices.count), problem = task;
   const Index planes = plan.group_sources;
 
-  T* const staged = plan.tile.staged.in<T>(scratch);
   T* const staged_dy = plan.staged_dy.in<T>(scratch);
   T* const sums = plan.sums.in<T>(scratch);
   zero(sums, panels.offset(0, vectors.size()));
   const E *const x = arrays.x.of<E>(problem), *const dy = arrays.dy.of<E>(problem);
+  LaneSource<E> source(plan, x, scratch);
   const auto add_tile = [&](const Box& box, Prefetcher& prefetcher) {
-    const List<Copy> copies = prepare_lanes<T>(plan, box, scratch);
+    source.start_tile(box);
     const Rows rows = list_rows(tiling, box, tiling.phases[0], plan.tile.rows.in<Row>(scratch));
     for (Index vector = vectors.begin; vector < vectors.end; ++vector) {
       const Range channels = panels.columns_of(vector);
-      stage_lanes(plan, copies, x, channels, staged);
       pack_positions(dy + channels.begin, panels.columns, rows, channels.size(), staged_dy);
-      const auto add = [&]<int kTaps>(List<LaneRun> runs) {
-        T* const gradients = sums + panels.offset(0, vector - vectors.begin);
-        for (const LaneRun& run : runs) {
-          correlate<T, kTaps>(rows, staged + run.slot * kLanes<T>, staged_dy,
-                              gradients + run.weight * kLanes<T>, planes * kLanes<T>, prefetcher);
+      T* const gradients = sums + panels.offset(0, vector - vectors.begin);
+      source.read(channels, [&]<int kTaps>(const auto& source_planes) {
+        for (const LaneRun& run : phase.runs) {
+          correlate<kTaps>(rows, source_planes, run, staged_dy, gradients + run.weight * kLanes<T>,
+                           planes * kLanes<T>, prefetcher);
         }
-      };
-      with_run_length(plan, [&]<int kTaps>() { add.template operator()<kTaps>(phase.runs); });
-      add.template operator()<1>(phase.singles);
+        for (const LaneRun& run : phase.singles) {
+          correlate<1>(rows, source_planes, run, staged_dy, gradients + run.weight * kLanes<T>, 0,
+                       prefetcher);
+        }
+      });
     }
   };
   for_each_tile(plan, slice, vectors, x, dy, phase.runs.size + phase.singles.size, add_tile);

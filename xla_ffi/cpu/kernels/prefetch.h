@@ -81,6 +81,7 @@ class Prefetcher {
 
   GRADOPS_INLINE void after(Index work) {
     owed_ += work * rate_;
+    if (owed_ < kLeastBurst << kFractionBits) return;
     second_.fetch(first_.fetch(owed_ >> kFractionBits));
     owed_ &= (1 << kFractionBits) - 1;
   }
@@ -89,6 +90,7 @@ class Prefetcher {
 
  private:
   static constexpr int kFractionBits = 10;  // of the rate, in lines for each unit of work
+  static constexpr Index kLeastBurst = 8;   // lines, to make up for the cost of starting
   LineWalk first_, second_;
   Index rate_ = 0, owed_ = 0;
 };
