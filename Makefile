@@ -4,6 +4,7 @@
 #   make test    run the tests
 #   make bench   time real layers beside stock JAX and PyTorch
 #   make lint    check formatting, types and warnings
+#   make sanitize    run the C++ kernels on random shapes under ASan and UBSan
 #
 # PYTHON=python3.12 picks the interpreter for a new .venv; ARGS="..." passes options on.
 
@@ -23,7 +24,7 @@ PRINT_REQUIREMENTS := import sys, tomllib; \
 	project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
 	print(*project["dependencies"], *project["optional-dependencies"][sys.argv[1]], sep="\n")
 
-.PHONY: demo test bench lint
+.PHONY: demo test bench lint sanitize
 .NOTPARALLEL:
 
 demo: $(STAMPS)/extension $(STAMPS)/extra-demo
@@ -40,7 +41,13 @@ lint: $(STAMPS)/extra-lint
 	$(BIN)/ruff format --check
 	$(BIN)/clang-format --dry-run -Werror $(CXX_FILES)
 	$(BIN)/mypy
-	$(CXX) -std=c++17 -O2 -Wall -Wextra -Werror -c benchmarks/probe.cc -o /dev/null
+	$(CXX) -std=c++20 -Wall -Wextra -Werror -Ixla_ffi -fsyntax-only benchmarks/*.cc tests/native/*.cc
+
+SANITIZERS := -O1 -fsanitize=address,undefined -fno-sanitize-recover=all
+sanitize: $(STAMPS)/extra-native
+	$(BIN)/cmake -S . -B build/sanitize -DGRADOPS_DRIVER=ON -DCMAKE_CXX_FLAGS="$(SANITIZERS)"
+	$(BIN)/cmake --build build/sanitize --parallel $$(getconf _NPROCESSORS_ONLN)
+	build/sanitize/driver $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

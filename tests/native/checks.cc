@@ -1,0 +1,299 @@
+// Random calls of every target, with results from plain loops.
+#include <algorithm>
+
+#include "harness.h"
+
+namespace gradops::testing {
+namespace {
+
+// A window over a batch, as the list of its (output pixel, tap, input pixel) triples.
+struct Sliding {
+  struct Link {
+    Index output, tap, input;
+  };
+  Index batch;
+  Sizes input, output;
+  std::map<std::string, Sizes> attributes;
+  std::vector<Link> links;
+  Index taps = 1;
+
+  Sliding(Random& random, bool adaptive = false) : batch(random.among({0, 1, 1, 1, 2, 2, 3, 5})) {
+    for (Index n = 0; n < batch; ++n) links.push_back({n, 0, n});
+    const Index rank = random.between(1, 3);
+    for (Index i = 0; i < rank; ++i) {
+      const Index size = random.between(!random.one_in(30), rank == 1 ? 150 : rank == 2 ? 33 : 9);
+      adaptive ? add_adaptive_axis(size, random.between(1, 9)) : add_axis(random, size, rank);
+    }
+  }
+
+  Sizes x(Index problems, Index channels) const { return shape(problems, input, channels); }
+  Sizes y(Index problems, Index channels) const { return shape(problems, output, channels); }
+  Index image_inputs() const { return product(to_shape(input)); }
+  Index image_outputs() const { return product(to_shape(output)); }
+
+ private:
+  Sizes shape(Index problems, Sizes sizes, Index channels) const {
+    sizes.insert(sizes.begin(), {problems, batch});
+    sizes.push_back(channels);
+    return sizes;
+  }
+
+  void add_axis(Random& random, Index size, Index rank) {
+    const Index window = random.between(1, rank == 1 ? 17 : rank == 2 ? 7 : 3);
+    const Index stride = random.among({1, 1, 1, 2, 2, 3, 5});
+    const Index dilation = random.among({1, 1, 1, 1, 2, 3, 11});
+    const bool padded = !random.one_in(3);
+    const Index low = padded * random.between(-2, 7), high = padded * random.between(-2, 7);
+    const Index outputs =
+        max(0, floor_div(size + low + high - (window - 1) * dilation - 1, stride) + 1);
+    const std::pair<const char*, Index> entries[] = {{"window", window},     {"stride", stride},
+                                                     {"dilation", dilation}, {"padding_low", low},
+                                                     {"padding_high", high}, {"overhang", 0}};
+    for (const auto& [name, value] : entries) attributes[name].push_back(value);
+    std::vector<Link> along;
+    for (Index o = 0; o < outputs; ++o) {
+      for (Index tap = 0; tap < window; ++tap) {
+        const Index at = o * stride + tap * dilation - low;
+        if (0 <= at && at < size) along.push_back({o, tap, at});
+      }
+    }
+    extend(along, size, outputs, window);
+  }
+
+  void add_adaptive_axis(Index size, Index outputs) {
+    std::vector<Link> along;
+    for (Index o = 0; o < outputs; ++o) {
+      for (Index at = o * size / outputs; at < ceil_div((o + 1) * size, outputs); ++at) {
+        along.push_back({o, 0, at});
+      }
+    }
+    extend(along, size, outputs, 1);
+  }
+
+  void extend(const std::vector<Link>& along, Index size, Index outputs, Index window) {
+    std::vector<Link> longer;
+    for (const Link& a : links) {
+      for (const Link& b : along) {
+        longer.push_back(
+            {a.output * outputs + b.output, a.tap * window + b.tap, a.input * size + b.input});
+      }
+    }
+    links = longer;
+    input.push_back(size);
+    output.push_back(outputs);
+    taps *= window;
+  }
+};
+
+// Calls visit(problem, link, channel), with each output's links in row-major order.
+template <class Visit>
+void for_each_link(Index problems, const Sliding& window, Index channels, Visit visit) {
+  for (Index p = 0; p < problems; ++p) {
+    for (const auto& link : window.links) {
+      for (Index c = 0; c < channels; ++c) visit(p, link, c);
+    }
+  }
+}
+
+Array typed(Array array, DType dtype) {
+  array.dtype = dtype;
+  return array;
+}
+
+struct Drawer {
+  Random random;
+  Index problems = random.among({1, 1, 1, 2, 3});
+  std::vector<Check> checks = {};
+
+  Index operand_problems() { return random.one_in(2) ? 1 : problems; }
+  Index pool_channels() { return random.among({1, 3, 8, 16, 21, 64, 119}); }
+
+  void conv() {
+    Sliding window(random);
+    const Index kinds[][3] = {{1, 40, 70}, {1, 4, 40}, {1, 40, 4},  {12, 4, 4},
+                              {70, 1, 1},  {12, 1, 4}, {3, 20, 20}, {4, 40, 2}};
+    const Index* most = kinds[random.between(0, std::size(kinds) - 1)];
+    const Index groups = random.between(1, most[0]), inputs = random.between(1, most[1]);
+    const Index outputs = random.between(1, most[2]), in = groups * inputs, out = groups * outputs;
+    const auto weights = [&](Index count) {
+      Sizes shape = window.attributes["window"];
+      shape.insert(shape.begin(), count);
+      shape.insert(shape.end(), {inputs, out});
+      return shape;
+    };
+    Array x = random.integers(window.x(operand_problems(), in));
+    Array dy = random.integers(window.y(operand_problems(), out));
+    Array w = random.integers(weights(operand_problems()));
+    Array y(window.y(problems, out)), dx(window.x(problems, in)), dw(weights(problems));
+    for_each_link(problems, window, out, [&](Index p, const auto& link, Index co) {
+      const Index pixel = link.input * in + co / outputs * inputs, output = link.output * out + co;
+      for (Index ci = 0; ci < inputs; ++ci) {
+        const Index weight = (link.tap * inputs + ci) * out + co;
+        y.at(p, output) += x.at(p, pixel + ci) * w.at(p, weight);
+        dx.at(p, pixel + ci) += dy.at(p, output) * w.at(p, weight);
+        dw.at(p, weight) += x.at(p, pixel + ci) * dy.at(p, output);
+      }
+    });
+    window.attributes["groups"] = {groups};
+    for (Check check :
+         {Check{"conv_forward", {x, w}, {y}}, Check{"conv_input_grad", {dy, w}, {dx}}}) {
+      if (random.one_in(2)) add_bias(check);
+      check.attributes = window.attributes;
+      checks.push_back(check);
+    }
+    checks.push_back({"conv_weight_grad", {x, dy}, {dw}, window.attributes});
+
+    Array dbias({problems, out});
+    for (Index p = 0; p < problems; ++p) {
+      for (Index i = 0; i < window.batch * window.image_outputs() * out; ++i) {
+        dbias.at(p, i % out) += dy.at(p, i);
+      }
+    }
+    checks.push_back({"bias_grad", {dy}, {dbias}});
+  }
+
+  void add_bias(Check& check) {
+    Array& result = check.results[0];
+    const Index channels = result.shape.back(), size = result.values.size() / problems;
+    Array bias = random.integers({operand_problems(), channels});
+    for (Index p = 0; p < problems; ++p) {
+      for (Index i = 0; i < size; ++i) result.at(p, i) += bias.at(p, i % channels);
+    }
+    check.operands.push_back(bias);
+  }
+
+  void max_pools(bool adaptive) {
+    const Sliding window(random, adaptive);
+    const Index channels = pool_channels();
+    Array x = random.integers(window.x(operand_problems(), channels), -9, 9);
+    Array dy = random.integers(window.y(operand_problems(), channels));
+    Array y(window.y(problems, channels), -INFINITY), gathered(y.shape),
+        dx(window.x(problems, channels));
+    Array winners = typed({y.shape, -1}, adaptive ? DType::kInt32 : DType::kUInt8);
+    const auto code = [&](const auto& link) {
+      return adaptive ? link.input % window.image_inputs() : link.tap;
+    };
+    for_each_link(problems, window, channels, [&](Index p, const auto& link, Index c) {
+      const Index output = link.output * channels + c;
+      if (x.at(p, link.input * channels + c) <= y.at(p, output)) return;
+      gathered.at(p, output) = y.at(p, output) = x.at(p, link.input * channels + c);
+      winners.at(p, output) = code(link);
+    });
+    for_each_link(problems, window, channels, [&](Index p, const auto& link, Index c) {
+      const Index output = link.output * channels + c;
+      if (winners.at(p, output) == code(link))
+        dx.at(p, link.input * channels + c) += dy.at(p, output);
+    });
+    const std::string name = adaptive ? "adaptive_max_pool" : "max_pool";
+    checks.push_back({name, {x}, {y}, window.attributes});
+    checks.push_back({name, {x}, {y, winners}, window.attributes});
+    if (adaptive) {
+      for (Array* array : {&x, &dx})
+        array->shape = {array->shape[0], window.batch, window.image_inputs(), channels};
+      for (Array* array : {&dy, &gathered, &winners}) {
+        array->shape = {array->shape[0], window.batch, window.image_outputs(), channels};
+      }
+    }
+    checks.push_back(
+        {adaptive ? "unpool" : "max_pool_scatter", {dy, winners}, {dx}, window.attributes});
+    checks.push_back({adaptive ? "unpool_grad" : "max_pool_gather",
+                      {x, winners},
+                      {gathered},
+                      window.attributes});
+  }
+
+  void avg_pools(bool adaptive) {
+    Sliding window(random, adaptive);
+    const Index channels = pool_channels();
+    Array x = random.integers(window.x(operand_problems(), channels));
+    Array y(window.y(problems, channels)), cells(y.shape), dx(window.x(problems, channels));
+    for_each_link(problems, window, channels, [&](Index p, const auto& link, Index c) {
+      y.at(p, link.output * channels + c) += x.at(p, link.input * channels + c);
+      cells.at(p, link.output * channels + c) += 1;
+    });
+    // dy is a power of two times its divisor, where the half types hold that, so dx is exact.
+    Array shares = random.integers(y.shape, -2, 2), dy(y.shape);
+    for (size_t i = 0; i < y.values.size(); ++i) {
+      y.values[i] /= std::max(cells.values[i], 1.0);
+      if (cells.values[i] > 256) shares.values[i] = 0;
+      dy.values[i] = shares.values[i] * cells.values[i];
+    }
+    for_each_link(problems, window, channels, [&](Index p, const auto& link, Index c) {
+      dx.at(p, link.input * channels + c) += shares.at(p, link.output * channels + c);
+    });
+    window.attributes["count_include_pad"] = window.attributes["divisor"] = {0};
+    const std::string name = adaptive ? "adaptive_avg_pool" : "avg_pool";
+    checks.push_back({name, {x}, {y}, window.attributes});
+    checks.push_back({name + "_grad", {dy}, {dx}, window.attributes});
+  }
+
+  void patches(bool channels_first) {
+    Sliding window(random);
+    const Index channels = random.among({1, 3, 8, 19}), columns = window.taps * channels;
+    const auto laid_out = [&](Sizes shape) {
+      if (channels_first) std::rotate(shape.begin() + 2, shape.end() - 1, shape.end());
+      return shape;
+    };
+    const auto offset = [&](Index pixel, Index pixels, Index channel, Index count) {
+      return channels_first ? (pixel / pixels * count + channel) * pixels + pixel % pixels
+                            : pixel * count + channel;
+    };
+    Array x = random.integers(laid_out(window.x(operand_problems(), channels)));
+    Array dcols = random.integers(laid_out(window.y(operand_problems(), columns)));
+    Array cols(laid_out(window.y(problems, columns))), dx(laid_out(window.x(problems, channels)));
+    for_each_link(problems, window, channels, [&](Index p, const auto& link, Index c) {
+      const Index column = channels_first ? c * window.taps + link.tap : link.tap * channels + c;
+      const Index input = offset(link.input, window.image_inputs(), c, channels);
+      const Index output = offset(link.output, window.image_outputs(), column, columns);
+      cols.at(p, output) = x.at(p, input);
+      dx.at(p, input) += dcols.at(p, output);
+    });
+    window.attributes["channels_first"] = {channels_first};
+    checks.push_back({"im2col", {x}, {cols}, window.attributes});
+    checks.push_back({"col2im", {dcols}, {dx}, window.attributes});
+  }
+
+  void pad() {
+    Sizes input{operand_problems()}, output{problems}, low, high;
+    const Index rank = random.between(0, 5);
+    for (Index i = 0; i < rank; ++i) {
+      const bool padded = random.one_in(2);
+      input.push_back(random.between(0, rank <= 2 ? 300 : 11));
+      low.push_back(padded * random.between(-4, 4));
+      high.push_back(max(padded * random.between(-4, 4), -input.back() - low.back()));
+      output.push_back(input.back() + low.back() + high.back());
+    }
+    Array x = random.integers(input), value = random.integers({operand_problems()});
+    Array y(output), dy = random.integers(output), dvalue({problems});
+    for (Index i = 0, size = y.values.size() / problems; i < std::ssize(y.values); ++i) {
+      Index rest = i, source = 0, step = 1;
+      bool inside = true;
+      for (Index axis = rank; axis > 0; step *= input[axis--]) {
+        const Index at = take_coordinate(rest, output[axis]) - low[axis - 1];
+        inside &= 0 <= at && at < input[axis];
+        source += at * step;
+      }
+      y.values[i] = inside ? x.at(i / size, source) : value.at(i / size, 0);
+      if (!inside) dvalue.values[i / size] += dy.values[i];
+    }
+    const std::map<std::string, Sizes> widths{{"padding_low", low}, {"padding_high", high}};
+    checks.push_back({"pad", {x, value}, {y}, widths});
+    checks.push_back({"pad_value_grad", {dy}, {dvalue}, widths});
+  }
+};
+
+}  // namespace
+
+std::vector<Check> random_checks(Index seed) {
+  Drawer drawer{Random(seed)};
+  const bool variant = seed % 2;
+  drawer.conv();
+  drawer.conv();
+  drawer.max_pools(variant);
+  drawer.avg_pools(variant);
+  drawer.patches(variant);
+  drawer.pad();
+  return drawer.checks;
+}
+
+}  // namespace gradops::testing

@@ -1,0 +1,106 @@
+// Calls handlers without XLA, on buffers of exactly their size, so that sanitizers see every stray
+// access. Values are small integers, which every type holds and float32 sums exactly.
+#pragma once
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <map>
+#include <memory>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "common/call.h"
+
+namespace gradops::testing {
+
+using Sizes = std::vector<Index>;
+
+inline Shape to_shape(const Sizes& sizes) { return {sizes.data(), std::ssize(sizes)}; }
+
+struct Array {
+  Array(Sizes sizes, double value = 0) : shape(sizes), values(product(to_shape(sizes)), value) {}
+
+  // Element `offset` of a problem; an array with one problem shares it.
+  double& at(Index problem, Index offset) {
+    return values[(shape[0] == 1 ? 0 : problem * (std::ssize(values) / shape[0])) + offset];
+  }
+
+  Sizes shape;
+  std::vector<double> values;
+  DType dtype = DType::kOther;  // kOther: the float type of the call
+};
+
+class Random {
+ public:
+  explicit Random(Index seed) : engine_(seed) {}
+  Index between(Index low, Index high) { return low + engine_() % (high - low + 1); }
+  bool one_in(Index n) { return between(1, n) == 1; }
+  Index among(std::initializer_list<Index> choices) {
+    return choices.begin()[between(0, choices.size() - 1)];
+  }
+  Array integers(Sizes shape, Index low = -3, Index high = 3) {
+    Array array(shape);
+    for (double& value : array.values) value = between(low, high);
+    return array;
+  }
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+class FakeCall final : public Call {
+ public:
+  std::map<std::string, Sizes> attributes;
+
+  Shape integers(const char* name) const override { return to_shape(attributes.at(name)); }
+  Index integer(const char* name) const override { return attributes.at(name)[0]; }
+  double real(const char* name) const override { return integer(name); }
+  bool flag(const char* name) const override { return integer(name); }
+};
+
+// Rounds to nearest even, to a type with these many exponent and fraction bits.
+inline std::uint16_t half_bits(double value, int exponent_bits, int fraction_bits) {
+  const int bias = (1 << (exponent_bits - 1)) - 1, infinity = (2 * bias + 1) << fraction_bits;
+  int bits = std::isinf(value) ? infinity : 0;
+  if (value != 0 && bits == 0) {
+    const int exponent = std::max(std::ilogb(value), 1 - bias);
+    const double significand =
+        std::nearbyint(std::scalbn(std::abs(value), fraction_bits - exponent));
+    bits = std::min(infinity, ((exponent + bias - 1) << fraction_bits) + int(significand));
+  }
+  return bits | (value < 0) << 15;
+}
+
+inline std::vector<std::byte> encode(const Array& array, DType dtype) {
+  std::vector<std::byte> bytes;
+  const auto append = [&](auto convert) {
+    bytes.resize(array.values.size() * sizeof(convert(0)));
+    std::byte* to = bytes.data();
+    for (double value : array.values) {
+      const auto element = convert(value + 0.0);
+      std::memcpy(to, &element, sizeof element);
+      to += sizeof element;
+    }
+  };
+  if (dtype == DType::kFloat64) append([](double v) { return v; });
+  if (dtype == DType::kFloat32) append([](double v) { return float(v); });
+  if (dtype == DType::kBFloat16) append([](double v) { return half_bits(float(v), 8, 7); });
+  if (dtype == DType::kFloat16) append([](double v) { return half_bits(float(v), 5, 10); });
+  if (dtype == DType::kInt32) append([](double v) { return std::int32_t(v); });
+  if (dtype == DType::kUInt8) append([](double v) { return std::uint8_t(int(v)); });
+  return bytes;
+}
+
+// One call of a target, and what it must give.
+struct Check {
+  std::string target;  // without prefix and version
+  std::vector<Array> operands, results;
+  std::map<std::string, Sizes> attributes = {};
+};
+
+// Every target, on shapes drawn from the seed.
+std::vector<Check> random_checks(Index seed);
+
+}  // namespace gradops::testing
