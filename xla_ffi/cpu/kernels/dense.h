@@ -46,9 +46,12 @@ void dense(const DensePlan& plan, const ConvArrays& arrays, Index task, std::byt
                               groups.size() * plan.group_sources, plan.pitch, plan.tile, scratch);
   const E* const bias = arrays.bias.of<E>(problem);
   E* const result = arrays.result.of<E>(problem);
-  fill_gaps(tiling, box, result, bias, panels.sets * panels.columns,
-            {groups.begin * panels.columns + panels.columns_of(own_panels.begin).begin,
-             (groups.end - 1) * panels.columns + panels.columns_of(own_panels.end - 1).end});
+  for (Index group = groups.begin; group < groups.end; ++group) {
+    const Index first = group * panels.columns;
+    fill_gaps(tiling, box, result, bias, panels.sets * panels.columns,
+              {first + panels.columns_of(own_panels.begin).begin,
+               first + panels.columns_of(own_panels.end - 1).end});
+  }
 
   for (Index p = 0; p < tiling.phases.size; ++p) {
     const Phase& phase = tiling.phases[p];
