@@ -2,14 +2,28 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jax_gradops._dtypes import widen
-from jax_gradops._lowering.lax_window import fit, transpose
+from jax_gradops._lowering.lax_window import fit, transpose, transposed_padding
 from jax_gradops._options import BiasOptions, ConvOptions, Options
+
+
+def _lax_conv(options: ConvOptions, x: jax.Array, w: jax.Array, **steps: Any) -> jax.Array:
+    spatial = "DHW"[-options.window.rank :]
+    return lax.conv_general_dilated(
+        x,
+        w,
+        **steps,
+        rhs_dilation=options.window.dilation,
+        dimension_numbers=(f"N{spatial}C", f"{spatial}IO", f"N{spatial}C"),
+        feature_group_count=options.groups,
+        precision=options.precision,
+    )
 
 
 def _convolve(options: ConvOptions, x: jax.Array, w: jax.Array) -> jax.Array:
@@ -18,17 +32,21 @@ def _convolve(options: ConvOptions, x: jax.Array, w: jax.Array) -> jax.Array:
     if not (window.covers_input and x.size and w.size):
         return jnp.zeros_like(x, shape=(x.shape[0], *window.output_size, w.shape[-1]))
     x, padding = fit(x, window, 0)
-    spatial = "DHW"[-window.rank :]
-    return lax.conv_general_dilated(
-        x,
-        w,
-        window.stride,
-        padding,
-        rhs_dilation=window.dilation,
-        dimension_numbers=(f"N{spatial}C", f"{spatial}IO", f"N{spatial}C"),
-        feature_group_count=options.groups,
-        precision=options.precision,
-    )
+    return _lax_conv(options, x, w, window_strides=window.stride, padding=padding)
+
+
+def _convolve_transposed(options: ConvOptions, dy: jax.Array, w: jax.Array) -> jax.Array:
+    """Written out because JAX does not transpose a convolution of integers."""
+    window, groups = options.window, options.groups
+    *taps, inputs, outputs = w.shape
+    if not (window.covers_input and dy.size and w.size):
+        return jnp.zeros_like(dy, shape=(dy.shape[0], *window.input_size, inputs * groups))
+    w = lax.rev(w, range(window.rank)).reshape(*taps, inputs, groups, outputs // groups)
+    w = w.swapaxes(-1, -3).reshape(*taps, outputs // groups, groups * inputs)
+    padding, widths = transposed_padding(window)
+    steps = {"window_strides": (1,) * window.rank, "lhs_dilation": window.stride}
+    dx = _lax_conv(options, dy, w, padding=padding, **steps)
+    return lax.pad(dx, dx.dtype.type(0), [(*pair, 0) for pair in [(0, 0), *widths, (0, 0)]])
 
 
 def _each_problem(function: Callable[..., jax.Array], *operands: jax.Array) -> jax.Array:
@@ -46,23 +64,18 @@ def _each_problem(function: Callable[..., jax.Array], *operands: jax.Array) -> j
     return result.astype(operands[0].dtype)
 
 
-def _add_bias(result: jax.Array, bias: jax.Array | None) -> jax.Array:
-    return result if bias is None else result + jnp.broadcast_to(bias, result.shape)
-
-
-def forward(options: ConvOptions, *operands: jax.Array) -> jax.Array:
+def _with_bias(
+    convolve: Callable[..., jax.Array], options: ConvOptions, *operands: jax.Array
+) -> jax.Array:
     def one(x: jax.Array, w: jax.Array, bias: jax.Array | None = None) -> jax.Array:
-        return _add_bias(_convolve(options, x, w), bias)
+        y = convolve(options, x, w)
+        return y if bias is None else y + jnp.broadcast_to(bias, y.shape)
 
     return _each_problem(one, *operands)
 
 
-def input_grad(options: ConvOptions, *operands: jax.Array) -> jax.Array:
-    def one(dy: jax.Array, w: jax.Array, bias: jax.Array | None = None) -> jax.Array:
-        shape = (dy.shape[0], *options.input_size, w.shape[-2] * options.groups)
-        return _add_bias(transpose(partial(_convolve, options, w=w), shape, dy), bias)
-
-    return _each_problem(one, *operands)
+forward = partial(_with_bias, _convolve)
+input_grad = partial(_with_bias, _convolve_transposed)
 
 
 def weight_grad(options: ConvOptions, x: jax.Array, dy: jax.Array) -> jax.Array:

@@ -19,6 +19,17 @@ def crop_and_pad(x: jax.Array, window: Window, widths: Pairs, fill: Any) -> jax.
     return lax.pad(x[..., *cells, :], jnp.array(fill, x.dtype), [*config, (0, 0, 0)])
 
 
+def _split_margins(window: Window) -> tuple[Pairs, Pairs]:
+    """The part of the margins that is narrower than the window, and the rest."""
+    narrow, rest = [], []
+    for axis in window.axes:
+        before, after = axis.margins
+        low, high = min(before, axis.extent - 1), min(after, axis.extent - 1)
+        narrow.append((low, high))
+        rest.append((before - low, after - high))
+    return narrow, rest
+
+
 def fit(x: jax.Array, window: Window, fill: Any) -> tuple[jax.Array, Pairs]:
     """An input and a padding that give the same windows, and that `lax` handles correctly.
 
@@ -26,13 +37,17 @@ def fit(x: jax.Array, window: Window, fill: Any) -> tuple[jax.Array, Pairs]:
     too, from padding as wide as the window and from cells that no window covers. So all of
     these are applied to `x` here.
     """
-    left_to_lax, applied = [], []
-    for axis in window.axes:
-        before, after = axis.margins
-        low, high = min(before, axis.extent - 1), min(after, axis.extent - 1)
-        left_to_lax.append((low, high))
-        applied.append((before - low, after - high))
+    left_to_lax, applied = _split_margins(window)
     return crop_and_pad(x, window, applied, fill), left_to_lax
+
+
+def transposed_padding(window: Window) -> tuple[Pairs, Pairs]:
+    """As `fit`, for the transpose: a padding for `lax`, and the widths to add to its result."""
+    left_to_lax, applied = [], []
+    for axis, narrow, rest in zip(window.axes, *_split_margins(window), strict=True):
+        left_to_lax.append((axis.extent - 1 - narrow[0], axis.extent - 1 - narrow[1]))
+        applied.append((axis.covered.start - rest[0], axis.size - axis.covered.stop - rest[1]))
+    return left_to_lax, applied
 
 
 def transpose(
