@@ -1,7 +1,8 @@
-"""One convolution or pool as a record, checked exactly against the reference on any route."""
+"""One call of an operator as a record, checked exactly against the reference on any route."""
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import numpy as np
@@ -14,41 +15,46 @@ import jax_gradops as jg
 CONV_PASSES = ("conv_forward", "conv_input_grad", "conv_weight_grad", "bias_grad")
 MAX_PASSES = ("max_pool", "max_pool_scatter")
 AVG_PASSES = ("avg_pool", "avg_pool_grad")
+SPECIAL_VALUES = [-np.inf, -np.inf, -np.inf, np.nan, np.inf, -1, 0, 0, 1]
 
 
-@dataclass
-class Case:
-    size: tuple
-    window: tuple | int
-    channels: int
-    stride: tuple | int = 1
-    padding: tuple | int = 0
-    dilation: tuple | int = 1
-    batch: int = 2
+def with_gradients(function):
+    """From the operands and `dy`, the value and the gradients."""
 
-    def __post_init__(self):
-        for name in ("window", "stride", "padding", "dilation"):
-            if isinstance(value := getattr(self, name), int):
-                setattr(self, name, (value,) * len(self.size))
-        self.padding = tuple((p, p) if isinstance(p, int) else p for p in self.padding)
+    def passes(*inputs):
+        y, backward = jax.vjp(function, *inputs[:-1])
+        return y, *backward(inputs[-1])
 
+    return passes
+
+
+def multiples(rng, divisors, shape, dtype):
+    """An average's `dy` for which `dx` is a sum of integers; 0 where a half type has no such."""
+    exact = draw(rng, shape, "float64") * divisors
+    return np.where(exact.astype(dtype) == exact, exact, 0).astype(dtype)
+
+
+def max_passes(pool, x, tangent, dy):
+    y, backward, indices = jax.vjp(partial(pool, return_indices=True), x, has_aux=True)
+    _, gather = jax.vjp(backward, dy)
+    return pool(x), y, indices, *backward(dy), *gather((tangent,))
+
+
+def max_problem(reference_pool, shape, taps, dtype, values, rng):
+    """The inputs and the results of `max_passes`."""
+    # Wide windows need many distinct values, or the winner is always among the first.
+    x = draw(rng, shape, dtype, limit=min(taps, 250))
+    if values is not None:
+        x = rng.choice(values, shape).astype(dtype)
+    y, indices = reference_pool(x)
+    tangent, dy = draw(rng, shape, dtype), draw(rng, y.shape, dtype)
+    dx = reference.scatter(dy, indices, shape)
+    return (x, tangent, dy), (y, y, indices, dx, reference.gather(tangent, indices))
+
+
+class Record:
     def __str__(self):
         return "-".join(f"{name[0]}{value}" for name, value in vars(self).items()).replace(" ", "")
-
-    @property
-    def geometry(self):
-        return {"stride": self.stride, "padding": self.padding, "dilation": self.dilation}
-
-    @property
-    def x_shape(self):
-        return (self.batch, *self.size, self.channels)
-
-    def y_shape(self, channels):
-        return (
-            self.batch,
-            *reference.output_size(self.size, self.window, **self.geometry),
-            channels,
-        )
 
     def _check(self, route, dtype, function, problem, calls):
         """Compares `function` with `problem(rng) -> (inputs, results)`; returns kernels run."""
@@ -68,6 +74,38 @@ class Case:
 
 
 @dataclass
+class Case(Record):
+    size: tuple
+    window: tuple | int
+    channels: int
+    stride: tuple | int = 1
+    padding: tuple | int = 0
+    dilation: tuple | int = 1
+    batch: int = 2
+
+    def __post_init__(self):
+        for name in ("window", "stride", "padding", "dilation"):
+            if isinstance(value := getattr(self, name), int):
+                setattr(self, name, (value,) * len(self.size))
+        self.padding = tuple((p, p) if isinstance(p, int) else p for p in self.padding)
+
+    @property
+    def geometry(self):
+        return {"stride": self.stride, "padding": self.padding, "dilation": self.dilation}
+
+    @property
+    def x_shape(self):
+        return (self.batch, *self.size, self.channels)
+
+    def y_shape(self, channels):
+        return (
+            self.batch,
+            *reference.output_size(self.size, self.window, **self.geometry),
+            channels,
+        )
+
+
+@dataclass
 class Conv(Case):
     filters: int = 0
     groups: int = 1
@@ -83,14 +121,7 @@ class Conv(Case):
         return self.x_shape, w, (self.filters,), self.y_shape(self.filters)
 
     def passes(self, route):
-        def function(x, w, bias, dy):
-            y, backward = jax.vjp(
-                lambda *operands: jg.conv(*operands, **self.options, implementation=route),
-                *(x, w, bias),
-            )
-            return y, *backward(dy)
-
-        return function
+        return with_gradients(partial(jg.conv, **self.options, implementation=route))
 
     def check(self, route, dtype="float32"):
         def problem(rng):
@@ -99,6 +130,32 @@ class Conv(Case):
 
         calls = dict.fromkeys(CONV_PASSES, 1)
         return self._check(route, dtype, self.passes(route), problem, calls)
+
+
+@dataclass
+class ConvTranspose(Conv):
+    """The transpose of the convolution with these fields, whose input size it restores."""
+
+    @property
+    def output_padding(self):
+        outputs = self.y_shape(0)[1:-1]
+        axes = zip(
+            self.size, outputs, self.window, self.stride, self.dilation, self.padding, strict=True
+        )
+        return [size + sum(p) - (n - 1) * s - d * (k - 1) - 1 for size, n, k, s, d, p in axes]
+
+    def check(self, route, dtype="float32"):
+        options = self.options | {"output_padding": self.output_padding, "implementation": route}
+
+        def problem(rng):
+            dy, w, _, x = (draw(rng, shape, dtype) for shape in self.shapes)
+            bias = draw(rng, self.channels, dtype)
+            dx, y, dw, _ = reference.conv(dy, w, 0, x, **self.options)
+            dbias = np.float64(dy).sum(tuple(range(dy.ndim - 1)))
+            return (x, w, bias, dy), (y + np.float64(bias), dx, dw, dbias)
+
+        function = with_gradients(partial(jg.conv_transpose, **options))
+        return self._check(route, dtype, function, problem, dict.fromkeys(CONV_PASSES, 1))
 
 
 @dataclass
@@ -112,47 +169,122 @@ class Pool(Case):
     def check_max(self, route, dtype="float32", values=None):
         """Values, indices, gradient and tangent. `values` are those that x is drawn from."""
 
-        def pool(x, **options):
-            return jg.max_pool(x, self.window, **self.geometry, **options, implementation=route)
-
-        def function(x, tangent, dy):
-            y, backward, indices = jax.vjp(lambda x: pool(x, return_indices=True), x, has_aux=True)
-            (dx,) = backward(dy)
-            _, gather = jax.vjp(backward, dy)
-            return pool(x), y, indices, dx, *gather((tangent,))
-
-        def problem(rng):
-            # Wide windows need many distinct values, or the winner is always among the first.
-            x = draw(rng, self.x_shape, dtype, limit=min(math.prod(self.window), 250))
-            if values is not None:
-                x = rng.choice(values, self.x_shape).astype(dtype)
-            y, indices = reference.max_pool(x, self.window, **self.geometry)
-            tangent, dy = draw(rng, x.shape, dtype), draw(rng, y.shape, dtype)
-            dx = reference.scatter(dy, indices, x.shape)
-            return (x, tangent, dy), (y, y, indices, dx, reference.gather(tangent, indices))
-
+        pool = partial(jg.max_pool, window=self.window, **self.geometry, implementation=route)
+        want = partial(reference.max_pool, window=self.window, **self.geometry)
+        problem = partial(max_problem, want, self.x_shape, math.prod(self.window), dtype, values)
         calls = {"max_pool": 2, "max_pool_scatter": 1, "max_pool_gather": 1}
-        self._check(route, dtype, function, problem, calls)
+        self._check(route, dtype, partial(max_passes, pool), problem, calls)
 
     def check_avg(self, route, dtype="float32", **rule):
         options = self.geometry | rule
 
-        def function(x, dy):
-            y, backward = jax.vjp(
-                lambda x: jg.avg_pool(x, self.window, **options, implementation=route), x
-            )
-            return y, *backward(dy)
+        function = with_gradients(
+            partial(jg.avg_pool, window=self.window, **options, implementation=route)
+        )
 
         def problem(rng):
-            # dy holds multiples of its divisors, so that dx is a sum of integers. A half type
-            # cannot hold large multiples, so there it is zero.
             divisors = reference.divisors(self.size, self.window, **options)
-            exact = draw(rng, self.y_shape(self.channels), "float64") * divisors
-            dy = np.where(exact.astype(dtype) == exact, exact, 0).astype(dtype)
+            dy = multiples(rng, divisors, self.y_shape(self.channels), dtype)
             x = draw(rng, self.x_shape, dtype)
             return (x, dy), reference.avg_pool(x, dy, self.window, **options)
 
         self._check(route, dtype, function, problem, dict.fromkeys(AVG_PASSES, 1))
+
+
+@dataclass
+class Adaptive(Record):
+    size: tuple
+    outputs: tuple
+    channels: int
+    batch: int = 2
+
+    @property
+    def shapes(self):
+        """Of x and y."""
+        return [(self.batch, *size, self.channels) for size in (self.size, self.outputs)]
+
+    def check_max(self, route, dtype="float32", values=None):
+        pool = partial(jg.adaptive_max_pool, output_size=self.outputs, implementation=route)
+        want = partial(reference.adaptive_max_pool, outputs=self.outputs)
+        taps = 2 + math.prod(self.size) // max(1, math.prod(self.outputs))
+        problem = partial(max_problem, want, self.shapes[0], taps, dtype, values)
+        calls = {"adaptive_max_pool": 2, "unpool": 1, "unpool_grad": 1}
+        self._check(route, dtype, partial(max_passes, pool), problem, calls)
+
+    def check_avg(self, route, dtype="float32"):
+        def problem(rng):
+            divisors = reference.adaptive_divisors(self.size, self.outputs)
+            x, dy = (
+                draw(rng, self.shapes[0], dtype),
+                multiples(rng, divisors, self.shapes[1], dtype),
+            )
+            return (x, dy), reference.adaptive_avg_pool(x, dy)
+
+        pool = partial(jg.adaptive_avg_pool, output_size=self.outputs, implementation=route)
+        calls = {"adaptive_avg_pool": 1, "adaptive_avg_pool_grad": 1}
+        self._check(route, dtype, with_gradients(pool), problem, calls)
+
+    def check_unpool(self, route, dtype="float32"):
+        """With indices that repeat, and some that are out of range on either side."""
+
+        def function(y, indices, dx):
+            ours = partial(jg.max_unpool, indices=indices, output_size=self.size)
+            return with_gradients(partial(ours, implementation=route))(y, dx)
+
+        def problem(rng):
+            dx, y = (draw(rng, shape, dtype, limit=200) for shape in self.shapes)
+            indices = rng.integers(-2, math.prod(self.size) + 2, y.shape, np.int32)
+            want = reference.scatter(y, indices, dx.shape), reference.gather(dx, indices)
+            return (y, indices, dx), want
+
+        self._check(route, dtype, function, problem, {"unpool": 1, "unpool_grad": 1})
+
+
+@dataclass
+class Patches(Case):
+    def check(self, route, dtype="float32"):
+        """im2col and col2im, channels-last and then channels-first."""
+        options = self.geometry | {"window": self.window, "implementation": route}
+        taps = math.prod(self.window)
+
+        def function(*inputs):
+            results = []
+            for layout, x, cols in ("channels_last", *inputs[:2]), ("channels_first", *inputs[2:]):
+                results.append(jg.im2col(x, layout=layout, **options))
+                results.append(jg.col2im(cols, self.size, layout=layout, **options))
+            return results
+
+        def in_both_layouts(x, cols):
+            shape = self.y_shape(taps * self.channels)
+            first = [np.moveaxis(a, -1, 1) for a in (x, cols.mT.reshape(shape))]
+            return [x, cols.reshape(shape), *first]
+
+        def problem(rng):
+            x = draw(rng, self.x_shape, dtype, limit=200)
+            cols = draw(rng, (*self.y_shape(taps), self.channels), dtype, limit=200)
+            sums = reference.col2im(cols, self.size, self.window, **self.geometry)
+            want = in_both_layouts(sums, reference.im2col(x, self.window, **self.geometry))
+            return in_both_layouts(x, cols), [want[place] for place in (1, 0, 3, 2)]
+
+        self._check(route, dtype, function, problem, {"im2col": 2, "col2im": 2})
+
+
+@dataclass
+class Pad(Record):
+    shape: tuple
+    widths: tuple
+
+    def check(self, route, dtype="float32"):
+        def problem(rng):
+            padded = [n + sum(pair) for n, pair in zip(self.shape, self.widths, strict=True)]
+            x, dy = draw(rng, self.shape, dtype, limit=200), draw(rng, padded, dtype)
+            value = np.array(rng.integers(201, 250), dtype)
+            return (x, value, dy), reference.pad(x, value, dy, self.widths)
+
+        function = with_gradients(
+            lambda x, value: jg.pad(x, self.widths, value, implementation=route)
+        )
+        self._check(route, dtype, function, problem, {"pad": 2, "pad_value_grad": 1})
 
 
 def random_geometry(rng):
@@ -170,12 +302,12 @@ def random_geometry(rng):
     return geometry | {"batch": int(rng.integers(1, 4))}
 
 
-def random_conv(seed):
+def random_conv(seed, kind=Conv):
     rng = np.random.default_rng(seed)
     # The most groups, and input and output channels per group: one row per kind of kernel.
     limits = [(1, 40, 70), (1, 4, 40), (9, 5, 5), (40, 1, 1), (12, 1, 4), (3, 20, 20)][seed % 6]
     groups, inputs, outputs = (int(rng.integers(1, top + 1)) for top in limits)
-    return Conv(
+    return kind(
         **random_geometry(rng), channels=groups * inputs, filters=groups * outputs, groups=groups
     )
 

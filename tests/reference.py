@@ -1,4 +1,4 @@
-"""Plain float64 NumPy convolution and pooling, sharing no code with the package.
+"""Plain float64 NumPy versions of the operators, sharing no code with the package.
 
 Arrays are (N, *spatial, C). Sizes are given per axis, and padding as (low, high) pairs.
 """
@@ -72,7 +72,7 @@ def max_pool(x, window, **geometry):
 
 
 def _winning_cells(indices, x_shape):
-    won = indices >= 0
+    won = (indices >= 0) & (indices < math.prod(x_shape[1:-1]))
     example, *_, channel = np.nonzero(won)
     cells = np.unravel_index(indices[won], x_shape[1:-1]) if won.any() else ()
     return won, (example, *cells, channel)
@@ -113,3 +113,79 @@ def avg_pool(x, dy, window, *, count_include_pad=True, divisor=None, **geometry)
         sums[where] += x[cells]
         dx[cells] += shares[where]
     return sums / by, dx
+
+
+def im2col(x, window, **geometry):
+    """Of shape (N, *outputs, taps, C)."""
+    size = x.shape[1:-1]
+    cols = np.zeros(
+        (len(x), *output_size(size, window, **geometry), math.prod(window), x.shape[-1])
+    )
+    for place, (_, where, cells) in enumerate(_taps(size, window, **geometry)):
+        cols[(*where, place)] = x[cells]
+    return cols
+
+
+def col2im(cols, size, window, **geometry):
+    """`cols` is shaped like the result of `im2col` here."""
+    x = np.zeros((len(cols), *size, cols.shape[-1]))
+    for place, (_, where, cells) in enumerate(_taps(size, window, **geometry)):
+        x[cells] += cols[(*where, place)].astype(np.float64)
+    return x
+
+
+def pad(x, value, dy, widths):
+    """y, dx and dvalue, for an array of any rank."""
+    cells, places = [], []
+    for n, (low, high) in zip(x.shape, widths, strict=True):
+        cells.append(np.array([i for i in range(n) if 0 <= i + low < n + low + high], int))
+        places.append(cells[-1] + low)
+    cells, places = np.ix_(*cells), np.ix_(*places)
+    y, dx, border = np.full(dy.shape, float(value)), np.zeros(x.shape), np.array(dy, np.float64)
+    y[places], dx[cells], border[places] = x[cells], dy[places], 0
+    return y, dx, border.sum()
+
+
+def adaptive_slices(size, outputs):
+    edges = [Fraction(i * size, outputs or 1) for i in range(outputs + 1)]
+    return [slice(math.floor(a), math.ceil(b)) for a, b in itertools.pairwise(edges)]
+
+
+def _adaptive_windows(size, outputs):
+    """For each output: its index, and that of the cells under it."""
+    windows = itertools.product(*map(adaptive_slices, size, outputs))
+    for place, cells in zip(np.ndindex(*outputs), windows, strict=True):
+        yield (slice(None), *place), (slice(None), *cells)
+
+
+def adaptive_divisors(size, outputs):
+    """Of shape (1, *outputs, 1); 1 for an empty window."""
+    counts = np.ones((1, *outputs, 1))
+    for where, cells in _adaptive_windows(size, outputs):
+        counts[where] = max(1, math.prod(axis.stop - axis.start for axis in cells[1:]))
+    return counts
+
+
+def adaptive_avg_pool(x, dy):
+    """y and dx."""
+    x, size, outputs = np.asarray(x, np.float64), x.shape[1:-1], dy.shape[1:-1]
+    by, spatial = adaptive_divisors(size, outputs), tuple(range(1, x.ndim - 1))
+    sums, dx, shares = np.zeros(dy.shape), np.zeros_like(x), np.asarray(dy, np.float64) / by
+    for where, cells in _adaptive_windows(size, outputs):
+        sums[where] = x[cells].sum(spatial)
+        dx[cells] += np.expand_dims(shares[where], spatial)
+    return sums / by, dx
+
+
+def adaptive_max_pool(x, outputs):
+    """y and the flat indices."""
+    x, size = np.asarray(x, np.float64), x.shape[1:-1]
+    shape = (len(x), *outputs, x.shape[-1])
+    y, indices = np.full(shape, -np.inf), np.full(shape, -1, np.int32)
+    flat = np.arange(math.prod(size)).reshape(1, *size)
+    for where, cells in _adaptive_windows(size, outputs):
+        if (places := flat[cells].ravel()).size:
+            values = x[cells].reshape(len(x), places.size, x.shape[-1])
+            y[where], last_nan = values.max(1), places[::-1][np.isnan(values)[:, ::-1].argmax(1)]
+            indices[where] = np.where(np.isnan(y[where]), last_nan, places[values.argmax(1)])
+    return y, indices

@@ -9,6 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jax_gradops import _cpu
@@ -39,6 +40,18 @@ def assert_equal(got, want, dtype=None, context=""):
         np.testing.assert_array_equal(a.astype(wide), b.astype(wide), message)
 
 
+def weighted_sum(tree):
+    """A scalar that depends on every element differently, yet stays small enough to be exact."""
+    return sum((a.ravel() * (jnp.arange(a.size) % 5 - 2)).sum() for a in jax.tree.leaves(tree))
+
+
+def with_axis(shapes, axes, size=3):
+    return [
+        shape if axis is None else (*shape[:axis], size, *shape[axis:])
+        for shape, axis in zip(shapes, axes, strict=True)
+    ]
+
+
 def allowing(dtype):
     """A context in which JAX has `dtype`, and is otherwise as users have it."""
     return jax.enable_x64(dtype == "float64")
@@ -65,6 +78,22 @@ def run_on(route, passes, function, *args):
     result, runs = run_counting(function, *args)
     assert set(calls_per_pass(runs)) == (set(passes) if route == "native" else set())
     return result
+
+
+def working_memory(function, *shapes):
+    """The bytes that the handlers take as scratch, and those that XLA holds between them."""
+    inputs = [jnp.ones(shape) for shape in shapes]
+    compiled = jax.jit(function).lower(*inputs).compile()
+    _cpu.take_scratch_peak()
+    _, runs = run_counting(compiled, *inputs)
+    assert runs
+    return _cpu.take_scratch_peak(), compiled.memory_analysis().temp_size_in_bytes
+
+
+def exported(function, *types):
+    """`function` after a round trip through `jax.export`."""
+    allowed = [jax.export.DisabledSafetyCheck.custom_call(target) for target in _cpu.targets()]
+    return jax.export.export(jax.jit(function), disabled_checks=allowed)(*types).call
 
 
 @contextlib.contextmanager

@@ -11,11 +11,21 @@ from support import arrays, assert_equal
 
 import jax_gradops as jg
 
-X, W, DY = arrays((2, 8, 9, 4), (3, 3, 4, 6), (2, 6, 7, 6))
+X, W, DY, POINTWISE = arrays((2, 8, 9, 4), (3, 3, 4, 6), (2, 6, 7, 6), (1, 1, 24, 2))
 conv = partial(jg.conv, x=X, w=W)
 conv_backward = partial(jg.conv_backward, dy=DY, x=X, w=W)
 max_pool = partial(jg.max_pool, x=X, window=2)
 avg_pool = partial(jg.avg_pool, x=X, window=2)
+conv_transpose = partial(jg.conv_transpose, x=DY, w=W)
+depthwise_conv = partial(jg.depthwise_conv, x=X, w=W)
+separable_conv = partial(jg.separable_conv, x=X, depthwise=W, pointwise=POINTWISE)
+adaptive_max_pool = partial(jg.adaptive_max_pool, x=X, output_size=3)
+adaptive_avg_pool = partial(jg.adaptive_avg_pool, x=X, output_size=3)
+max_unpool = partial(jg.max_unpool, y=X, indices=np.int32(X), output_size=2)
+im2col = partial(jg.im2col, x=X, window=2)
+col2im = partial(jg.col2im, cols=X, output_size=(9, 10), window=2)
+pad = partial(jg.pad, x=X[0, 0], pad_width=1)
+pad_backward = partial(jg.pad_backward, dy=X[0, 0], pad_width=1)
 
 
 def label(value):
@@ -48,6 +58,41 @@ def label(value):
         (max_pool, {"layout": "NLC", "window": [2]}, {"window": (2,)}),
         (avg_pool, {"layout": "NDHWC", "window": [2, 2, 2]}, {"window": (2, 2, 2)}),
         (avg_pool, {"divisor": np.int32(4)}, {}),
+        (conv_transpose, {"output_padding": np.array([1, 0])}, {"output_padding": (1, 0)}),
+        (conv_transpose, {"output_padding": np.int8(1)}, {"output_padding": (1, 1)}),
+        (
+            conv_transpose,
+            {"padding": "same", "stride": [2, 1]},
+            {"padding": ((0, 1), (1, 1)), "stride": (2, 1)},
+        ),
+        (depthwise_conv, {"layout": "NHWC", "padding": "same", "w": W.tolist()}, {"padding": 1}),
+        (separable_conv, {"activation": "ReLU"}, {"activation": jax.nn.relu}),
+        (separable_conv, {"activation": "linear", "bias": [0, 0]}, {}),
+        (adaptive_max_pool, {"output_size": np.array([3, 3]), "return_indices": 0}, {}),
+        (adaptive_avg_pool, {"output_size": [None, np.int64(3)]}, {"output_size": (8, 3)}),
+        (
+            adaptive_avg_pool,
+            {"layout": "NCHW"},
+            {"layout": "channels_first", "output_size": (3, 3)},
+        ),
+        (max_unpool, {"indices": np.int64(X).tolist(), "output_size": [2, 2]}, {}),
+        (im2col, {"window": np.array([2, 2]), "padding": "same"}, {"padding": ((0, 1), (0, 1))}),
+        (col2im, {"output_size": np.array([9, 10]), "window": [2, 2]}, {}),
+        (
+            col2im,
+            {"output_size": 9, "padding": [0, (1, 0)]},
+            {"output_size": (9, 9), "padding": ((0, 0), (1, 0))},
+        ),
+        (pad, {"pad_width": np.int64(1), "value": np.array(0, "float32")}, {}),
+        (pad, {"pad_width": (1,)}, {"pad_width": ((1, 1), (1, 1))}),
+        (pad, {"pad_width": [1, -2]}, {"pad_width": ((1, -2), (1, -2))}),
+        (pad, {"pad_width": [[1, 2]]}, {"pad_width": ((1, 2), (1, 2))}),
+        (pad, {"pad_width": [[1], [2]]}, {"pad_width": ((1, 1), (2, 2))}),
+        (
+            pad_backward,
+            {"pad_width": jnp.array([[1, 2], [0, -1]])},
+            {"pad_width": ((1, 2), (0, -1))},
+        ),
     ],
     ids=label,
 )
@@ -106,6 +151,45 @@ def test_other_spellings_mean_the_same(operator, written, clean):
         (partial(jg.max_pool_backward, x=X, window=2), {"dy": X}, ValueError, "(2, 4, 4, 4)"),
         (partial(jg.avg_pool_backward, dy=X, window=2), {"x_shape": 8}, TypeError, "got 8"),
         (partial(jg.avg_pool_backward, dy=X, window=2), {"x_shape": [2, -1, 4]}, ValueError, "-1"),
+        (conv_backward, {"output_padding": 1}, ValueError, "transposed=True"),
+        (conv_backward, {"transposed": "yes"}, TypeError, "'yes'"),
+        (conv_backward, {"dy": DY, "x": DY, "transposed": True}, ValueError, "(2, 8, 9, 4)"),
+        (conv_transpose, {"w": W.mT}, ValueError, "(*window, C_out/groups, C_in)"),
+        (conv_transpose, {"groups": 4}, ValueError, "groups=4"),
+        (conv_transpose, {"bias": np.ones(6)}, ValueError, "(4,)"),
+        (conv_transpose, {"output_padding": -1}, ValueError, "-1"),
+        (conv_transpose, {"output_padding": (0, 1), "padding": "same"}, ValueError, "(0, 1)"),
+        (conv_transpose, {"padding": 5}, ValueError, "(-2, -1)"),
+        (conv_transpose, {"stride": 2**40}, ValueError, str(2**40)),
+        (depthwise_conv, {"w": W[:, :, :1]}, ValueError, "(3, 3, 1, 6)"),
+        (depthwise_conv, {"bias": np.ones(4)}, ValueError, "(24,)"),
+        (separable_conv, {"depthwise": W.mT}, ValueError, "(3, 3, 6, 4)"),
+        (separable_conv, {"pointwise": POINTWISE[0, 0]}, ValueError, "(1, 1, 24, filters)"),
+        (separable_conv, {"activation": "rleu"}, ValueError, "'rleu'"),
+        (separable_conv, {"activation": 1}, TypeError, "got 1"),
+        (separable_conv, {"activation": "relu", "x": np.complex64(X)}, TypeError, "complex64"),
+        (adaptive_max_pool, {"output_size": -1}, ValueError, "-1"),
+        (adaptive_avg_pool, {"output_size": None}, TypeError, "None"),
+        (adaptive_avg_pool, {"output_size": X.shape}, ValueError, "(2, 8, 9, 4)"),
+        (adaptive_avg_pool, {"layout": "NHWC", "x": X[0]}, ValueError, "one batch axis"),
+        (max_unpool, {"indices": X}, TypeError, "float32"),
+        (max_unpool, {"indices": np.int32(X[0])}, ValueError, "(8, 9, 4)"),
+        (max_unpool, {"output_size": (2**16, 2**15)}, ValueError, "65536"),
+        (max_unpool, {"y": X > 0}, TypeError, "bool"),
+        (im2col, {"window": (2, 0)}, ValueError, "(2, 0)"),
+        (im2col, {"stride": None}, TypeError, "None"),
+        (col2im, {"cols": X[..., :3]}, ValueError, "(2, 8, 9, 4)"),
+        (col2im, {"output_size": (9, 9)}, ValueError, "(2, 8, 8, 4)"),
+        (col2im, {"output_size": (9, 10), "window": (2,)}, ValueError, "(9, 10)"),
+        (pad, {"pad_width": (1, 2, 3, 4)}, ValueError, "(1, 2, 3, 4)"),
+        (pad, {"pad_width": [(1, 1)] * 3}, ValueError, "2 axes"),
+        (pad, {"pad_width": [1, (2, 3)]}, ValueError, "[1, (2, 3)]"),
+        (pad, {"pad_width": 1.5}, TypeError, "1.5"),
+        (pad, {"pad_width": -3}, ValueError, "(9, 4)"),
+        (pad, {"value": (0, 1)}, ValueError, "(2,)"),
+        (pad, {"value": "edge"}, TypeError, "'edge'"),
+        (pad, {"value": -1, "x": np.uint8([1])}, ValueError, "uint8"),
+        (pad_backward, {"pad_width": 3}, ValueError, "(9, 4)"),
     ],
     ids=label,
 )
@@ -124,3 +208,5 @@ def test_indices_that_would_overflow_are_refused():
     x = jax.ShapeDtypeStruct((1, 2**16, 2**15, 1), np.float32)
     with pytest.raises(ValueError, match="return_indices"):
         jax.eval_shape(partial(jg.max_pool, window=2, return_indices=True), x)
+    with pytest.raises(ValueError, match="indices are int32"):
+        jax.eval_shape(partial(jg.adaptive_max_pool, output_size=2), x)

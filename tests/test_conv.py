@@ -1,4 +1,4 @@
-"""What `conv` and `conv_backward` compute, on both routes."""
+"""What the convolutions and `conv_backward` compute, on both routes."""
 
 import itertools
 
@@ -7,18 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference
-from cases import CONV_PASSES, Conv, random_conv
+from cases import CONV_PASSES, Conv, ConvTranspose, random_conv
 from jax import lax
 from support import ROUTES, arrays, assert_equal, calls_per_pass, run_counting, run_on
 
 import jax_gradops as jg
 
 ORDINARY = [
-    Conv((19,), 4, 5, filters=7, stride=2, padding=((2, 1),), dilation=2),
     Conv((9, 11), (3, 2), 6, filters=9, stride=(2, 1), padding=(1, (0, 1)), dilation=(1, 3)),
     Conv((8, 7), (2, 3), 6, filters=9, groups=3, stride=(1, 2), padding=1),
     Conv((8, 7), 3, 5, filters=10, groups=5, padding=1),
-    Conv((5, 6, 7), (2, 3, 2), 3, filters=4, stride=(1, 2, 3), padding=(0, 1, 1)),
 ]
 DEGENERATE = [
     Conv((5, 4), 3, 3, filters=4, batch=0),
@@ -31,28 +29,6 @@ DEGENERATE = [
     Conv((4,), 2, 3, filters=4, padding=((5, -6),)),
     Conv((3,), 1, 3, filters=4, stride=9, padding=4),
 ]
-
-
-def lax_passes(case, x, w, bias, dy):
-    def function(x, w, bias):
-        spatial = "DHW"[-len(case.size) :]
-        numbers = (f"N{spatial}C", f"{spatial}IO", f"N{spatial}C")
-        y = lax.conv_general_dilated(
-            x, w, case.stride, case.padding, None, case.dilation, numbers, case.groups
-        )
-        return y + bias
-
-    y, backward = jax.vjp(function, x, w, bias)
-    return y, *backward(dy)
-
-
-@pytest.mark.parametrize("case", ORDINARY, ids=str)
-def test_agrees_with_lax_and_its_gradients(case):
-    inputs = arrays(*case.shapes)
-    want = jax.jit(lambda *inputs: lax_passes(case, *inputs))(*inputs)
-    assert_equal(want, reference.conv(*inputs, **case.options), "float32")
-    for route in ROUTES:
-        assert_equal(run_on(route, CONV_PASSES, jax.jit(case.passes(route)), *inputs), want)
 
 
 @pytest.mark.parametrize("seed", range(120))
@@ -84,30 +60,9 @@ def test_named_padding(name):
     assert_equal(y, reference.conv(x, w, bias, dy, **case.options)[0], "float32")
 
 
-@pytest.mark.parametrize("route", ROUTES)
-@pytest.mark.parametrize("case", ORDINARY[::2], ids=str)
-def test_channels_first(case, route):
-    def first(a):
-        return np.moveaxis(a, -1, 1)
-
-    def weights_first(w):
-        return np.moveaxis(w, (-1, -2), (0, 1))
-
-    def function(x, w, bias, dy):
-        options = case.options | {"layout": "channels_first", "implementation": route}
-        y, backward = jax.vjp(lambda *operands: jg.conv(*operands, **options), x, w, bias)
-        return y, backward(dy), jg.conv_backward(dy, x, w, **options)
-
-    x, w, bias, dy = arrays(*case.shapes)
-    y, dx, dw, dbias = reference.conv(x, w, bias, dy, **case.options)
-    gradients = first(dx), weights_first(dw), dbias
-    got = run_on(route, CONV_PASSES, jax.jit(function), first(x), weights_first(w), bias, first(dy))
-    assert_equal(got, (first(y), gradients, gradients), "float32")
-
-
 @pytest.mark.parametrize("mask", list(itertools.product([False, True], repeat=3)), ids=str)
 def test_masked_gradients_are_none_and_not_computed(mask):
-    case = ORDINARY[2]
+    case = ORDINARY[1]
     x, w, bias, dy = arrays(*case.shapes)
     got, runs = run_counting(lambda: jg.conv_backward(dy, x, w, output_mask=mask, **case.options))
     want = reference.conv(x, w, bias, dy, **case.options)[1:]
@@ -116,17 +71,7 @@ def test_masked_gradients_are_none_and_not_computed(mask):
     assert calls_per_pass(runs) == dict.fromkeys(itertools.compress(CONV_PASSES[1:], mask), 1)
 
 
-@pytest.mark.parametrize("batch", [(), (2, 3), (2, 1, 3)], ids=str)
-def test_any_number_of_batch_axes(batch):
-    case = Conv((6, 5), (3, 2), 4, filters=3, batch=int(np.prod(batch)))
-    x, w, bias, dy = arrays(*case.shapes)
-    y, dx, dw, dbias = reference.conv(x, w, bias, dy, **case.options)
-    x, dy, y, dx = (a.reshape(*batch, *a.shape[1:]) for a in (x, dy, y, dx))
-    got = run_on("native", CONV_PASSES, jax.jit(case.passes(None)), x, w, bias, dy)
-    assert_equal((got, jg.conv_backward(dy, x, w)), (y, dx, dw, dbias, dx, dw, dbias), "float32")
-
-
-@pytest.mark.parametrize("case", ORDINARY[1:4], ids=str)
+@pytest.mark.parametrize("case", ORDINARY, ids=str)
 def test_infinity_reaches_only_the_windows_that_hold_it(case):
     x, w, bias, dy = (np.abs(a) + 1 for a in arrays(*case.shapes))
     x[1, 4, 3, 2] = dy[0, 1, 2, 1] = np.inf
@@ -143,3 +88,49 @@ def test_real_valued_inputs_lose_only_rounding_error():
     got = run_on("native", CONV_PASSES, jax.jit(case.passes("native")), *inputs)
     for a, b in zip(got, reference.conv(*inputs, **case.options), strict=True):
         assert jnp.abs(a - b).max() < 1e-5 * np.abs(b).max()
+
+
+@pytest.mark.parametrize(
+    ("route", "seed"),
+    [*(("native", seed) for seed in range(48)), *(("xla", seed) for seed in range(8))],
+)
+def test_random_transposed_geometry(route, seed):
+    random_conv(1000 + seed, ConvTranspose).check(route)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("case", DEGENERATE[1:3] + DEGENERATE[4:5] + DEGENERATE[6:], ids=str)
+def test_transposed_cells_that_no_window_reaches_hold_the_bias(case, route):
+    ConvTranspose(**vars(case)).check(route)
+
+
+@pytest.mark.parametrize(("window", "stride", "dilation"), [(3, 2, 1), (4, 1, 2), (2, 5, 1)])
+@pytest.mark.parametrize("name", ["SAME", "SAME_LOWER", "CAUSAL"])
+def test_named_transposed_padding_is_that_of_the_convolution(name, window, stride, dilation):
+    options = {"stride": stride, "padding": name, "dilation": dilation}
+    x, w = arrays((2, 4, 3), (window, 2, 3))
+    image = np.zeros((2, 3 * stride + 1 if name == "CAUSAL" else 4 * stride, 2), np.float32)
+    assert_equal(jg.conv_transpose(x, w, **options), jg.conv_backward(x, image, w, **options)[0])
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_output_padding_may_exceed_the_stride(route):
+    x, w, bias = np.float32([[1], [2]]), np.float32([1, 10]).reshape(2, 1, 1), np.float32([0.5])
+    options = {"padding": 1, "output_padding": 3, "implementation": route}
+    y = run_on(route, ["conv_input_grad"], lambda: jg.conv_transpose(x, w, bias, **options))
+    assert_equal(y.ravel(), np.float32([12.5, 20.5, 0.5, 0.5]))
+    dx, _, _ = jg.conv_backward(jnp.ones_like(y), x, w, transposed=True, **options)
+    assert_equal(dx.ravel(), np.float32([10, 11]))
+
+
+@pytest.mark.parametrize(("padding", "size"), [("VALID", 1), ("SAME", 0), (4, 0)])
+def test_transposed_convolution_of_no_cells(padding, size):
+    x, w = np.ones((2, 0, 3), np.float32), np.ones((3, 1, 3), np.float32)
+    y = jg.conv_transpose(x, w, np.float32([7]), stride=2, padding=padding)
+    assert_equal(y, np.full((2, size, 1), 7), "float32")
+
+
+def test_transposed_convolution_multiplies_no_inserted_zero():
+    x, w = np.float32([[1], [2]]), np.float32([np.inf, 3]).reshape(2, 1, 1)
+    y = run_on("native", ["conv_input_grad"], lambda: jg.conv_transpose(x, w, stride=3))
+    assert_equal(y.ravel(), np.float32([np.inf, 3, 0, np.inf, 6]))

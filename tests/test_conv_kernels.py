@@ -1,7 +1,7 @@
 """Each convolution kernel on both sides of its tile edges, on every instruction set."""
 
 import pytest
-from cases import Conv
+from cases import Conv, ConvTranspose
 from support import FLOATS
 
 # One below, at and one above each vector and panel width.
@@ -123,3 +123,9 @@ def test_every_float_type_sums_exactly_and_rounds_once(kernel, dtype):
 @pytest.mark.parametrize("dtype", FLOATS[1:])
 def test_sums_over_several_channel_blocks_round_once(dtype):
     dense((9,), channels=1100, filters=530, padding=1).check("native", dtype)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("kernel", CASES)
+def test_transposed_kernels_add_the_bias_before_rounding(kernel, dtype):
+    ConvTranspose(**vars(CASES[kernel][0])).check("native", dtype)

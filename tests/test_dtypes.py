@@ -97,3 +97,37 @@ def test_max_pool_backward_compares_in_the_type_of_x():
     assert_equal(jg.max_pool_backward(np.float32([[0.5]]), x, (2,)), np.float32([[0], [0.5]]))
     dx = jg.max_pool_backward(np.float32([[3]]), jnp.array([[1], [0]], "bfloat16"), (2,))
     assert_equal(dx, np.array([[3], [0]]), "bfloat16")
+
+
+@pytest.mark.parametrize(
+    ("x", "value", "dtype"),
+    [
+        ("bool", 0, "bool"),
+        ("uint8", 255, "uint8"),
+        ("int8", 0.5, "float32"),
+        ("bfloat16", -np.inf, "bfloat16"),
+        ("float32", 2**40, "float32"),
+        ("float16", np.float32(2), "float32"),
+        ("float32", 1j, "complex64"),
+    ],
+)
+def test_pad_promotes_with_its_value(x, value, dtype):
+    assert_equal(jg.pad(np.ones(1, x), (1, 0), value), np.array([value, 1], dtype))
+
+
+def test_gradients_of_pad_and_separable_conv_keep_their_types():
+    def total(x, value, depthwise, pointwise):
+        return jg.separable_conv(jg.pad(x, [(1, 0), (0, 0)], value), depthwise, pointwise).sum()
+
+    dtypes = ("bfloat16", "float32", "float16", "bfloat16")
+    inputs = list(map(np.ones, [(1, 1), (), (2, 1, 1), (1, 1, 1)], dtypes))
+    assert_equal(jax.grad(total, (0, 1, 2, 3))(*inputs), [*inputs[:3], inputs[3] + inputs[3]])
+
+
+def test_integer_copies_and_sums_are_exact_beyond_float32():
+    x = np.int32([[2**24 + 1], [2], [2**30 + 1]])
+    assert_equal(jg.col2im(jg.im2col(x, (2,)), 3, (2,)), x * np.int32([[1], [2], [1]]))
+    assert_equal(jg.max_unpool(*jg.adaptive_max_pool(x, (3,), return_indices=True), (3,)), x)
+    assert_equal(jg.conv_transpose(x, np.int32([[[1]]])), x)
+    assert_equal(jg.col2im(x[:0], 0, (1,)), x[:0])
+    assert_equal(jg.im2col(x > 2, (2,)), np.array([[True, False], [False, True]]))

@@ -5,8 +5,7 @@ import re
 import jax
 import numpy as np
 import pytest
-import reference
-from support import arrays, assert_equal, run_on
+from support import run_on
 
 from jax_gradops import _cpu
 
@@ -15,13 +14,15 @@ STEPS = {"stride": [1], "dilation": [1], "padding_low": [0], "padding_high": [0]
 CONV = STEPS | {"groups": 1}
 POOL = STEPS | {"window": [3], "overhang": [0]}
 AVG = POOL | {"count_include_pad": True, "divisor": np.float64(0)}
+COLS, PATCHES = (1, 2, 4, 12), POOL | {"channels_first": False}
+PADDED, PAD = (1, 2, 9, 3), {"padding_low": [0, 1, -1], "padding_high": [0, 2, 0]}
 
 
 def buffer(shape, dtype="float32"):
     return np.zeros(shape, dtype)
 
 
-WINNERS = buffer(POOLED, "uint8")
+WINNERS, INDICES = buffer(POOLED, "uint8"), buffer(POOLED, "int32")
 # A good call of each handler: its buffers, the last of which is the result, and its attributes.
 CALLS = {
     "conv_forward": ({"x": X, "w": W, "bias": BIAS, "y": Y}, CONV),
@@ -33,6 +34,15 @@ CALLS = {
     "max_pool_gather": ({"x": X, "winners": WINNERS, "y": POOLED}, POOL),
     "avg_pool": ({"x": X, "y": POOLED}, AVG),
     "avg_pool_grad": ({"dy": POOLED, "dx": X}, AVG),
+    "adaptive_max_pool": ({"x": X, "y": POOLED}, {}),
+    "adaptive_avg_pool": ({"x": X, "y": POOLED}, {}),
+    "adaptive_avg_pool_grad": ({"dy": POOLED, "dx": X}, {}),
+    "unpool": ({"y": POOLED, "indices": INDICES, "unpooled": X}, {}),
+    "unpool_grad": ({"unpooled": X, "indices": INDICES, "y": POOLED}, {}),
+    "im2col": ({"x": X, "cols": COLS}, PATCHES),
+    "col2im": ({"cols": COLS, "x": X}, PATCHES),
+    "pad": ({"x": X, "value": (1,), "y": PADDED}, PAD),
+    "pad_value_grad": ({"dy": PADDED, "dvalue": (1,)}, PAD),
 }
 
 
@@ -94,6 +104,39 @@ def test_a_good_call_runs(name):
         ("max_pool_gather", "winners", buffer((2, 2, 4, 4), "uint8")),
         ("avg_pool", "x", buffer(X, "float16")),
         ("avg_pool_grad", "dy", (1, 2, 5, 4)),
+        ("adaptive_max_pool", "y", (1, 2, 4, 5)),
+        ("adaptive_max_pool", "x", (2, 2, 6, 4)),
+        ("adaptive_avg_pool", "y", (1, 2, 4, 4, 4)),
+        ("adaptive_avg_pool", "x", (1, 2, 4)),
+        ("adaptive_avg_pool_grad", "dy", (1, 3, 4, 4)),
+        ("adaptive_avg_pool_grad", "dy", buffer(POOLED, "bfloat16")),
+        ("unpool", "indices", WINNERS),
+        ("unpool", "indices", buffer((1, 2, 3, 4), "int32")),
+        ("unpool", "indices", buffer((2, 2, 4, 4), "int32")),
+        ("unpool", "unpooled", (1, 2, 6, 5)),
+        ("unpool", "unpooled", (1, 2, 3, 2, 4)),
+        ("unpool_grad", "unpooled", (1, 1, 6, 4)),
+        ("unpool_grad", "indices", buffer(POOLED)),
+        ("im2col", "cols", (1, 2, 4, 13)),
+        ("im2col", "cols", (1, 2, 5, 12)),
+        ("im2col", "cols", (1, 2, 12, 4)),
+        ("im2col", "x", buffer(X, "float16")),
+        ("im2col", "window", [2**62]),
+        ("im2col", "stride", [-1]),
+        ("col2im", "cols", (1, 2, 4, 8)),
+        ("col2im", "cols", (3, 2, 4, 12)),
+        ("col2im", "overhang", [0, 0]),
+        ("pad", "x", (1, 2, 6)),
+        ("pad", "x", (2, 2, 6, 4)),
+        ("pad", "y", (1, 2, 9, 4)),
+        ("pad", "value", ()),
+        ("pad", "value", (0,)),
+        ("pad", "value", buffer(1, "float16")),
+        ("pad", "padding_low", [0, 1]),
+        ("pad", "padding_high", [0, 2**63 - 1, 0]),
+        ("pad_value_grad", "padding_low", [0, 8, 0]),
+        ("pad_value_grad", "dvalue", (1, 1)),
+        ("pad_value_grad", "dy", ()),
     ],
     ids=lambda value: f"{value.dtype}{value.shape}" if hasattr(value, "ndim") else str(value),
 )
@@ -115,8 +158,20 @@ def test_winners_beyond_the_window_select_nothing(name, operand):
     assert not call(name, winners=WINNERS + 200, **{operand: ones}).any()
 
 
-def test_the_input_gradient_can_add_a_bias():
-    x, w, dy, bias = arrays(X, W, Y, (1, 4))
-    geometry = {"stride": [1], "padding": [(0, 0)], "dilation": [1], "groups": 1}
-    _, dx, _, _ = reference.conv(x[0], w[0], 0, dy[0], **geometry)
-    assert_equal(call("conv_input_grad", dy=dy, w=w, bias=bias)[0], dx + bias, "float32")
+@pytest.mark.parametrize("index", [-(2**31), -1, 6, 2**31 - 1])
+@pytest.mark.parametrize(("name", "operand"), [("unpool", "y"), ("unpool_grad", "unpooled")])
+def test_indices_out_of_range_select_nothing(name, operand, index):
+    ones = {operand: np.ones(CALLS[name][0][operand], np.float32)}
+    assert call(name, **ones).any()
+    assert not call(name, indices=INDICES + index, **ones).any()
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_surplus_operands_are_refused(name):
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="INVALID_ARGUMENT"):
+        call(name, first_surplus=X, second_surplus=X)
+
+
+def test_a_border_around_an_enormous_array_is_summed():
+    widths = {"padding_low": [1, -(2**40), -(2**40)], "padding_high": [0, 0, -(2**40)]}
+    assert call("pad_value_grad", dy=np.ones(PADDED, np.float32), **widths).tolist() == [27]

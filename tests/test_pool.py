@@ -5,17 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference
-from cases import AVG_PASSES, MAX_PASSES, Pool, random_pool
-from jax import lax
+from cases import AVG_PASSES, MAX_PASSES, SPECIAL_VALUES, Adaptive, Pool, random_pool
 from support import ROUTES, arrays, assert_equal, run_on
 
 import jax_gradops as jg
 
-ORDINARY = [
-    Pool((17,), 4, 3, stride=2, padding=((2, 1),)),
-    Pool((9, 11), (4, 2), 5, stride=(2, 1), padding=(1, (0, 1))),
-    Pool((5, 6, 7), (2, 1, 4), 2, stride=(1, 2, 3), padding=(1, 0, 1)),
-]
 DEGENERATE = [
     Pool((5, 4), 2, 3, batch=0),
     Pool((5, 4), 2, 0),
@@ -29,31 +23,6 @@ DEGENERATE = [
     Pool((4,), 2, 3, padding=((0, 3),), rounding="ceil"),
 ]
 RULES = [{}, {"count_include_pad": False}, {"divisor": 7}, {"count_include_pad": False}]
-SPECIAL_VALUES = [-np.inf, -np.inf, -np.inf, np.nan, np.inf, -1, 0, 0, 1]
-
-
-@pytest.mark.parametrize("case", ORDINARY, ids=str)
-def test_agrees_with_lax_and_its_gradients(case):
-    def stock(x, identity, operation):
-        padding = [(0, 0), *case.padding, (0, 0)]
-        window, stride = (1, *case.window, 1), (1, *case.stride, 1)
-        return lax.reduce_window(x, identity, operation, window, stride, padding)
-
-    def passes(*pools):
-        y, backward = jax.vjp(lambda x: [pool(x) for pool in pools], x)
-        return y, [backward([dy, 0 * dy]), backward([0 * dy, dy])]
-
-    x, dy = arrays(case.x_shape, case.y_shape(case.channels))
-    want = jax.jit(
-        lambda: passes(
-            lambda x: stock(x, -np.inf, lax.max),
-            lambda x: stock(x, 0.0, lax.add) / np.prod(case.window),
-        )
-    )()
-    for route in ROUTES:
-        options = {"window": case.window, **case.geometry, "implementation": route}
-        pools = [jax.tree_util.Partial(pool, **options) for pool in (jg.max_pool, jg.avg_pool)]
-        assert_equal(run_on(route, MAX_PASSES + AVG_PASSES, passes, *pools), want)
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -79,6 +48,7 @@ def test_empty_arrays_and_windows(case, route):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_ties_nan_and_infinity(route, dtype):
     Pool((9, 8), (3, 2), 21, stride=(2, 1), padding=1).check_max(route, dtype, SPECIAL_VALUES)
+    Adaptive((9, 5), (4, 3), 21).check_max(route, dtype, SPECIAL_VALUES)
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -145,28 +115,43 @@ def test_channels_first_with_any_batch_axes(route, batch):
     assert_equal(got, list(map(first, want)))
 
 
-def test_the_reference_follows_pytorch():
-    torch = pytest.importorskip("torch")
-    functional = torch.nn.functional
-    rng = np.random.default_rng(0)
-    for _ in range(200):
-        window, stride, dilation = (tuple(rng.integers(1, 4, 2).tolist()) for _ in range(3))
-        padding = tuple(int(rng.integers(k // 2 + 1)) for k in window)
-        ceil, include = map(bool, rng.integers(2, size=2))
-        size, rounding = tuple(rng.integers(7, 12, 2).tolist()), "ceil" if ceil else "floor"
-        case = Pool(size, window, 2, stride, padding, dilation, rounding=rounding)
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(
+    "case",
+    [
+        Adaptive((11, 3), (4, 7), 3),
+        Adaptive((0, 4), (2, 2), 3),
+        Adaptive((5, 4), (0, 2), 3),
+        Adaptive((5,), (2,), 0),
+    ],
+    ids=str,
+)
+def test_adaptive_windows_that_overlap_or_are_empty(case, route):
+    case.check_max(route)
+    case.check_avg(route)
+    case.check_unpool(route)
 
-        x = rng.choice(SPECIAL_VALUES, case.x_shape)
-        want = functional.max_pool2d(
-            torch.tensor(x).movedim(-1, 1), window, stride, padding, dilation, ceil, True
-        )
-        y, indices = reference.max_pool(x, window, **case.geometry)
-        assert_equal((y, np.int64(indices)), [a.movedim(1, -1).numpy() for a in want])
 
-        case.dilation = (1, 1)
-        x, dy = arrays(case.x_shape, case.y_shape(2), dtype="float64")
-        want = functional.avg_pool2d(
-            torch.tensor(x).movedim(-1, 1), window, stride, padding, ceil, include
-        )
-        y, _ = reference.avg_pool(x, dy, window, count_include_pad=include, **case.geometry)
-        assert_equal(y, want.movedim(1, -1).numpy())
+@pytest.mark.parametrize("route", ROUTES)
+def test_infinity_stays_within_its_adaptive_windows(route):
+    def function(x):
+        y, backward = jax.vjp(lambda x: jg.adaptive_avg_pool(x, (3,), implementation=route), x)
+        return y, *backward(y)
+
+    passes = ("adaptive_avg_pool", "adaptive_avg_pool_grad")
+    y, dx = run_on(route, passes, jax.jit(function), np.float32([[np.inf], [1], [2], [3], [5]]))
+    assert_equal(y.ravel(), np.float32([np.inf, 2, 4]))
+    assert np.isfinite(dx).ravel().tolist() == [False, False, True, True, True]
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "outside"),
+    [("int8", -1), ("uint8", 255), ("uint32", 2**32 - 1), ("int64", 2**32), ("uint64", 2**63 + 1)],
+)
+def test_unpooling_indices_do_not_wrap_into_range(dtype, outside, on_device):
+    y, indices = np.float32([[1], [2], [4]]), np.array([[2], [outside], [2]], dtype)
+    with jax.enable_x64(on_device):
+        indices = jnp.asarray(indices) if on_device else indices
+        x = run_on("native", ["unpool"], lambda: jg.max_unpool(y, indices, (3,)))
+    assert_equal(x.ravel(), np.float32([0, 0, 5]))

@@ -1,7 +1,7 @@
 """The pooling kernels on both sides of their tile edges, on every instruction set."""
 
 import pytest
-from cases import Pool
+from cases import Adaptive, Pool
 from support import FLOATS
 
 CHANNELS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 129, 513]
@@ -39,3 +39,28 @@ def test_every_float_type_sums_exactly_and_rounds_once(case, dtype):
 @pytest.mark.parametrize("case", MANY_TAPS[:2], ids=str)
 def test_xla_encodes_winners_of_large_windows_alike(case):
     case.check_max("xla")
+
+
+ADAPTIVE_MEDIUM = Adaptive((57, 59), (13, 29), 72, batch=3)
+ADAPTIVE = [
+    *(Adaptive((5, 7), (3, 2), channels) for channels in CHANNELS),
+    *(Adaptive((n,), (m,), 19) for n, m in [(1, 1), (1, 9), (3, 8), (9, 9), (300, 1), (9001, 7)]),
+    Adaptive((14, 14), (1, 1), 130),
+    Adaptive((5, 3, 7), (2, 4, 3), 19),
+    Adaptive((2, 2), (1, 3), 5, batch=700),
+    ADAPTIVE_MEDIUM,
+]
+
+
+@pytest.mark.parametrize(
+    ("case", "dtype"),
+    [
+        *((case, "float32") for case in ADAPTIVE),
+        *((case, dtype) for dtype in FLOATS[1:] for case in [*ADAPTIVE[7:19:4], ADAPTIVE_MEDIUM]),
+    ],
+    ids=str,
+)
+def test_adaptive_pools_and_unpooling(case, dtype):
+    case.check_max("native", dtype)
+    case.check_avg("native", dtype)
+    case.check_unpool("native", dtype)

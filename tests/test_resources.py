@@ -9,10 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from cases import CONV_PASSES, Conv
-from support import arrays, assert_equal, calls_per_pass, run_counting, run_on, run_python
+from support import (
+    arrays,
+    assert_equal,
+    calls_per_pass,
+    run_counting,
+    run_on,
+    run_python,
+    working_memory,
+)
 
 import jax_gradops as jg
-from jax_gradops import _cpu
 
 # One per kernel, large enough to be split among threads.
 SPLIT_LAYERS = [
@@ -66,30 +73,34 @@ def pool_passes(x):
     return y, backward(y)
 
 
+def other_passes(x, value):
+    def function(x, value):
+        y = jg.pad(x, [(0, 0), (9, 9), (9, -1), (0, 0)], value)
+        y = y + jg.col2im(jg.im2col(y, 3), y.shape[1:3], 3)
+        y = y + jg.col2im(jg.im2col(y, 2, layout="NCHW"), y.shape[2:], 2, layout="NCHW")
+        y = jg.max_unpool(*jg.adaptive_max_pool(y, 45, return_indices=True), y.shape[1:3])
+        return jg.adaptive_avg_pool(y, 13)
+
+    y, backward = jax.vjp(function, x, value)
+    return y, backward(y)
+
+
 def print_digest():
-    rng, digest = np.random.default_rng(0), hashlib.sha256()
+    rng, digest, results = np.random.default_rng(0), hashlib.sha256(), []
     for case in SPLIT_LAYERS:
         # Real values, so that any change in the order of a sum shows.
         inputs = [rng.standard_normal(shape, np.float32) for shape in case.shapes]
-        results = run_on("native", CONV_PASSES, jax.jit(case.passes("native")), *inputs)
-        for array in jax.tree.leaves((results, jax.jit(pool_passes)(inputs[0]))):
-            digest.update(np.asarray(array).tobytes())
+        passes = run_on("native", CONV_PASSES, jax.jit(case.passes("native")), *inputs)
+        results.append((passes, jax.jit(pool_passes)(inputs[0])))
+    results.append(jax.jit(other_passes)(inputs[0], 0.1))
+    for array in jax.tree.leaves(results):
+        digest.update(np.asarray(array).tobytes())
     print(digest.hexdigest())
 
 
 def test_the_number_of_threads_changes_no_bit():
     digests = [in_fresh_process(print_digest, threads)[0] for threads in (1, 2, 5)]
     assert len(set(digests)) == 1
-
-
-def working_memory(function, *shapes):
-    """The bytes that the handlers take as scratch, and those that XLA holds between them."""
-    inputs = [jnp.ones(shape) for shape in shapes]
-    compiled = jax.jit(function).lower(*inputs).compile()
-    _cpu.take_scratch_peak()
-    _, runs = run_counting(compiled, *inputs)
-    assert runs
-    return _cpu.take_scratch_peak(), compiled.memory_analysis().temp_size_in_bytes
 
 
 @pytest.mark.parametrize("name", REAL_LAYERS)

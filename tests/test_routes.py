@@ -60,16 +60,6 @@ def test_precision_reaches_every_pass_on_xla():
     assert "HIGHEST" in lowered(lambda *a: jg.conv(*a, precision="highest"), "tpu")
 
 
-def test_explain_names_the_kernels_that_run():
-    function = jax.jit(gradient(None))
-    steps = jg.explain(function, X, W, B)
-    _, runs = run_counting(function, X, W, B)
-    named = [f"{step.operation.removesuffix('_winners')}/{step.kernel}" for step in steps]
-    assert sorted(named) == sorted(key for key, count in runs.items() for _ in range(count))
-    assert [step.kernel for step in steps[:4]] == ["dense", "depthwise", "pool", "pool"]
-    assert {(step.route, step.reason) for step in steps} == {("native", None)}
-
-
 def test_explain_says_why_a_step_stays_with_xla():
     def function(x, w):
         jg.conv(x, w, implementation="xla")

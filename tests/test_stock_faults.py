@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from cases import AVG_PASSES, CONV_PASSES, MAX_PASSES, Conv, Pool
+from cases import AVG_PASSES, CONV_PASSES, MAX_PASSES, Conv, ConvTranspose, Pool, with_gradients
 from support import ROUTES, assert_equal, run_on
 
 import jax_gradops as jg
@@ -87,3 +87,59 @@ def test_overhang_is_not_averaged(route):
     )
     assert_equal(y, column([1.5, 3.5, 5]))
     Pool((6, 7), 3, 2, stride=(2, 3), padding=1, rounding="ceil").check_avg(route)
+
+
+def test_adaptive_windows_overlap_where_the_sizes_do_not_divide(route):
+    x = column([0, 1, 2, 3, 4])
+    y = run_on(
+        route, ["adaptive_avg_pool"], lambda: jg.adaptive_avg_pool(x, 3, implementation=route)
+    )
+    assert_equal(y, column([0.5, 2, 3.5]))
+
+
+@pytest.mark.parametrize("layout", ["channels_last", "channels_first"])
+def test_patches_keep_infinity_in_its_place(route, layout):
+    x, cols = np.float32([[1], [np.inf], [3]]), np.float32([[1, np.inf], [np.inf, 3]])
+    if layout == "channels_first":
+        x = x.T
+    passes = with_gradients(lambda x: jg.im2col(x, (2,), layout=layout, implementation=route))
+    assert_equal(run_on(route, ("im2col", "col2im"), jax.jit(passes), x, cols), (cols, x))
+
+
+@pytest.mark.parametrize("inside", [1e8, np.inf, np.nan])
+def test_the_pad_value_gets_the_border_alone(route, inside):
+    passes = with_gradients(lambda value: jg.pad(jnp.ones(2), 1, value, implementation=route))
+    dy = np.float32([1, inside, inside, 1])
+    _, dvalue = run_on(route, ("pad", "pad_value_grad"), jax.jit(passes), np.float32(0), dy)
+    assert_equal(dvalue, np.float32(2))
+
+
+def test_grouped_transposed_convolution(route):
+    x, w = np.float32([[[1, 2], [3, 4]]]), np.float32([[[1, 10]], [[100, 1000]]])
+    options = {"stride": 2, "groups": 2, "layout": "NCL", "implementation": route}
+    y = run_on(route, ["conv_input_grad"], lambda: jg.conv_transpose(x, w, **options))
+    assert_equal(y, np.float32([[[1, 10, 2, 20], [300, 3000, 400, 4000]]]))
+
+
+def test_transposed_padding_as_wide_as_the_window(route):
+    ConvTranspose((9, 7), 1, 8, filters=8, padding=(0, (-3, 1)), batch=1).check(route)
+    ConvTranspose((6, 7), (1, 2), 4, filters=4, padding=(0, (2, 0)), batch=1).check(route)
+
+
+def test_other_half_precision_sums_are_taken_in_float32(route):
+    ones, options = jnp.ones((1, 4096, 1), "bfloat16"), {"implementation": route}
+
+    def border(value):
+        return jg.pad(ones[0, :0, 0], 2048, value, **options).astype("float32").sum()
+
+    def function():
+        return (
+            jg.adaptive_avg_pool(ones, 1, **options).ravel()[0] * 4096,
+            jg.max_unpool(ones, jnp.zeros(ones.shape, int), 1, **options).ravel()[0],
+            jg.col2im(jnp.ones((1, 512, 512), ones.dtype), 1, 512, padding=511, **options).max()
+            * 8,
+            jax.grad(border)(ones[0, 0, 0]),
+        )
+
+    passes = ("adaptive_avg_pool", "unpool", "col2im", "pad", "pad_value_grad")
+    assert_equal(run_on(route, passes, function), [4096] * 4, "bfloat16")

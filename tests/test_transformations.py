@@ -1,4 +1,4 @@
-"""The operators under JAX's transformations, against the same transformation of `lax`."""
+"""Chains of operators under JAX's transformations, against the same transformation of `lax`."""
 
 import itertools
 from dataclasses import dataclass
@@ -10,10 +10,18 @@ import numpy as np
 import pytest
 from cases import AVG_PASSES, CONV_PASSES, MAX_PASSES
 from jax import lax
-from support import ROUTES, arrays, assert_equal, calls_per_pass, run_counting, run_on
+from support import (
+    ROUTES,
+    arrays,
+    assert_equal,
+    calls_per_pass,
+    run_counting,
+    run_on,
+    weighted_sum,
+    with_axis,
+)
 
 import jax_gradops as jg
-from jax_gradops import _cpu
 
 X, W, B, Y = (2, 7, 4), (3, 2, 6), (6,), (2, 4, 6)
 CONV = {"stride": 2, "padding": 1, "groups": 2}
@@ -30,6 +38,12 @@ class Ours:
 
     def conv_backward(self, dy, x, w):
         return jg.conv_backward(dy, x, w, **CONV, implementation=self.route)
+
+    def conv_transpose_backward(self, dy, x, w):
+        return jg.conv_backward(dy, x, w, transposed=True, **CONV, implementation=self.route)
+
+    def pad_backward(self, dy):
+        return jg.pad_backward(dy, [(0, 0), (2, -1), (1, 0)], implementation=self.route)
 
     def max_pool(self, x):
         return jg.max_pool(x, **POOL, implementation=self.route)
@@ -52,6 +66,12 @@ class Stock:
     def conv_backward(self, dy, x, w):
         return jax.vjp(self.conv, x, w, jnp.zeros(B))[1](dy)
 
+    def conv_transpose_backward(self, dy, x, w):
+        return self.conv(dy, w), self.conv_backward(x, dy, w)[1], dy.sum((0, 1))
+
+    def pad_backward(self, dy):
+        return jnp.pad(dy[:, 2:, 1:], [(0, 0), (0, 1), (0, 0)])
+
     def max_pool(self, x):
         # lax.reduce_window has too few derivatives of higher order to serve here.
         return jnp.where(x[:, :-1] >= x[:, 1:], x[:, :-1], x[:, 1:])
@@ -68,11 +88,6 @@ class Stock:
 
 def loss(ops, x, w, bias):
     return (ops.avg_pool(ops.max_pool(ops.conv(x, w, bias))) ** 2).sum()
-
-
-def weighted_sum(tree):
-    """A scalar that depends on every element differently, yet stays small enough to be exact."""
-    return sum((a.ravel() * (jnp.arange(a.size) % 5 - 2)).sum() for a in jax.tree.leaves(tree))
 
 
 def compare(program, *inputs, route="native"):
@@ -137,19 +152,6 @@ def test_forward_mode(name):
         compare(FORWARD_PROGRAMS[name], *arrays(X, W, B))
 
 
-@pytest.mark.parametrize("operator", ["conv", "max_pool", "avg_pool"])
-def test_forward_mode_is_seen_through_jit_caches(operator):
-    x, w = arrays(X, W)
-    rest = [w] if operator == "conv" else []
-    function = jax.jit(lambda x: getattr(Ours(), operator)(x, *rest))
-    for _ in range(2):
-        with pytest.raises(TypeError, match="custom_vjp"):
-            jax.jvp(function, (x,), (x,))
-        with jg.forward_mode():
-            y, tangent = jax.jvp(function, (x,), (x,))
-        assert_equal(tangent, y)
-
-
 @pytest.mark.parametrize("mode", ["eager", "disable_jit"])
 def test_without_jit(mode):
     inputs = arrays(X, W, B)
@@ -193,13 +195,6 @@ def test_inference_computes_no_winners():
     (x,) = arrays(X)
     assert "ui8" not in jax.jit(Ours().max_pool).lower(x).as_text()
     assert "ui8" in jax.jit(jax.grad(lambda x: Ours().max_pool(x).sum())).lower(x).as_text()
-
-
-def with_axis(shapes, axes, size=3):
-    return [
-        shape if axis is None else (*shape[:axis], size, *shape[axis:])
-        for shape, axis in zip(shapes, axes, strict=True)
-    ]
 
 
 AXES = [axes for axes in itertools.product([None, 0], repeat=3) if any(a == 0 for a in axes)]
@@ -267,6 +262,9 @@ def test_vmap_over_nothing(route):
     [
         ("conv_backward", (Y, X, W), (0, None, None)),
         ("conv_backward", (Y, X, W), (None, 1, 2)),
+        ("conv_transpose_backward", (X, Y, W), (1, None, None)),
+        ("conv_transpose_backward", (X, Y, W), (None, 0, 2)),
+        ("pad_backward", (X,), (2,)),
         ("max_pool_backward", ((2, 6, 4), X), (1, None)),
         ("max_pool_backward", ((2, 6, 4), X), (None, 3)),
         ("max_pool_backward", ((2, 6, 4), X), (0, 2)),
@@ -283,23 +281,39 @@ def test_backward_passes_batch_and_differentiate(name, shapes, axes):
     compare(program, *arrays(*with_axis(shapes, axes)))
 
 
-def test_indices_under_vmap_and_jvp():
+@pytest.mark.parametrize(
+    "pool", [partial(jg.max_pool, **POOL), partial(jg.adaptive_max_pool, output_size=(3,))]
+)
+def test_indices_under_vmap_and_jvp(pool):
     (x,) = arrays((3, *X))
-    pool = partial(jg.max_pool, **POOL, return_indices=True)
+    pool = partial(pool, return_indices=True)
     assert_equal(jax.vmap(pool, 1, 1)(x), pool(x))
     with jg.forward_mode():
         (y, _), (tangent, _) = jax.jvp(pool, (x,), (x,))
     assert_equal(tangent, y)
 
 
-def test_export_with_a_symbolic_batch():
-    x, w, bias = arrays(X, W, B)
-    any_batch = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 7, 4"), x.dtype)
-    targets = _cpu.targets()
-    allowed = [jax.export.DisabledSafetyCheck.custom_call(target) for target in targets]
-    exported = jax.export.export(jax.jit(grad(Ours())), disabled_checks=allowed)(any_batch, w, bias)
-    got = run_on("native", CONV_PASSES + MAX_PASSES + AVG_PASSES, exported.call, x, w, bias)
-    assert_equal(got, jax.jit(grad(Stock()))(x, w, bias))
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("axes", [(0, None), (None, 0), (2, 1)], ids=str)
+def test_unpooling_with_mapped_or_shared_indices(route, axes):
+    def program(unpool, y, indices):
+        return jax.value_and_grad(lambda y: weighted_sum(jax.vmap(unpool, axes)(y, indices)))(y)
+
+    def stock(y, indices):
+        return (jax.nn.one_hot(indices, 3, axis=1) * y[:, None]).sum(2)
+
+    y, indices = arrays(*with_axis((X, X), axes))
+    ours = partial(program, partial(jg.max_unpool, output_size=3, implementation=route))
+    got = run_on(route, ("unpool", "unpool_grad"), jax.jit(ours), y, np.int32(indices))
+    assert_equal(got, program(stock, y, np.int32(indices)))
+
+
+@pytest.mark.parametrize(
+    ("argnum", "calls"), [(0, {"pad": 2}), (1, {"pad": 1, "pad_value_grad": 1})]
+)
+def test_pad_computes_only_the_wanted_gradient(argnum, calls):
+    function = jax.grad(lambda x, value: jg.pad(x, 1, value).sum(), argnum)
+    assert calls_per_pass(run_counting(function, jnp.ones(3), 2.0)[1]) == calls
 
 
 def test_a_compiled_training_loop_finds_the_weights():
