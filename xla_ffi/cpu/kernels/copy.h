@@ -23,6 +23,9 @@ GRADOPS_INLINE void for_each_move(Index count, Move move) {
 
 template <class B>
 GRADOPS_INLINE void copy_bits(B* to, const B* from, Index count) {
+  // The C library knows when this machine can write long runs without reading them first.
+  constexpr Index kLongRun = 2048 / sizeof(B);
+  if (count >= kLongRun) return void(__builtin_memcpy(to, from, count * sizeof(B)));
   for_each_move<B>(count, [=]<class V>(V, Index i) {
     reinterpret_cast<Unaligned<V>*>(to + i)->lanes =
         reinterpret_cast<const Unaligned<V>*>(from + i)->lanes;

@@ -109,6 +109,13 @@ struct LargeAverageReducer {
   }
 };
 
+// Wide layers are mostly averaged over large windows. There, only long reads from each pixel let
+// the hardware prefetch.
+template <class Reducer>
+inline constexpr int kWidestPass = 4;
+template <class E>
+inline constexpr int kWidestPass<SumReducer<E, E, SumOf::kAllDivided>> = kRegisters / 2;
+
 // One row of results, for kVectors vectors of channels at a time.
 template <class E, class Reducer, int kVectors, bool kWhole>
 [[gnu::noinline]] void reduce_row(const PoolTile& tile, const typename Reducer::Arrays arrays,
@@ -188,7 +195,9 @@ void reduce_windows(const PoolTile& tile) {
           reduce_row<E, Reducer, kVectors, kWhole>(tile, arrays, depth, height, source, result,
                                                    cells, channels);
         };
-        reduce.template operator()<4, true>({0, whole(4)});
+        constexpr int kWide = kWidestPass<Reducer>;
+        if constexpr (kWide > 4) reduce.template operator()<kWide, true>({0, whole(kWide)});
+        reduce.template operator()<4, true>({kWide > 4 ? whole(kWide) : 0, whole(4)});
         reduce.template operator()<2, true>({whole(4), whole(2)});
         reduce.template operator()<1, true>({whole(2), whole(1)});
         reduce.template operator()<1, false>({whole(1), tile.channels});
