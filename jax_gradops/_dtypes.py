@@ -28,5 +28,7 @@ def as_gradient_of(gradient: jax.Array, dtype: np.dtype) -> jax.Array:
 def lowest(dtype: np.dtype) -> float | int:
     """The maximum of no elements of `dtype`."""
     if jnp.issubdtype(dtype, jnp.floating):
-        return -math.inf
+        # Some 8-bit floats have no infinity, and would turn it into NaN.
+        has_infinity = np.isinf(np.array(-math.inf).astype(dtype))
+        return -math.inf if has_infinity else float(jnp.finfo(dtype).min)
     return False if dtype == jnp.bool_ else jnp.iinfo(dtype).min

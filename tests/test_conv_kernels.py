@@ -98,6 +98,8 @@ BORDERLINE = [
     dense((9, 8), 1, stride=2),
     dense((9, 8), 1, padding=((1, -2), (-1, 3))),
     grouped((9, 8), 3, 20, 24, window=1),
+    # Tasks share out the panels of groups that are staged together, and no tap reaches most of dx.
+    grouped((30, 30), 3, 150, 20, window=(1, 4), stride=(5, 2), batch=1),
 ]
 
 

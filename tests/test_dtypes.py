@@ -131,3 +131,8 @@ def test_integer_copies_and_sums_are_exact_beyond_float32():
     assert_equal(jg.conv_transpose(x, np.int32([[[1]]])), x)
     assert_equal(jg.col2im(x[:0], 0, (1,)), x[:0])
     assert_equal(jg.im2col(x > 2, (2,)), np.array([[True, False], [False, True]]))
+
+
+def test_max_pool_of_a_float_without_infinity():
+    x = -jnp.arange(4.0).reshape(1, 4, 1).astype(jnp.float8_e4m3fn)
+    assert jg.max_pool(x, 2, padding=1).astype(float).ravel().tolist() == [0, -1, -3]

@@ -29,6 +29,8 @@ SPLIT_LAYERS = [
     Conv((40, 40), 3, 64, filters=64, groups=32, padding=1, batch=4),
     Conv((56, 56), 5, 72, filters=72, groups=72, padding=2, batch=4),
 ]
+# With gaps between its windows, the way that it is staged changes with the size of a tile.
+GAPPED_LAYER = Conv((30, 448), 2, 32, filters=32, stride=3, padding=1, batch=1)
 REAL_LAYERS = {
     "resnet_56": partial(Conv, (56, 56), 3, 64, filters=64, padding=1),
     "resnet_7": partial(Conv, (7, 7), 3, 512, filters=512, padding=1),
@@ -87,7 +89,7 @@ def other_passes(x, value):
 
 def print_digest():
     rng, digest, results = np.random.default_rng(0), hashlib.sha256(), []
-    for case in SPLIT_LAYERS:
+    for case in (GAPPED_LAYER, *SPLIT_LAYERS):
         # Real values, so that any change in the order of a sum shows.
         inputs = [rng.standard_normal(shape, np.float32) for shape in case.shapes]
         passes = run_on("native", CONV_PASSES, jax.jit(case.passes("native")), *inputs)

@@ -15,12 +15,16 @@ def count_problems(shapes: Iterable[Sequence[int]]) -> int:
     return next((shape[0] for shape in shapes if shape[0] != 1), 1)
 
 
-def share(array: jax.Array, problems: int) -> jax.Array:
-    """`array` with `problems` problems, repeated if it has one."""
-    if array.shape[0] == problems:
+def _repeat(array: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    if array.shape == shape:
         return array
     # Widened because the transpose of this is a sum.
-    return jnp.broadcast_to(widen(array), (problems, *array.shape[1:])).astype(array.dtype)
+    return jnp.broadcast_to(widen(array), shape).astype(array.dtype)
+
+
+def share(array: jax.Array, problems: int) -> jax.Array:
+    """`array` with `problems` problems, repeated if it has one."""
+    return _repeat(array, (problems, *array.shape[1:]))
 
 
 def sum_if_shared(cotangent: jax.Array, operand: Any) -> jax.Array:
@@ -39,7 +43,7 @@ def _into_problems(array: jax.Array, dim: int | None, size: int, problems: int) 
     if dim is None and array.shape[0] == 1:
         return array
     array = array[None] if dim is None else jnp.moveaxis(array, dim, 0)
-    return _merge(jnp.broadcast_to(array, (size, problems, *array.shape[2:])), 0)
+    return _merge(_repeat(array, (size, problems, *array.shape[2:])), 0)
 
 
 def batch(

@@ -139,7 +139,6 @@ void Tiler::assign_slots(AxisTaps& axis, bool adjacent, bool in_place) {
     }
   }
   tiled.segments = list_of(axis.segments);
-  std::ranges::sort(axis.taps, {}, [](const Tap& tap) { return std::pair(tap.phase, tap.slot); });
 }
 
 void Tiler::add_phases(int index, Phase phase, std::array<Range, kAxes> taps) {
@@ -194,6 +193,10 @@ Tiling Tiler::tile(const TileLimits& limits) {
     tiled.tile = tile[i];
     tiled.tiles = ceil_div(tiled.positions, tiled.tile);
     assign_slots(axes_[i], i == kWidth && limits.adjacent_width, limits.in_place);
+    // The order of the taps is the order of the sum, and slots change with the tile.
+    std::ranges::sort(axes_[i].taps, {}, [&](const Tap& tap) {
+      return std::pair(tap.phase, limits.adjacent_width ? tap.slot : tap.offset);
+    });
     tiling.axes[i] = tiled;
     tiling.tiles *= tiled.tiles;
     tiling.slots *= tiled.slots;

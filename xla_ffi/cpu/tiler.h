@@ -12,8 +12,10 @@ struct TileLimits {
   Index positions, slots;
   Index least_positions = 1;  // `slots` does not shrink a tile below this
   Index width_unit = 1;
-  bool adjacent_width = false;  // neighbours along the width must get neighbouring slots
-  bool in_place = false;        // only if the pass never reads padding
+  // Neighbours along the width get neighbouring slots, and taps are ordered by slot. The order then
+  // depends on the tile, so these limits must depend on the shape alone.
+  bool adjacent_width = false;
+  bool in_place = false;  // only if the pass never reads padding
 };
 
 class Tiler {
@@ -35,7 +37,7 @@ class Tiler {
   };
   struct AxisTaps {
     TiledAxis tiled;
-    std::vector<Tap> taps;       // by phase, then by slot
+    std::vector<Tap> taps;       // by phase
     std::vector<Range> phases;   // of taps
     std::vector<Index> offsets;  // distinct, by remainder modulo source_step and then by value
 
