@@ -23,10 +23,13 @@ GRADOPS_INLINE void for_each_move(Index count, Move move) {
 
 template <class B>
 GRADOPS_INLINE void copy_bits(B* to, const B* from, Index count) {
-  // The C library knows when this machine can write long runs without reading them first.
-  constexpr Index kLongRun = 2048 / sizeof(B);
-  if (count >= kLongRun) return void(__builtin_memcpy(to, from, count * sizeof(B)));
+  // Hardware prefetchers stop at each page, and memcpy does no better.
+  constexpr Index kAhead = 2048 / sizeof(B);
   for_each_move<B>(count, [=]<class V>(V, Index i) {
+    if constexpr (sizeof(V) == kVectorBytes) {
+      __builtin_prefetch(from + i + kAhead);
+      __builtin_prefetch(to + i + kAhead, 1);
+    }
     reinterpret_cast<Unaligned<V>*>(to + i)->lanes =
         reinterpret_cast<const Unaligned<V>*>(from + i)->lanes;
   });
