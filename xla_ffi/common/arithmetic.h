@@ -5,7 +5,11 @@
 
 // The linker keeps one copy of an inline function, and that could be the AVX one. So whatever
 // baseline code and kernels share must never be emitted out of line.
+#ifdef __CUDACC__
+#define GRADOPS_INLINE __host__ __device__ __forceinline__
+#else
 #define GRADOPS_INLINE [[gnu::always_inline]] inline
+#endif
 
 namespace gradops {
 
@@ -19,10 +23,12 @@ GRADOPS_INLINE constexpr Index clamp(Index a, Index low, Index high) {
 
 // These take any numerator and a positive denominator.
 GRADOPS_INLINE constexpr Index floor_div(Index a, Index b) {
+#ifndef __CUDACC__
   // On older x86 cores, 32-bit division is several times faster.
   if (!__builtin_constant_p(b) && ((a | b) >> 32) == 0) {
     return static_cast<std::uint32_t>(a) / static_cast<std::uint32_t>(b);
   }
+#endif
   return a / b - (a % b < 0);
 }
 GRADOPS_INLINE constexpr Index ceil_div(Index a, Index b) { return floor_div(a + b - 1, b); }

@@ -38,7 +38,19 @@ struct ConvGeometry {
   GRADOPS_INLINE Index in_channels() const { return groups * group_inputs; }
   GRADOPS_INLINE Index out_channels() const { return groups * group_outputs; }
   GRADOPS_INLINE Index weights() const { return window.taps() * group_inputs * out_channels(); }
+  // Then every result is zero or its bias.
+  GRADOPS_INLINE bool has_no_products() const {
+    return problems == 0 || weights() == 0 || window.inputs() == 0 || window.outputs() == 0;
+  }
 };
+
+// Channels in each group of what a pass reads and writes; the weight gradient counts as forward.
+GRADOPS_INLINE Index group_sources(const ConvGeometry& geometry, ConvPass pass) {
+  return pass == ConvPass::kInputGrad ? geometry.group_outputs : geometry.group_inputs;
+}
+GRADOPS_INLINE Index group_results(const ConvGeometry& geometry, ConvPass pass) {
+  return pass == ConvPass::kInputGrad ? geometry.group_inputs : geometry.group_outputs;
+}
 
 struct PoolGeometry {
   Window window;

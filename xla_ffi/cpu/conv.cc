@@ -1,6 +1,7 @@
 #include "cpu/conv.h"
 
 #include "cpu/conv_planning.h"
+#include "cpu/run.h"
 #include "cpu/sums.h"
 
 namespace gradops {
@@ -14,11 +15,7 @@ struct Choice {
 };
 
 Choice choose_kernel(const ConvGeometry& geometry, ConvPass pass, const Machine& machine) {
-  const Window& window = geometry.window;
-  if (geometry.problems == 0 || geometry.weights() == 0 || window.inputs() == 0 ||
-      window.outputs() == 0) {
-    return {Method::kFill, "empty"};
-  }
+  if (geometry.has_no_products()) return {Method::kFill, "empty"};
   const bool grouped = geometry.groups > 1;
   if (grouped && geometry.group_inputs == 1) return {Method::kLanes, "depthwise"};
   if (grouped && 2 * group_results(geometry, pass) <= machine.lanes()) {
@@ -30,7 +27,7 @@ Choice choose_kernel(const ConvGeometry& geometry, ConvPass pass, const Machine&
   }
   // The dense kernel adapts to these: 1x1 layers become one long row, read in place, and the taps
   // of few channels merge into runs.
-  if (window.taps() == 1) return {Method::kDense, "pointwise"};
+  if (geometry.window.taps() == 1) return {Method::kDense, "pointwise"};
   return {Method::kDense, few_channels ? "few_channels" : "dense"};
 }
 
@@ -104,8 +101,10 @@ ConvSummary describe_conv(const ConvGeometry& geometry, ConvPass pass, const Mac
   return summary(tasks, Waves(geometry, tasks.pack, machine).bytes());
 }
 
-const char* run_conv(const ConvGeometry& geometry, ConvPass pass, const ConvArrays& arrays,
-                     const Machine& host, const ThreadPool& pool) {
+const char* run(const ConvCall& call, const Machine& host, const ThreadPool& pool) {
+  const ConvGeometry& geometry = call.geometry;
+  const ConvArrays& arrays = call.arrays;
+  const ConvPass pass = call.pass;
   const auto [method, name] = choose_kernel(geometry, pass, host);
   if (method == Method::kFill) {
     const Window& window = geometry.window;
@@ -150,8 +149,8 @@ const char* run_conv(const ConvGeometry& geometry, ConvPass pass, const ConvArra
   return name;
 }
 
-const char* run_weight_grad(const ConvGeometry& geometry, const WeightGradArrays& arrays,
-                            const Machine& host, const ThreadPool& pool) {
+const char* run(const WeightGradCall& call, const Machine& host, const ThreadPool& pool) {
+  const auto& [geometry, arrays] = call;
   const auto [method, name] = choose_kernel(geometry, ConvPass::kWeightGrad, host);
   if (method == Method::kFill) {
     fill_result(geometry.problems, geometry.weights(), 1, {}, arrays.dw, host, pool);

@@ -39,13 +39,6 @@ GradTasks plan_lanes_grad(const ConvGeometry& geometry, const Machine& machine);
 ConvTasks plan_scatter(const ConvGeometry& geometry, const Machine& machine);
 bool scatter_beats_dense(const ConvGeometry& geometry, const Machine& machine);
 
-inline Index group_sources(const ConvGeometry& geometry, ConvPass pass) {
-  return pass == ConvPass::kInputGrad ? geometry.group_outputs : geometry.group_inputs;
-}
-inline Index group_results(const ConvGeometry& geometry, ConvPass pass) {
-  return pass == ConvPass::kInputGrad ? geometry.group_inputs : geometry.group_outputs;
-}
-
 Panels make_panels(Index sets, Index depth, Index columns, Index most_vectors,
                    const Machine& machine);
 

@@ -4,23 +4,14 @@
 // the input gradient.
 #pragma once
 
+#include "common/operations.h"
 #include "cpu/scratch.h"
 #include "cpu/tiling.h"
 
 namespace gradops {
 
-// The arrays of a forward pass or an input gradient. `weights` are packed; `bias` may be null.
-struct ConvArrays {
-  Operand source, weights, bias;
-  Result result;
-};
-
-// With one slice `dw` is the result itself. With more it is partial sums, of the sum type, with a
-// problem step for each slice of each problem.
-struct WeightGradArrays {
-  Operand x, dy;
-  Result dw;
-};
+// Kernels get ConvArrays with packed weights. Where a weight gradient has several slices, they get
+// as `dw` its partial sums, of the sum type, with a problem step for each slice of each problem.
 
 // `sets` matrices of depth x columns, each cut into `count` panels of `width` columns. A panel is
 // contiguous, and the last of a set is only as many whole vectors wide as it needs.

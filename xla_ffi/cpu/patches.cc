@@ -1,13 +1,9 @@
-#include "cpu/patches.h"
+// Channels-first patches on the CPU, where each channel of each image is a plane of its own.
+#include "cpu/run.h"
 
 namespace gradops {
 
-void run_patches(const PoolCall& call, bool channels_first, const Machine& host,
-                 const ThreadPool& pool) {
-  // Channels-last patches are a pool's windows, kept whole instead of reduced.
-  if (!channels_first) return run_pool(call, host, pool);
-
-  // Channels-first, each channel of each image is a plane of its own.
+void run_planar_patches(const PoolCall& call, const Machine& host, const ThreadPool& pool) {
   Window window = call.geometry.window;
   window.axes[0].input = window.axes[0].output *= call.geometry.channels;
   const bool backward = call.pass == PoolPass::kCol2im;

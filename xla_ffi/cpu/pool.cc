@@ -1,6 +1,6 @@
-#include "cpu/pool.h"
-
+// Pools and channels-last patches on the CPU: cuts them into tiles and runs the kernels.
 #include "cpu/pool_spans.h"
+#include "cpu/run.h"
 #include "cpu/tile_size.h"
 
 namespace gradops {
@@ -202,9 +202,7 @@ class PoolTasks {
   Region span_regions_[kAxes], shares_;
 };
 
-}  // namespace
-
-void run_pool(const PoolCall& call, const Machine& host, const ThreadPool& pool) {
+void run_tiles(const PoolCall& call, const Machine& host, const ThreadPool& pool) {
   const Window& window = call.geometry.window;
   const Index results = is_backward(call.pass) ? window.inputs() : window.outputs();
   if (call.problems == 0 || results == 0 || call.geometry.channels == 0) return;
@@ -217,6 +215,13 @@ void run_pool(const PoolCall& call, const Machine& host, const ThreadPool& pool)
   const Scratch scratch(0, tasks.worker_bytes(), workers);
   parallel_for(pool, workers, tasks.count(),
                [&](Index task, Index worker) { tasks.run(task, scratch.of_worker(worker)); });
+}
+
+}  // namespace
+
+const char* run(const PoolCall& call, const Machine& machine, const ThreadPool& pool) {
+  (call.channels_first ? run_planar_patches : run_tiles)(call, machine, pool);
+  return call.pass == PoolPass::kIm2col || call.pass == PoolPass::kCol2im ? "patches" : "pool";
 }
 
 }  // namespace gradops

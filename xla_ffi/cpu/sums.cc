@@ -1,5 +1,7 @@
 #include "cpu/sums.h"
 
+#include "cpu/run.h"
+
 namespace gradops {
 namespace {
 
@@ -44,9 +46,9 @@ void add_slices(const void* partial, Index problems, Index slices, Index size, v
       .run(machine, pool);
 }
 
-void run_bias_grad(const Operand& dy, Index problems, Index pixels, Index channels, void* result,
-                   const Machine& machine, const ThreadPool& pool) {
-  if (problems == 0 || channels == 0) return;
+const char* run(const BiasGradCall& call, const Machine& machine, const ThreadPool& pool) {
+  const auto& [problems, pixels, channels, dy, result] = call;
+  if (problems == 0 || channels == 0) return "bias";
   constexpr Index kLeastSliceRows = 256;
   const Index affordable = min(kPartialSumBytes / machine.bytes_of_sums(channels), kMostSlices);
   const Index slices = max(1, min(affordable / problems, pixels / kLeastSliceRows));
@@ -64,6 +66,7 @@ void run_bias_grad(const Operand& dy, Index problems, Index pixels, Index channe
             .columns = channels}
       .run(machine, pool);
   if (sliced) add_slices(scratch.shared(), problems, slices, channels, result, machine, pool);
+  return "bias";
 }
 
 }  // namespace gradops

@@ -10,8 +10,4 @@ namespace gradops {
 void add_slices(const void* partial, Index problems, Index slices, Index size, void* result,
                 const Machine& machine, const ThreadPool& pool);
 
-// dy of `pixels` x `channels` for each problem -> (problems, channels).
-void run_bias_grad(const Operand& dy, Index problems, Index pixels, Index channels, void* result,
-                   const Machine& machine, const ThreadPool& pool);
-
 }  // namespace gradops

@@ -1,4 +1,5 @@
-#include "cpu/unpool.h"
+// Unpooling on the CPU: moves elements to the places that their indices name, and back.
+#include "cpu/run.h"
 
 namespace gradops {
 namespace {
@@ -10,14 +11,14 @@ Machine machine_for(const UnpoolCall& call, const Machine& host) {
 }
 
 // `image` counts across problems and batch; the block starts at these pooled pixels and channels.
-UnpoolBlock block_of(const UnpoolCall& call, bool backward, Index image, Range pixels,
-                     Range channels, Index bytes) {
+UnpoolBlock block_of(const UnpoolCall& call, Index image, Range pixels, Range channels,
+                     Index bytes) {
   const Index example = take_coordinate(image, call.batch), problem = image;
   const Index pooled =
       (example * call.pooled_pixels + pixels.begin) * call.channels + channels.begin;
   const Index spread = example * call.spread_pixels * call.channels + channels.begin;
-  const Index source = problem * call.source.problem_step + (backward ? spread : pooled);
-  const Index result = problem * call.result.problem_step + (backward ? pooled : spread);
+  const Index source = problem * call.source.problem_step + (call.backward ? spread : pooled);
+  const Index result = problem * call.result.problem_step + (call.backward ? pooled : spread);
   return {.source = advance(call.source.data, source * bytes),
           .indices = call.indices.of<std::int32_t>(problem) + pooled,
           .result = advance(call.result.data, result * bytes),
@@ -27,10 +28,8 @@ UnpoolBlock block_of(const UnpoolCall& call, bool backward, Index image, Range p
           .pixel_step = call.channels};
 }
 
-}  // namespace
-
 // An index may point anywhere in its image, so only images and channels can be shared out.
-void run_unpool(const UnpoolCall& call, const Machine& host, const ThreadPool& pool) {
+void spread_out(const UnpoolCall& call, const Machine& host, const ThreadPool& pool) {
   const Index images = call.problems * call.batch;
   if (images == 0 || call.spread_pixels == 0 || call.channels == 0) return;
   const Machine machine = machine_for(call, host);
@@ -47,12 +46,12 @@ void run_unpool(const UnpoolCall& call, const Machine& host, const ThreadPool& p
   const Scratch scratch(0, block * channel_bytes, workers);
   parallel_for(pool, workers, images * blocks, [&](Index task, Index worker) {
     const Range channels = piece(take_coordinate(task, blocks), block, call.channels);
-    machine.kernels().unpool(block_of(call, false, task, {0, call.pooled_pixels}, channels, bytes),
+    machine.kernels().unpool(block_of(call, task, {0, call.pooled_pixels}, channels, bytes),
                              scratch.of_worker(worker));
   });
 }
 
-void run_unpool_grad(const UnpoolCall& call, const Machine& host, const ThreadPool& pool) {
+void gather(const UnpoolCall& call, const Machine& host, const ThreadPool& pool) {
   if (call.channels == 0) return;
   const Machine machine = machine_for(call, host);
   const Index bytes = element_bytes(machine.element);
@@ -60,8 +59,15 @@ void run_unpool_grad(const UnpoolCall& call, const Machine& host, const ThreadPo
   const Index blocks = ceil_div(call.pooled_pixels, block);
   parallel_for(pool, machine.threads, call.problems * call.batch * blocks, [&](Index task, Index) {
     const Range pixels = piece(take_coordinate(task, blocks), block, call.pooled_pixels);
-    machine.kernels().unpool_grad(block_of(call, true, task, pixels, {0, call.channels}, bytes));
+    machine.kernels().unpool_grad(block_of(call, task, pixels, {0, call.channels}, bytes));
   });
+}
+
+}  // namespace
+
+const char* run(const UnpoolCall& call, const Machine& machine, const ThreadPool& pool) {
+  (call.backward ? gather : spread_out)(call, machine, pool);
+  return "unpool";
 }
 
 }  // namespace gradops

@@ -1,13 +1,10 @@
-// Handlers of the operators that only move elements, and of their transposes.
-#include "cpu/handlers.h"
-#include "cpu/pad.h"
-#include "cpu/patches.h"
+// Checks calls of the operators that only move elements, and of their transposes.
+#include "common/targets.h"
 
-namespace gradops {
+namespace gradops::parse {
 namespace {
 
-const char* patches(bool backward, const Call& call, const Machine& machine,
-                    const ThreadPool& pool) {
+Operation patches(bool backward, const Call& call) {
   call.check_counts({1, 1});
   const Buffer &source = call.operands[0], &result = call.results[0];
   const bool channels_first = call.flag("channels_first");
@@ -15,10 +12,12 @@ const char* patches(bool backward, const Call& call, const Machine& machine,
       patch_geometry((backward ? result : source).shape, (backward ? source : result).shape,
                      call.window_attributes(), channels_first);
   call.check_operand(backward ? "cols" : "x", source);
-  run_patches({backward ? PoolPass::kCol2im : PoolPass::kIm2col, geometry, result.problems(),
-               source.operand(), result.result()},
-              channels_first, machine, pool);
-  return "patches";
+  return PoolCall{.pass = backward ? PoolPass::kCol2im : PoolPass::kIm2col,
+                  .geometry = geometry,
+                  .problems = result.problems(),
+                  .source = source.operand(),
+                  .result = result.result(),
+                  .channels_first = channels_first};
 }
 
 void check_scalars(const char* name, const Call& call, const Buffer& scalars) {
@@ -28,34 +27,28 @@ void check_scalars(const char* name, const Call& call, const Buffer& scalars) {
 
 }  // namespace
 
-const char* im2col(const Call& call, const Machine& machine, const ThreadPool& pool) {
-  return patches(false, call, machine, pool);
-}
+Operation im2col(const Call& call) { return patches(false, call); }
 
-const char* col2im(const Call& call, const Machine& machine, const ThreadPool& pool) {
-  return patches(true, call, machine, pool);
-}
+Operation col2im(const Call& call) { return patches(true, call); }
 
-const char* pad(const Call& call, const Machine& machine, const ThreadPool& pool) {
+Operation pad(const Call& call) {
   call.check_counts({2, 2});
   const Buffer &x = call.operands[0], &value = call.operands[1], &y = call.results[0];
   const PadGeometry geometry =
       pad_geometry(&x.shape, y.shape, call.integers("padding_low"), call.integers("padding_high"));
   call.check_operand("x", x);
   check_scalars("value", call, value);
-  run_pad(geometry, y.problems(), x.operand(), value.operand(), y.result(), machine, pool);
-  return "pad";
+  return PadCall{geometry, y.problems(), x.operand(), value.operand(), y.result()};
 }
 
-const char* pad_value_grad(const Call& call, const Machine& machine, const ThreadPool& pool) {
+Operation pad_value_grad(const Call& call) {
   call.check_counts({1, 1});
   const Buffer &dy = call.operands[0], &dvalue = call.results[0];
   const PadGeometry geometry =
       pad_geometry(nullptr, dy.shape, call.integers("padding_low"), call.integers("padding_high"));
   check_scalars("dvalue", call, dvalue);
   call.check_operand("dy", dy);
-  run_border_sum(geometry, dvalue.problems(), dy.operand(), dvalue.data, machine, pool);
-  return "pad";
+  return BorderSumCall{geometry, dvalue.problems(), dy.operand(), dvalue.data};
 }
 
-}  // namespace gradops
+}  // namespace gradops::parse

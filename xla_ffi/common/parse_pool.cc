@@ -1,12 +1,10 @@
-// Handlers of the sliding and adaptive pools, and of unpooling.
+// Checks calls of the sliding and adaptive pools, and of unpooling.
 #include <cmath>
 #include <limits>
 
-#include "cpu/handlers.h"
-#include "cpu/pool.h"
-#include "cpu/unpool.h"
+#include "common/targets.h"
 
-namespace gradops {
+namespace gradops::parse {
 namespace {
 
 constexpr Index kMostCodes = std::numeric_limits<std::int32_t>::max();
@@ -41,7 +39,7 @@ void add_winners(PoolCall& pool_call, const Buffer& winners, const Buffer& y) {
 }
 
 template <PoolPass kPass, Windows kWindows = Windows::kSliding>
-const char* serve(const Call& call, const Machine& machine, const ThreadPool& pool) {
+Operation pool(const Call& call) {
   constexpr bool kReadsWinners =
       kPass == PoolPass::kGatherWinners || kPass == PoolPass::kScatterWinners;
   call.check_counts({1 + kReadsWinners, 1 + kReadsWinners}, {1, kPass == PoolPass::kMax ? 2 : 1});
@@ -57,70 +55,51 @@ const char* serve(const Call& call, const Machine& machine, const ThreadPool& po
     require(std::isfinite(pool_call.divisor), "divisor is ", pool_call.divisor,
             "; it must be finite");
   }
-  run_pool(pool_call, machine, pool);
-  return "pool";
+  return pool_call;
 }
 
-// `pooled` has an index for each element; `spread` is what those point into.
-UnpoolCall checked_unpool(const Call& call, const char* name, const Buffer& pooled,
-                          const Buffer& spread) {
+Operation unpooling(const Call& call, bool backward) {
+  call.check_counts({2, 2});
+  const Buffer &source = call.operands[0], &indices = call.operands[1], &result = call.results[0];
+  const Buffer &pooled = backward ? result : source, &spread = backward ? source : result;
   check_shape("y", pooled.shape, 4, 4);
   check_shape("the unpooled array", spread.shape, 4, 4);
   require(pooled.shape[1] == spread.shape[1] && pooled.channels() == spread.channels(),
           "y has shape ", pooled.shape, " and the unpooled array has shape ", spread.shape,
           "; their batch sizes or channels differ");
-  const Buffer &source = call.operands[0], &indices = call.operands[1], &result = call.results[0];
-  call.check_operand(name, source);
+  call.check_operand(backward ? "dy" : "y", source);
   check_companion("indices", indices, DType::kInt32, pooled, result.problems());
-  return {result.problems(), pooled.shape[1],  pooled.shape[2],   spread.shape[2],
-          pooled.channels(), source.operand(), indices.operand(), result.result()};
+  return UnpoolCall{backward,         result.problems(), pooled.shape[1],
+                    pooled.shape[2],  spread.shape[2],   pooled.channels(),
+                    source.operand(), indices.operand(), result.result()};
 }
 
 }  // namespace
 
-const char* max_pool(const Call& call, const Machine& machine, const ThreadPool& pool) {
-  return serve<PoolPass::kMax>(call, machine, pool);
+Operation max_pool(const Call& call) { return pool<PoolPass::kMax>(call); }
+
+Operation max_pool_gather(const Call& call) { return pool<PoolPass::kGatherWinners>(call); }
+
+Operation max_pool_scatter(const Call& call) { return pool<PoolPass::kScatterWinners>(call); }
+
+Operation avg_pool(const Call& call) { return pool<PoolPass::kAverage>(call); }
+
+Operation avg_pool_grad(const Call& call) { return pool<PoolPass::kAverageGrad>(call); }
+
+Operation adaptive_max_pool(const Call& call) {
+  return pool<PoolPass::kMax, Windows::kAdaptive>(call);
 }
 
-const char* max_pool_gather(const Call& call, const Machine& machine, const ThreadPool& pool) {
-  return serve<PoolPass::kGatherWinners>(call, machine, pool);
+Operation adaptive_avg_pool(const Call& call) {
+  return pool<PoolPass::kAverage, Windows::kAdaptive>(call);
 }
 
-const char* max_pool_scatter(const Call& call, const Machine& machine, const ThreadPool& pool) {
-  return serve<PoolPass::kScatterWinners>(call, machine, pool);
+Operation adaptive_avg_pool_grad(const Call& call) {
+  return pool<PoolPass::kAverageGrad, Windows::kAdaptive>(call);
 }
 
-const char* avg_pool(const Call& call, const Machine& machine, const ThreadPool& pool) {
-  return serve<PoolPass::kAverage>(call, machine, pool);
-}
+Operation unpool(const Call& call) { return unpooling(call, false); }
 
-const char* avg_pool_grad(const Call& call, const Machine& machine, const ThreadPool& pool) {
-  return serve<PoolPass::kAverageGrad>(call, machine, pool);
-}
+Operation unpool_grad(const Call& call) { return unpooling(call, true); }
 
-const char* adaptive_max_pool(const Call& call, const Machine& machine, const ThreadPool& pool) {
-  return serve<PoolPass::kMax, Windows::kAdaptive>(call, machine, pool);
-}
-
-const char* adaptive_avg_pool(const Call& call, const Machine& machine, const ThreadPool& pool) {
-  return serve<PoolPass::kAverage, Windows::kAdaptive>(call, machine, pool);
-}
-
-const char* adaptive_avg_pool_grad(const Call& call, const Machine& machine,
-                                   const ThreadPool& pool) {
-  return serve<PoolPass::kAverageGrad, Windows::kAdaptive>(call, machine, pool);
-}
-
-const char* unpool(const Call& call, const Machine& machine, const ThreadPool& pool) {
-  call.check_counts({2, 2});
-  run_unpool(checked_unpool(call, "y", call.operands[0], call.results[0]), machine, pool);
-  return "unpool";
-}
-
-const char* unpool_grad(const Call& call, const Machine& machine, const ThreadPool& pool) {
-  call.check_counts({2, 2});
-  run_unpool_grad(checked_unpool(call, "dy", call.results[0], call.operands[0]), machine, pool);
-  return "unpool";
-}
-
-}  // namespace gradops
+}  // namespace gradops::parse

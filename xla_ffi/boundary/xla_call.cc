@@ -1,15 +1,10 @@
-#include "cpu/xla_boundary.h"
+#include "boundary/xla_call.h"
 
 #include <mutex>
 #include <new>
 
-#include "cpu/handlers.h"
-#include "xla/ffi/api/ffi.h"
-
 namespace gradops {
 namespace {
-
-namespace ffi = xla::ffi;
 
 Shape to_shape(ffi::Span<const Index> values) {
   return {values.begin(), static_cast<Index>(values.size())};
@@ -70,17 +65,16 @@ RunCounts& run_counts() {
   return *counts;
 }
 
-ffi::Error serve(const Target& target, ffi::ThreadPool xla_pool, ffi::RemainingArgs args,
-                 ffi::RemainingRets rets, ffi::Dictionary attributes) {
+}  // namespace
+
+ffi::Error serve(const Target& target, ffi::RemainingArgs args, ffi::RemainingRets rets,
+                 ffi::Dictionary attributes, const Backend& backend) {
   const auto error = [&](ffi::ErrorCode code, const char* message) {
     return ffi::Error(code, std::string(target.name) + ": " + message);
   };
   try {
-    const XlaCall call(args, rets, attributes);
-    const ThreadPool pool{max(xla_pool.num_threads(), 1), [&](std::function<void()> task) {
-                            xla_pool.Schedule([task = std::move(task)] { task(); });
-                          }};
-    const char* kernel = target.handler(call, {current_isa(), call.element(), pool.threads}, pool);
+    XlaCall call(args, rets, attributes);
+    const char* const kernel = backend(call);
     const std::lock_guard lock(run_counts().mutex);
     ++run_counts().by_literals[{target.name, kernel}];
     return ffi::Error::Success();
@@ -92,33 +86,6 @@ ffi::Error serve(const Target& target, ffi::ThreadPool xla_pool, ffi::RemainingA
     return error(ffi::ErrorCode::kInternal, fault.what());
   }
 }
-
-const ffi::Ffi* bind(const Target& target) {
-  return ffi::Ffi::Bind()
-      .Ctx<ffi::ThreadPool>()
-      .RemainingArgs()
-      .RemainingRets()
-      .Attrs()
-      .To([&target](auto... parts) { return serve(target, parts...); })
-      .release();
-}
-
-template <size_t kTarget>
-XLA_FFI_Error* entry_point(XLA_FFI_CallFrame* frame) {
-  static const ffi::Ffi* const handler = bind(kTargets[kTarget]);
-  return handler->Call(frame);
-}
-
-}  // namespace
-
-std::map<std::string, void*> xla_entry_points() {
-  return []<size_t... kTarget>(std::index_sequence<kTarget...>) {
-    return std::map<std::string, void*>{
-        {kTargets[kTarget].name, reinterpret_cast<void*>(entry_point<kTarget>)}...};
-  }(std::make_index_sequence<std::size(kTargets)>());
-}
-
-std::pair<int, int> ffi_api_version() { return {XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR}; }
 
 std::map<std::string, Index> kernel_runs() {
   std::map<std::string, Index> runs;

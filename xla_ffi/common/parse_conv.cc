@@ -1,9 +1,7 @@
-// Handlers of the convolution passes and the bias gradient.
-#include "cpu/conv.h"
-#include "cpu/handlers.h"
-#include "cpu/sums.h"
+// Checks calls of the convolution passes and the bias gradient.
+#include "common/targets.h"
 
-namespace gradops {
+namespace gradops::parse {
 namespace {
 
 ConvGeometry checked_geometry(const Call& call, ConvPass pass, const Buffer& x, const Buffer& w,
@@ -32,35 +30,30 @@ Operand checked_bias(const Call& call) {
   return bias.operand();
 }
 
-const char* conv(ConvPass pass, const Call& call, const Machine& machine, const ThreadPool& pool) {
+Operation conv(ConvPass pass, const Call& call) {
   call.check_counts({2, 3});
   const Buffer &source = call.operands[0], &w = call.operands[1], &result = call.results[0];
   const bool forward = pass == ConvPass::kForward;
   const ConvGeometry geometry =
       checked_geometry(call, pass, forward ? source : result, w, forward ? result : source);
-  return run_conv(geometry, pass,
-                  {source.operand(), w.operand(), checked_bias(call), result.result()}, machine,
-                  pool);
+  return ConvCall{
+      pass, geometry, {source.operand(), w.operand(), checked_bias(call), result.result()}};
 }
 
 }  // namespace
 
-const char* conv_forward(const Call& call, const Machine& machine, const ThreadPool& pool) {
-  return conv(ConvPass::kForward, call, machine, pool);
-}
+Operation conv_forward(const Call& call) { return conv(ConvPass::kForward, call); }
 
-const char* conv_input_grad(const Call& call, const Machine& machine, const ThreadPool& pool) {
-  return conv(ConvPass::kInputGrad, call, machine, pool);
-}
+Operation conv_input_grad(const Call& call) { return conv(ConvPass::kInputGrad, call); }
 
-const char* conv_weight_grad(const Call& call, const Machine& machine, const ThreadPool& pool) {
+Operation conv_weight_grad(const Call& call) {
   call.check_counts({2, 2});
   const Buffer &x = call.operands[0], &dy = call.operands[1], &dw = call.results[0];
   const ConvGeometry geometry = checked_geometry(call, ConvPass::kWeightGrad, x, dw, dy);
-  return run_weight_grad(geometry, {x.operand(), dy.operand(), dw.result()}, machine, pool);
+  return WeightGradCall{geometry, {x.operand(), dy.operand(), dw.result()}};
 }
 
-const char* bias_grad(const Call& call, const Machine& machine, const ThreadPool& pool) {
+Operation bias_grad(const Call& call) {
   call.check_counts({1, 1});
   const Buffer &dy = call.operands[0], &dbias = call.results[0];
   check_shape("dy", dy.shape, 2, kAxes + 2);
@@ -69,8 +62,7 @@ const char* bias_grad(const Call& call, const Machine& machine, const ThreadPool
   require(dy.channels() == dbias.channels(), "dy has shape ", dy.shape, " and dbias has shape ",
           dbias.shape, "; their channels differ");
   const Index pixels = product(dy.shape.slice({1, dy.shape.size - 1}));
-  run_bias_grad(dy.operand(), dbias.problems(), pixels, dy.channels(), dbias.data, machine, pool);
-  return "bias";
+  return BiasGradCall{dbias.problems(), pixels, dy.channels(), dy.operand(), dbias.data};
 }
 
-}  // namespace gradops
+}  // namespace gradops::parse
