@@ -4,7 +4,7 @@ from jax_gradops._autodiff import forward_mode
 from jax_gradops._version import __version__
 from jax_gradops.adaptive import adaptive_avg_pool, adaptive_max_pool
 from jax_gradops.convolution import conv, conv_backward, conv_transpose
-from jax_gradops.explanation import Explanation, Step, explain
+from jax_gradops.explanation import Explanation, Step, explain, explain_for
 from jax_gradops.padding import pad, pad_backward
 from jax_gradops.patches import col2im, im2col
 from jax_gradops.pooling import avg_pool, avg_pool_backward, max_pool, max_pool_backward
@@ -25,6 +25,7 @@ __all__ = [
     "conv_transpose",
     "depthwise_conv",
     "explain",
+    "explain_for",
     "forward_mode",
     "im2col",
     "max_pool",

@@ -1,14 +1,20 @@
-"""Loads the extension, checks that it fits this installation and registers its FFI targets."""
+"""Loads the extensions, checks that they fit this installation and registers their FFI targets."""
 
+import importlib
 import os
 import re
 from pathlib import Path
+from types import ModuleType
 
 import jax
 
 from jax_gradops._version import __version__
 
 _REBUILD = "Build it again with `pip install --force-reinstall --no-deps .` in the source folder."
+HOW_TO_BUILD_CUDA = (
+    "to build them, put CUDA's nvcc on PATH and run `pip install --force-reinstall --no-deps . "
+    "-C cmake.define.GRADOPS_CUDA=ON` in the source folder"
+)
 
 try:
     import jax_gradops._cpu as cpu
@@ -17,6 +23,19 @@ except ImportError as error:
         f"jax_gradops cannot load its compiled extension from {Path(__file__).parent} ({error}). "
         f"{_REBUILD} To import the package from the source folder itself, use `pip install -e .`."
     ) from error
+
+
+def _load_cuda() -> ModuleType | None:
+    """None if it was not built. One that is there but broken must not pass for that."""
+    name = "jax_gradops._cuda"
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == name:
+            return None
+        raise ImportError(
+            f"jax_gradops cannot load its CUDA extension ({error}). {_REBUILD}"
+        ) from error
 
 
 def _runtime_ffi_version() -> tuple[int, ...] | None:
@@ -28,19 +47,20 @@ def _runtime_ffi_version() -> tuple[int, ...] | None:
     return tuple(map(int, numbers)) or None
 
 
-def _check_versions() -> None:
-    if cpu.version != __version__:
+def _check_versions(extension: ModuleType, kind: str) -> None:
+    if extension.version != __version__:
         raise ImportError(
-            f"jax_gradops {__version__} found an extension built for version {cpu.version}. "
-            f"{_REBUILD}"
+            f"jax_gradops {__version__} found a {kind} extension built for version "
+            f"{extension.version}. {_REBUILD}"
         )
     # XLA would refuse the handlers too, but only at the user's first JAX operation of any kind.
-    built, runtime = tuple(cpu.ffi_api_version), _runtime_ffi_version()
+    built, runtime = tuple(extension.ffi_api_version), _runtime_ffi_version()
     if runtime is not None and built > runtime:
         raise ImportError(
-            f"jax_gradops was built against XLA's FFI API {'.'.join(map(str, built))}, newer than "
-            f"the installed jaxlib's {'.'.join(map(str, runtime))}. Upgrade jax and jaxlib, or "
-            f"build against older headers. {_REBUILD}"
+            f"jax_gradops' {kind} extension was built against XLA's FFI API "
+            f"{'.'.join(map(str, built))}, newer than the installed jaxlib's "
+            f"{'.'.join(map(str, runtime))}. Upgrade jax and jaxlib, or build against older "
+            f"headers. {_REBUILD}"
         )
 
 
@@ -56,11 +76,18 @@ def _select_isa() -> None:
     cpu.set_isa(requested.lower())
 
 
-def _register_targets() -> None:
-    for name, handler in cpu.targets().items():
-        jax.ffi.register_ffi_target(name, handler, platform="cpu")
+def _register_targets(extension: ModuleType, platform: str) -> None:
+    # jaxlib holds these back until the platform's plugin loads, if it ever does. No `traits`: XLA
+    # reads them from the handlers, and the GPU plugin refuses them here.
+    for name, handler in extension.targets().items():
+        jax.ffi.register_ffi_target(name, handler, platform=platform)
 
 
-_check_versions()
+_check_versions(cpu, "CPU")
 _select_isa()
-_register_targets()
+_register_targets(cpu, "cpu")
+
+cuda = _load_cuda()
+if cuda is not None:
+    _check_versions(cuda, "CUDA")
+    _register_targets(cuda, "CUDA")

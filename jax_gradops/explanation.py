@@ -12,6 +12,7 @@ from jax_gradops._lowering import ffi, route
 from jax_gradops._primitives.definition import PREFIX
 
 _LAX_OPERATIONS = ("conv_general_dilated", "reduce_window", "select_and_")
+_PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,8 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
 
     `fn` is traced for the default backend, and not run. Arrays and `jax.ShapeDtypeStruct`s among
     the arguments are traced; everything else is passed as it is. Pass `jax.grad(fn)` to see the
-    backward passes too. A step inside a loop is listed once.
+    backward passes too. A step inside a loop is listed once. `explain_for` asks about another
+    platform.
 
     >>> import jax.numpy as jnp, jax_gradops as jg
     >>> x, w = jnp.ones((2, 8, 8, 32)), jnp.ones((3, 3, 1, 32))
@@ -64,6 +66,26 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     operation     dtype    operands                route   kernel or reason
     conv_forward  float32  1x2x8x8x32, 1x3x3x1x32  native  depthwise
     """
+    # Unlike jax.default_backend(), this tells cuda from rocm.
+    return _explain(jax.export.default_export_platform(), fn, args, kwargs)
+
+
+def explain_for(platform: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
+    """`explain` for "cpu", "cuda", "rocm" or "tpu", which this machine need not have.
+
+    >>> import jax.numpy as jnp, jax_gradops as jg
+    >>> print(jg.explain_for("tpu", jg.max_pool, jnp.ones((2, 8, 8, 32)), 2))
+    operation  dtype    operands    route  kernel or reason
+    max_pool   float32  1x2x8x8x32  xla    there are no kernels for platform tpu
+    """
+    if not isinstance(platform, str) or platform.lower() not in _PLATFORMS:
+        raise ValueError(f"platform must be one of {', '.join(_PLATFORMS)}; got {platform!r}")
+    return _explain(platform.lower(), fn, args, kwargs)
+
+
+def _explain(
+    platform: str, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Explanation:
     leaves, tree = jax.tree.flatten((args, kwargs))
     arrays = {
         place: leaf
@@ -77,7 +99,7 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
         results = jax.tree.leaves(fn(*args, **kwargs))
         return [result for result in results if isinstance(result, jax.Array)]
 
-    return Explanation(_steps(jax.make_jaxpr(call)(arrays).jaxpr, jax.default_backend()))
+    return Explanation(_steps(jax.make_jaxpr(call)(arrays).jaxpr, platform))
 
 
 def _steps(jaxpr: Jaxpr, platform: str) -> Iterator[Step]:
@@ -95,9 +117,10 @@ def _step(equation: JaxprEqn, platform: str) -> Step:
     facts = equation.primitive.name.removeprefix(PREFIX), dtype.name, shapes
     if equation.primitive not in route.TARGETS:
         return Step(*facts, "xla", reason="a lax operation, not one of jax_gradops")
-    options = equation.params["options"]
-    if reason := route.reason_for_xla(platform, dtype, options):
-        return Step(*facts, "xla", reason=reason)
-    result: Any = equation.outvars[0].aval
-    kernel = ffi.kernel_name(route.TARGETS[equation.primitive], options, operands, result)
-    return Step(*facts, "native", kernel=kernel)
+    results = [variable.aval for variable in equation.outvars]
+    target, options = route.TARGETS[equation.primitive], equation.params["options"]
+    call = ffi.Call(target, options, operands, results)
+    choice = route.choose(platform, call)
+    if isinstance(choice, str):
+        return Step(*facts, "xla", reason=choice)
+    return Step(*facts, "native", kernel=choice.kernel(call))

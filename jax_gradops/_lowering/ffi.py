@@ -1,12 +1,12 @@
 """The calling convention of the native handlers."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
-from jax_gradops._native import cpu
 from jax_gradops._options import (
     AvgPoolOptions,
     ConvOptions,
@@ -35,18 +35,18 @@ COL2IM = "gradops_col2im_v1"
 PAD = "gradops_pad_v1"
 PAD_VALUE_GRAD = "gradops_pad_value_grad_v1"
 
-# The targets that have one kernel for every shape.
-_ONLY_KERNEL = {
-    BIAS_GRAD: "bias",
-    **dict.fromkeys((MAX_POOL, MAX_POOL_SCATTER, MAX_POOL_GATHER, AVG_POOL, AVG_POOL_GRAD), "pool"),
-    **dict.fromkeys((ADAPTIVE_MAX_POOL, ADAPTIVE_AVG_POOL, ADAPTIVE_AVG_POOL_GRAD), "pool"),
-    **dict.fromkeys((UNPOOL, UNPOOL_GRAD), "unpool"),
-    **dict.fromkeys((IM2COL, COL2IM), "patches"),
-    **dict.fromkeys((PAD, PAD_VALUE_GRAD), "pad"),
-}
+
+@dataclass(frozen=True)
+class Call:
+    """A call of a handler, with the types of its arrays."""
+
+    target: str
+    options: Options
+    operands: Sequence[Any]
+    results: Sequence[Any]
 
 
-def _attributes(options: Options) -> dict[str, Any]:
+def attributes(options: Options) -> dict[str, Any]:
     if isinstance(options, PadOptions):
         widths = {"padding_low": options.low, "padding_high": options.high}
         return {name: np.array(side, np.int64) for name, side in widths.items()}
@@ -63,33 +63,21 @@ def _attributes(options: Options) -> dict[str, Any]:
         integers |= {"groups": options.groups}
     else:
         integers |= {"window": window.shape, "overhang": window.overhang}
-    attributes: dict[str, Any] = {name: np.int64(value) for name, value in integers.items()}
+    values: dict[str, Any] = {name: np.int64(value) for name, value in integers.items()}
     if isinstance(options, AvgPoolOptions):
-        attributes["count_include_pad"] = options.count_include_pad
-        attributes["divisor"] = np.float64(options.divisor or 0)
+        values["count_include_pad"] = options.count_include_pad
+        values["divisor"] = np.float64(options.divisor or 0)
     if isinstance(options, PatchOptions):
-        attributes["channels_first"] = options.channels_first
-    return attributes
+        values["channels_first"] = options.channels_first
+    return values
 
 
-def call(
-    target: str, results: Sequence[Any], options: Options, *operands: jax.Array
+def run(
+    call: Call, operands: Sequence[jax.Array], workspace_bytes: int | None = None
 ) -> Sequence[jax.Array]:
-    return jax.ffi.ffi_call(target, list(results))(*operands, **_attributes(options))
-
-
-def kernel_name(target: str, options: Options, operands: Sequence[Any], result: Any) -> str:
-    """The kernel that the handler of `target` picks for operands and a result of these types."""
-    if not isinstance(options, ConvOptions):
-        return _ONLY_KERNEL[target]
-    first, second = operands[0].shape, operands[1].shape
-    conv_pass, x, w, y = {
-        CONV_FORWARD: ("forward", first, second, result.shape),
-        CONV_INPUT_GRAD: ("input_grad", result.shape, second, first),
-        CONV_WEIGHT_GRAD: ("weight_grad", first, result.shape, second),
-    }[target]
-    window = options.window
-    steps = window.stride, window.dilation, window.padding_low, window.padding_high
-    # The number of threads changes the scratch that a plan needs, never its kernel.
-    kernel, _, _ = cpu.plan_conv(conv_pass, result.dtype.name, x, w, y, *steps, options.groups, 1)
-    return kernel
+    """The call's results. A workspace is one more, so that XLA allocates it, and is dropped."""
+    types = list(call.results)
+    if workspace_bytes is not None:
+        types.append(jax.ShapeDtypeStruct((workspace_bytes,), np.uint8))
+    results = jax.ffi.ffi_call(call.target, types)(*operands, **attributes(call.options))
+    return results[: len(call.results)]

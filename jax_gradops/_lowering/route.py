@@ -1,7 +1,8 @@
 """The one place that chooses between our kernels and XLA's."""
 
+import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,10 +11,13 @@ from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from jax_gradops._lowering import ffi
+from jax_gradops._lowering.backends import BACKENDS, Backend
+from jax_gradops._native import HOW_TO_BUILD_CUDA
 from jax_gradops._options import Options
 
-NATIVE_PLATFORMS = ("cpu",)
 NATIVE_DTYPES = tuple(map(jnp.dtype, ("float32", "float64", "bfloat16", "float16")))
+
+_NOT_BUILT = f"this build of jax_gradops has no CUDA kernels; {HOW_TO_BUILD_CUDA}"
 
 # The FFI target of each primitive that has kernels.
 TARGETS: dict[Primitive, str] = {}
@@ -34,13 +38,26 @@ def dtype_obstacle(dtype: np.dtype, options: Options) -> str | None:
     return _obstacle(options, f"the kernels take {', '.join(map(str, NATIVE_DTYPES))}, not {dtype}")
 
 
-def reason_for_xla(platform: str, dtype: np.dtype, options: Options) -> str | None:
-    """Why a call takes the XLA route, or None if it is ours. Raises if that defeats "native"."""
+def choose(platform: str, call: ffi.Call) -> Backend | str:
+    """The backend that serves a call, or why XLA does. Raises if that defeats "native"."""
+    options = call.options
     if options.implementation == "xla":
         return "implementation='xla' was asked for"
-    if platform not in NATIVE_PLATFORMS:
+    if platform not in BACKENDS:
         return _obstacle(options, f"there are no kernels for platform {platform}")
-    return dtype_obstacle(dtype, options)
+    if reason := dtype_obstacle(call.operands[0].dtype, options):
+        return reason
+    backend = BACKENDS[platform]
+    if backend is None:
+        return _obstacle(options, _NOT_BUILT)
+    if options.implementation == "native":
+        return backend
+    return backend.reason_to_decline(call) or backend
+
+
+@cache
+def _warn_once(reason: str) -> None:
+    warnings.warn(f"Taking the XLA route on the GPU: {reason}.", RuntimeWarning, stacklevel=1)
 
 
 def register(primitive: Primitive, target: str | None, with_lax: Callable[..., Any]) -> None:
@@ -49,14 +66,18 @@ def register(primitive: Primitive, target: str | None, with_lax: Callable[..., A
     def lower(platform: str | None, ctx: Any, *operands: Any, options: Options) -> Any:
         if platform is None:
             platforms = ctx.platforms or ctx.module_context.platforms
-            platform = ", ".join(name for name in platforms if name not in NATIVE_PLATFORMS)
-        if target is None or reason_for_xla(platform, ctx.avals_in[0].dtype, options):
-            rule = mlir.lower_fun(partial(with_lax, options), primitive.multiple_results)
-        else:
-            rule = mlir.lower_fun(partial(ffi.call, target, ctx.avals_out, options))
+            platform = ", ".join(name for name in platforms if name not in BACKENDS)
+        if target is not None:
+            call = ffi.Call(target, options, ctx.avals_in, ctx.avals_out)
+            choice = choose(platform, call)
+            if not isinstance(choice, str):
+                return mlir.lower_fun(partial(choice.run, call))(ctx, *operands)
+            if choice == _NOT_BUILT:
+                _warn_once(choice)
+        rule = mlir.lower_fun(partial(with_lax, options), primitive.multiple_results)
         return rule(ctx, *operands)
 
     if target is not None:
         TARGETS[primitive] = target
-    for platform in (None, *NATIVE_PLATFORMS):
+    for platform in (None, *BACKENDS):
         mlir.register_lowering(primitive, partial(lower, platform), platform=platform)

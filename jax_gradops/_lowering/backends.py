@@ -1,0 +1,120 @@
+"""The platforms that have kernels: which kernel a call gets there, and whether by default."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+
+from jax_gradops import _native
+from jax_gradops._lowering import ffi
+from jax_gradops._options import ConvOptions
+
+# The default on CUDA for each kernel: None for ours, or why XLA's is expected to be faster.
+# No row has been measured on a GPU.
+CUDA_DEFAULTS: dict[str, str | None] = {
+    "depthwise": None,
+    "pool": None,
+    "unpool": None,
+    "patches": None,
+    "dense": "cuDNN has tensor cores for dense layers",
+    "narrow_groups": "cuDNN has tensor cores for grouped layers",
+    "bias": "XLA can fuse the sum with its neighbours",
+    "pad": "XLA can fuse padding with its neighbours",
+    "empty": "there is nothing to multiply",
+}
+
+# The CPU targets that have one kernel for every shape.
+_ONLY_CPU_KERNEL = {
+    ffi.BIAS_GRAD: "bias",
+    **dict.fromkeys((ffi.MAX_POOL, ffi.MAX_POOL_SCATTER, ffi.MAX_POOL_GATHER), "pool"),
+    **dict.fromkeys((ffi.AVG_POOL, ffi.AVG_POOL_GRAD, ffi.ADAPTIVE_MAX_POOL), "pool"),
+    **dict.fromkeys((ffi.ADAPTIVE_AVG_POOL, ffi.ADAPTIVE_AVG_POOL_GRAD), "pool"),
+    **dict.fromkeys((ffi.UNPOOL, ffi.UNPOOL_GRAD), "unpool"),
+    **dict.fromkeys((ffi.IM2COL, ffi.COL2IM), "patches"),
+    **dict.fromkeys((ffi.PAD, ffi.PAD_VALUE_GRAD), "pad"),
+}
+
+# What symbolic dimensions are planned as. Only speed hangs on it: any workspace is enough.
+_STAND_IN_SIZE = 256
+
+
+class Backend(Protocol):
+    @property
+    def extension(self) -> ModuleType: ...
+
+    def kernel(self, call: ffi.Call) -> str:
+        """The kernel that the handler will pick."""
+
+    def reason_to_decline(self, call: ffi.Call) -> str | None:
+        """Why XLA's route is the default for this call, or None if ours is."""
+
+    def run(self, call: ffi.Call, *operands: jax.Array) -> Sequence[jax.Array]: ...
+
+
+@dataclass(frozen=True)
+class Cpu:
+    extension: ModuleType
+
+    def kernel(self, call: ffi.Call) -> str:
+        if not isinstance(call.options, ConvOptions):
+            return _ONLY_CPU_KERNEL[call.target]
+        first, second, result = call.operands[0].shape, call.operands[1].shape, call.results[0]
+        conv_pass, *shapes = {
+            ffi.CONV_FORWARD: ("forward", first, second, result.shape),
+            ffi.CONV_INPUT_GRAD: ("input_grad", result.shape, second, first),
+            ffi.CONV_WEIGHT_GRAD: ("weight_grad", first, result.shape, second),
+        }[call.target]
+        window, groups = call.options.window, call.options.groups
+        steps = window.stride, window.dilation, window.padding_low, window.padding_high
+        # The number of threads changes the scratch that a plan needs, never its kernel.
+        return self.extension.plan_conv(conv_pass, result.dtype.name, *shapes, *steps, groups, 1)[0]
+
+    def reason_to_decline(self, call: ffi.Call) -> str | None:
+        return None
+
+    def run(self, call: ffi.Call, *operands: jax.Array) -> Sequence[jax.Array]:
+        return ffi.run(call, operands)
+
+
+@dataclass(frozen=True)
+class Cuda:
+    extension: ModuleType
+
+    def plan(self, call: ffi.Call) -> tuple[str, int | None]:
+        """The kernel, and the bytes of workspace that it wants if its handler takes one."""
+        operands, results = (
+            [([_planned_size(size) for size in array.shape], array.dtype.name) for array in arrays]
+            for arrays in (call.operands, call.results)
+        )
+        attributes = ffi.attributes(call.options)
+        plain = {name: np.asarray(value).tolist() for name, value in attributes.items()}
+        return self.extension.plan(call.target, operands, results, plain)
+
+    def kernel(self, call: ffi.Call) -> str:
+        return self.plan(call)[0]
+
+    def reason_to_decline(self, call: ffi.Call) -> str | None:
+        reason = CUDA_DEFAULTS[self.kernel(call)]
+        return reason and f"the default on cuda: {reason}"
+
+    def run(self, call: ffi.Call, *operands: jax.Array) -> Sequence[jax.Array]:
+        return ffi.run(call, operands, workspace_bytes=self.plan(call)[1])
+
+
+def _planned_size(size: Any) -> int:
+    if not jax.export.is_symbolic_dim(size):
+        return size
+    # Substituting the variables, not whole dimensions, keeps `n` and `2*n + 1` consistent.
+    formula = re.sub(r"\b[^\W\d]\w*\b(?!\()", str(_STAND_IN_SIZE), str(size))
+    return int(jax.export.symbolic_shape(formula)[0])
+
+
+# None where the extension was not built.
+BACKENDS: dict[str, Backend | None] = {
+    "cpu": Cpu(_native.cpu),
+    "cuda": None if _native.cuda is None else Cuda(_native.cuda),
+}
