@@ -2,7 +2,8 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 from tqdm import tqdm
 
@@ -12,13 +13,17 @@ from benchmarks.allocator import keep_freed_memory
 from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST, Case
 from benchmarks.check import WrongResultError
 from benchmarks.conv_cases import conv_cases
-from benchmarks.layers import LAYERS_CSV, Layer, read_layers, select
-from benchmarks.limits import Limits, measure_limits
+from benchmarks.gpu import report as gpu_report
+from benchmarks.gpu.device import NoGpuError, open_gpu
+from benchmarks.gpu.measure import measure_copy_bandwidth, measure_on
+from benchmarks.layers import DTYPES, LAYERS_CSV, Layer, read_layers, scale, select
+from benchmarks.limits import measure_limits
 from benchmarks.measure import Measurement, measure
 from benchmarks.pad_cases import pad_cases
 from benchmarks.patch_cases import col2im_cases, im2col_cases
 from benchmarks.pool_cases import pool_cases
 from benchmarks.separable_cases import separable_cases
+from benchmarks.table import Table
 from benchmarks.timing import ROUNDS
 
 # The `op` column of layers.csv -> the passes of such a layer.
@@ -36,35 +41,69 @@ CASES_BY_OP: dict[str, Callable[[Layer], list[Case]]] = {
 }
 USUAL_PASSES = ("forward", "backward", "dx+dw", "forward+backward")
 SPLIT_PASSES = ("dx", "dw")
+GPU_DEFAULTS = {"batch_factor": 16, "dtypes": ("float32", "bfloat16"), "no_tf32": False}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     options = parse_options(argv)
-    memory_is_kept = not options.page_faults and keep_freed_memory()
-    limits = measure_limits()
-    table = report.layer_table(options.markdown)
-    print(report.describe_run(limits, options.layout, memory_is_kept), "", table.header(), sep="\n")
-    measurements = []
     try:
-        for measurement in measure_layers(options, limits):
-            measurements.append(measurement)
-            tqdm.write(table.row(report.layer_cells(measurement)))
-            sys.stdout.flush()
+        summary = run_on_gpu(options) if options.device == "gpu" else run_on_cpu(options)
     except WrongResultError as error:
         sys.exit(f"Wrong result: {error}")
-    print("", report.summarise(measurements, options.layout, options.markdown), sep="\n")
+    except NoGpuError as error:
+        sys.exit(f"No GPU: {error}")
+    print("", summary, sep="\n")
 
 
-def measure_layers(options: argparse.Namespace, limits: Limits) -> Iterator[Measurement]:
-    with tqdm(options.layers, unit="layer", leave=False, disable=None) as progress:
+def run_on_cpu(options: argparse.Namespace) -> str:
+    memory_is_kept = not options.page_faults and keep_freed_memory()
+    limits = measure_limits()
+    print(report.describe_run(limits, options.layout, memory_is_kept))
+    measurements = print_rows(
+        measure_layers(options, options.layers, partial(measure, limits=limits)),
+        report.layer_table(options.markdown),
+        report.layer_cells,
+    )
+    return report.summarise(measurements, options.layout, options.markdown)
+
+
+def run_on_gpu(options: argparse.Namespace) -> str:
+    device = open_gpu(tf32=not options.no_tf32)
+    bandwidth = measure_copy_bandwidth(device)
+    print(gpu_report.describe_run(device, bandwidth, options.layout, options.batch_factor))
+    layers = scale(options.layers, options.batch_factor, options.dtypes)
+    measurements = print_rows(
+        measure_layers(options, layers, partial(measure_on, device, bandwidth)),
+        gpu_report.layer_table(options.markdown),
+        gpu_report.layer_cells,
+    )
+    return gpu_report.summarise(measurements, options.markdown)
+
+
+def print_rows(
+    measurements: Iterable[Measurement], table: Table, cells: Callable[[Measurement], list[str]]
+) -> list[Measurement]:
+    """Prints each measurement as it arrives, and returns them all."""
+    print("", table.header(), sep="\n")
+    printed = []
+    for measurement in measurements:
+        printed.append(measurement)
+        tqdm.write(table.row(cells(measurement)))
+        sys.stdout.flush()
+    return printed
+
+
+def measure_layers(
+    options: argparse.Namespace, layers: Sequence[Layer], measure_case: Callable[..., Measurement]
+) -> Iterator[Measurement]:
+    with tqdm(layers, unit="layer", leave=False, disable=None) as progress:
         for layer in progress:
             for case in CASES_BY_OP[layer.op](layer):
                 if case.pass_name in options.passes:
                     progress.set_description(f"{layer.name} {case.pass_name}")
-                    yield measure(
+                    yield measure_case(
                         layer,
                         case,
-                        limits,
                         layout=options.layout,
                         stock=not options.no_stock,
                         rounds=options.rounds,
@@ -94,9 +133,24 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--page-faults", action="store_true", help="let malloc return freed memory, as usual")
     add("--markdown", action="store_true", help="print Markdown tables")
     add("--csv", default=LAYERS_CSV, help="a file of your own layers, in the form of layers.csv")
+    add("--device", choices=("cpu", "gpu"), default="cpu", help="where to run (default: cpu)")
+    add = parser.add_argument_group("with --device gpu").add_argument
+    add("--batch-factor", type=int, help="multiplies every batch (default: %(default)s)")
+    add(
+        "--dtypes",
+        nargs="+",
+        choices=DTYPES,
+        help="run each float32 layer in these (default: float32 bfloat16)",
+    )
+    add("--no-tf32", action="store_true", help="hold the peers to full float32, as we are")
+    parser.set_defaults(**GPU_DEFAULTS)
     options = parser.parse_args(argv)
-    if options.rounds < 1:
-        parser.error(f"--rounds must be at least 1, got {options.rounds}")
+    for name, default in GPU_DEFAULTS.items():
+        if options.device != "gpu" and getattr(options, name) != default:
+            parser.error(f"--{name.replace('_', '-')} needs --device gpu")
+    for flag, count in {"--rounds": options.rounds, "--batch-factor": options.batch_factor}.items():
+        if count < 1:
+            parser.error(f"{flag} must be at least 1, got {count}")
     if options.split:
         options.passes = (*options.passes, *SPLIT_PASSES)
     try:

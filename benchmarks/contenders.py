@@ -31,37 +31,45 @@ class Contender:
 
 
 def jax_contender(library: str, function: Function, case: Case, layout: str) -> Contender:
-    inputs = [jax.device_put(_in_layout(layout, *operand)) for operand in case.inputs]
+    inputs = jax_inputs(case, layout)
     compiled = jax.jit(partial(function, layout)).lower(*inputs).compile()
     memory: Any = compiled.memory_analysis()
     return Contender(
         library,
         layout,
         call=lambda: jax.block_until_ready(compiled(*inputs)),
-        to_channels_last=partial(_from_layout, layout),
+        to_channels_last=partial(from_layout, layout),
         xla_temp_bytes=memory.temp_size_in_bytes,
     )
 
 
 def torch_contender(function: Function, case: Case, layout: str) -> Contender:
-    inputs = [_torch_tensor(layout, *operand) for operand in case.inputs]
     return Contender(
         TORCH,
         layout,
-        call=partial(function, *inputs),
-        to_channels_last=partial(_from_layout, CHANNELS_FIRST),
+        call=partial(function, *torch_inputs(case, layout)),
+        to_channels_last=partial(from_layout, CHANNELS_FIRST),
     )
 
 
-def _torch_tensor(layout: str, role: Role, array: np.ndarray) -> torch.Tensor:
+def jax_inputs(case: Case, layout: str) -> list[jax.Array]:
+    return [jax.device_put(_in_layout(layout, *operand)) for operand in case.inputs]
+
+
+def torch_inputs(case: Case, layout: str, device: str = "cpu") -> list[torch.Tensor]:
+    return [_torch_tensor(layout, *operand, device) for operand in case.inputs]
+
+
+def _torch_tensor(layout: str, role: Role, array: np.ndarray, device: str) -> torch.Tensor:
     """A tensor with channels-first axes whose memory is in `layout`."""
-    # As bytes, because PyTorch cannot read NumPy's bfloat16. The clone has PyTorch's own 64-byte
+    # As bytes, because PyTorch cannot read NumPy's bfloat16. The copy has PyTorch's own 64-byte
     # alignment, which NumPy's buffer lacks.
-    data = torch.from_numpy(_in_layout(layout, role, array).view(np.uint8)).clone()
+    data = torch.from_numpy(array.view(np.uint8)).to(device, copy=True)
     tensor = data.view(getattr(torch, array.dtype.name))
+    tensor = tensor.permute(role.channels_first_axes(array.ndim))
     if layout == CHANNELS_LAST:
-        return tensor.permute(role.channels_first_axes(array.ndim))
-    return tensor
+        return tensor
+    return tensor.clone(memory_format=torch.contiguous_format)
 
 
 def _in_layout(layout: str, role: Role, array: np.ndarray) -> np.ndarray:
@@ -70,7 +78,7 @@ def _in_layout(layout: str, role: Role, array: np.ndarray) -> np.ndarray:
     return array.transpose(role.channels_first_axes(array.ndim)).copy()
 
 
-def _from_layout(layout: str, role: Role, result: Any) -> np.ndarray:
+def from_layout(layout: str, role: Role, result: Any) -> np.ndarray:
     if result.dtype is torch.bfloat16:
         result = result.view(torch.int16).numpy().view(jnp.bfloat16)
     array = np.asarray(result)

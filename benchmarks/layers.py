@@ -3,7 +3,7 @@
 import csv
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -106,6 +106,15 @@ def select(layers: Sequence[Layer], names: Sequence[str]) -> list[Layer]:
         if name not in known:
             raise ValueError(f"no layer or family {name!r}; choose from {', '.join(known)}")
     return [layer for layer in layers if not names or layer.name in names or layer.family in names]
+
+
+def scale(layers: Sequence[Layer], batch_factor: int, dtypes: Sequence[str]) -> list[Layer]:
+    """The layers with larger batches, and the float32 ones in each of `dtypes`."""
+    return [
+        replace(layer, batch=layer.batch * batch_factor, dtype=dtype)
+        for layer in layers
+        for dtype in (dtypes if layer.dtype == "float32" else [layer.dtype])
+    ]
 
 
 def _parse(row: dict[str, str]) -> Layer:

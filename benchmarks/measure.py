@@ -1,7 +1,7 @@
 """Checks one case, then times it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import jax
@@ -32,11 +32,16 @@ class Measurement:
     torch_layout: str
     limit_seconds: float
     copy_seconds: float
-    scratch_bytes: int
+    scratch_bytes: int = 0
+    notes: Sequence[str] = ()
 
     @property
     def faster_peer(self) -> str:
         return min((peer for peer in PEERS if peer in self.seconds), key=self.seconds.__getitem__)
+
+    @property
+    def peer_over_ours(self) -> float:
+        return self.seconds[self.faster_peer] / self.seconds[OURS]
 
     def speedup_over(self, library: str) -> float | None:
         """That library's time over ours, if it ran."""
@@ -55,7 +60,7 @@ def measure(
     stock: bool = True,
     rounds: int = ROUNDS,
 ) -> Measurement:
-    with jax.enable_x64(case.dtype == np.float64):
+    with jax.default_device(jax.devices("cpu")[0]), jax.enable_x64(case.dtype == np.float64):
         ours = jax_contender(OURS, case.ours, case, layout)
         in_torch = [
             torch_contender(function, case, order)
@@ -75,11 +80,10 @@ def measure(
         _cpu.take_scratch_peak()  # Forgets that of the other calls.
         ours.call()
 
-    slowest_first = sorted(contenders, key=seconds.__getitem__, reverse=True)
     return Measurement(
         layer,
         case.pass_name,
-        seconds={contender.library: seconds[contender] for contender in slowest_first},
+        seconds=fastest_by_library(seconds),
         torch_layout=min(in_torch, key=seconds.__getitem__).layout,
         limit_seconds=limits.seconds(case.flops, case.least_bytes, layer.dtype),
         copy_seconds=limits.copy_seconds(case.least_bytes),
@@ -87,16 +91,21 @@ def measure(
     )
 
 
+def fastest_by_library(seconds: Mapping[Contender, float]) -> dict[str, float]:
+    slowest_first = sorted(seconds, key=seconds.__getitem__, reverse=True)
+    return {contender.library: seconds[contender] for contender in slowest_first}
+
+
 def _check_first_calls(
     layer: Layer, case: Case, reference: Contender, contenders: Sequence[Contender]
 ) -> dict[Contender, float]:
     """Checks every contender against the reference, and returns how long each call took."""
-    expected, reference_seconds = _call(case, reference)
+    expected, reference_seconds = call_once(case, reference)
     seconds = dict.fromkeys(contenders, reference_seconds)
     for contender in contenders:
         if contender is reference:
             continue
-        results, seconds[contender] = _call(case, contender)
+        results, seconds[contender] = call_once(case, contender)
         label = (
             f"{layer.name} {case.pass_name}, {contender.library} ({contender.layout}) "
             f"against {reference.library} ({reference.layout}, {expected[0].dtype})"
@@ -108,7 +117,8 @@ def _check_first_calls(
     return seconds
 
 
-def _call(case: Case, contender: Contender) -> tuple[list[np.ndarray], float]:
+def call_once(case: Case, contender: Contender) -> tuple[list[np.ndarray], float]:
+    """The results, channels last, and the seconds that they took."""
     start = time.perf_counter()
     results = contender.call()
     seconds = time.perf_counter() - start

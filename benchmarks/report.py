@@ -63,19 +63,22 @@ def layer_table(markdown: bool) -> Table:
     return Table(LAYER_LABELS, LAYER_NUMBERS, markdown)
 
 
+def time_cells(measurement: Measurement, per_second: float) -> list[str]:
+    """Our time, PyTorch's with its layout, and stock JAX's."""
+    times = {library: per_second * seconds for library, seconds in measurement.seconds.items()}
+    letter = measurement.torch_layout.removeprefix("channels_")[0].upper()
+    return [number(times[OURS]), f"{number(times[TORCH])} {letter}", number(times.get(STOCK))]
+
+
 def layer_cells(measurement: Measurement) -> list[str]:
-    milliseconds = {library: 1e3 * seconds for library, seconds in measurement.seconds.items()}
-    layout_letter = measurement.torch_layout.removeprefix("channels_")[0].upper()
     return [
         measurement.layer.name,
         measurement.pass_name,
-        _number(milliseconds[OURS]),
-        f"{_number(milliseconds[TORCH])} {layout_letter}",
-        _number(milliseconds.get(STOCK)),
-        _number(measurement.speedup_over(TORCH)),
-        _number(measurement.speedup_over(STOCK)),
+        *time_cells(measurement, per_second=1e3),
+        number(measurement.speedup_over(TORCH)),
+        number(measurement.speedup_over(STOCK)),
         f"{measurement.share_of_limit(OURS):.0%}",
-        _number(measurement.scratch_bytes / 1e6),
+        number(measurement.scratch_bytes / 1e6),
     ]
 
 
@@ -121,9 +124,9 @@ def _has_row_target(measurement: Measurement) -> bool:
 
 def _peer_cells(measurement: Measurement) -> list[str]:
     peer, target = measurement.faster_peer, targets.peer_target(measurement)
-    ratio = measurement.seconds[peer] / measurement.seconds[OURS]
+    ratio = measurement.peer_over_ours
     unsettled = ratio >= target and STOCK not in measurement.seconds
-    return [peer, _number(ratio), _number(target), "?" if unsettled else _verdict(ratio >= target)]
+    return [peer, number(ratio), number(target), "?" if unsettled else verdict(ratio >= target)]
 
 
 def _half_cells(measurement: Measurement) -> list[str]:
@@ -131,33 +134,33 @@ def _half_cells(measurement: Measurement) -> list[str]:
         return ["-"] * 3
     ratio = measurement.seconds[OURS] / measurement.seconds[OURS_FLOAT32]
     target = targets.HALF_TYPE_TARGET
-    return [_number(ratio), _number(target), _verdict(ratio <= target)]
+    return [number(ratio), number(target), verdict(ratio <= target)]
 
 
-def _verdict(met: bool) -> str:
+def verdict(met: bool) -> str:
     return "yes" if met else "NO"
 
 
 def _family_cells(group: Sequence[Measurement], target: float | None) -> list[str]:
-    over_torch, over_stock = _speedups(group, TORCH), _speedups(group, STOCK)
+    over_torch, over_stock = speedups(group, TORCH), speedups(group, STOCK)
     mean = geometric_mean(over_torch)
     return [
         str(len(group)),
-        _number(mean),
-        _number(target),
-        "-" if target is None else _verdict(mean >= target),
-        _number(min(over_torch)),
-        _number(geometric_mean(over_stock) if over_stock else None),
+        number(mean),
+        number(target),
+        "-" if target is None else verdict(mean >= target),
+        number(min(over_torch)),
+        number(geometric_mean(over_stock) if over_stock else None),
         f"{geometric_mean(member.share_of_limit(OURS) for member in group):.0%}",
         f"{geometric_mean(member.share_of_limit(TORCH) for member in group):.0%}",
     ]
 
 
-def _speedups(group: Sequence[Measurement], library: str) -> list[float]:
+def speedups(group: Sequence[Measurement], library: str) -> list[float]:
     return [speedup for member in group if (speedup := member.speedup_over(library)) is not None]
 
 
-def _number(value: float | None) -> str:
+def number(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:.2f}" if value < 100 else f"{value:.0f}"

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from types import SimpleNamespace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -15,7 +16,11 @@ from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST
 from benchmarks.check import WrongResultError, check_results
 from benchmarks.contenders import OURS, OURS_FLOAT32, STOCK, TORCH, Contender, torch_contender
 from benchmarks.conv_cases import conv_cases
-from benchmarks.layers import Layer, read_layers, select
+from benchmarks.gpu import contenders as gpu_contenders
+from benchmarks.gpu import report as gpu_report
+from benchmarks.gpu.device import Device
+from benchmarks.gpu.measure import measure_on
+from benchmarks.layers import Layer, read_layers, scale, select
 from benchmarks.limits import Limits, measure_limits
 from benchmarks.measure import Measurement, measure
 from benchmarks.pool_cases import pool_cases
@@ -59,6 +64,19 @@ def run_tiny(tmp_path, monkeypatch):
         command_line.main([*args, *options])
 
     return run
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """The CPU, as the device that --device gpu opens."""
+    device = Device(
+        "CPU", jax.devices("cpu")[0], "cpu", True, lambda launch: launch, lambda: None, 2**12
+    )
+    monkeypatch.setattr(command_line, "open_gpu", lambda tf32: device)
+    monkeypatch.setattr(gpu_contenders, "MOST_COPIES", 2)
+    monkeypatch.setattr(timing, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(timing, "BURST_SECONDS", 1e-9)
+    return device
 
 
 def markdown_rows(text):
@@ -281,3 +299,118 @@ def test_run_stops_at_a_wrong_result(run_tiny, monkeypatch):
     monkeypatch.setitem(command_line.CASES_BY_OP, "conv", faulty_cases)
     with pytest.raises(SystemExit, match=r"Wrong result: plane forward, ours .* off by"):
         run_tiny("plane", "--no-stock")
+
+
+def test_gpu_layers_have_larger_batches_and_each_type():
+    double = dataclasses.replace(GROUPED, dtype="float64")
+    layers = scale([GROUPED, double], 16, ["float32", "bfloat16"])
+    assert [layer.dtype for layer in layers] == ["float32", "bfloat16", "float64"]
+    assert {layer.batch for layer in layers} == {32}
+
+
+def test_gpu_run_reports_each_type_and_the_targets(run_tiny, stand_in, capsys):
+    run_tiny("plane", "maximum", "--device", "gpu", "--batch-factor", "2", "--markdown")
+    text = capsys.readouterr().out
+    layer_text, summary = text.split("Geometric means")
+    rows = markdown_rows(layer_text)[2:]
+    assert [row[:3] for row in rows] == [
+        [name, dtype, which]
+        for name, backward in (("plane", "dx+dw"), ("maximum", "forward+backward"))
+        for dtype in ("float32", "bfloat16")
+        for which in ("forward", backward)
+    ]
+    assert all("-" not in row for row in rows)
+    targets = markdown_rows(summary.split("Targets")[1])[2:]
+    assert [row[:2] for row in targets] == [["pool", "peer/ours"]] * 2 + [["pool", "of copy"]] * 4
+    assert "Notes" not in text
+
+
+def test_gpu_run_takes_every_other_operator(run_tiny, stand_in, capsys):
+    options = ["--device", "gpu", "--dtypes", "bfloat16", "--no-stock", "--markdown"]
+    run_tiny(*options, "--passes", "forward", layers=ROW_TARGET_LAYERS)
+    rows = markdown_rows(capsys.readouterr().out.split("Geometric means")[0])[2:]
+    names = [line.split(",")[0] for line in ROW_TARGET_LAYERS.splitlines()[1:]]
+    assert [row[0] for row in rows] == names
+
+
+def test_gpu_time_is_per_pass_and_each_pass_has_its_own_inputs(stand_in, monkeypatch):
+    clock = SimpleNamespace(now=0.0, sleep=lambda seconds: None)
+    clock.perf_counter = lambda: clock.now
+    monkeypatch.setattr(timing, "time", clock)
+    monkeypatch.setattr(gpu_contenders, "time", clock)
+    queue, addresses = [], set()
+
+    def in_torch(x, w):
+        queue.append(2**-10)
+        addresses.add(x.data_ptr())
+        return case.torch[0](x, w)
+
+    def wait():
+        clock.now += sum(queue)
+        queue.clear()
+
+    case = conv_cases(GROUPED)[0]
+    device = dataclasses.replace(stand_in, wait_for_torch=wait)
+    contender = gpu_contenders.torch_contender(device, in_torch, case, CHANNELS_LAST)
+    seconds = timing.time_alternately({contender: contender.call_seconds}, rounds=1)
+    assert len(addresses) == 2
+    assert contender.passes_per_call == 12
+    assert seconds[contender] / contender.passes_per_call == 2**-10
+
+
+@pytest.mark.parametrize(("dtype", "factor"), [("float32", 1.001), ("bfloat16", 1.01)])
+def test_gpu_check_stops_at_our_error_and_notes_a_peers(stand_in, dtype, factor):
+    layer = dataclasses.replace(GROUPED, dtype=dtype)
+    case = conv_cases(layer)[0]
+
+    def times(factor):
+        return lambda *args: [case.ours(*args)[0] * factor]
+
+    with pytest.raises(WrongResultError, match=r"ours \(.* off by"):
+        measure_on(stand_in, 1e9, layer, dataclasses.replace(case, ours=times(factor)), rounds=1)
+    with_peers = dataclasses.replace(case, stock=[times(factor), times(2)])
+    row = measure_on(stand_in, 1e9, layer, with_peers, rounds=1)
+    (note,) = row.notes
+    assert STOCK in note
+    assert note in gpu_report.summarise([row], markdown=True)
+
+
+@pytest.mark.parametrize(
+    ("peers", "cells"),
+    [
+        ([{TORCH: 4, STOCK: 9}, {TORCH: 9, STOCK: 1}], ["2.00", "1.00", "1.50", "yes"]),
+        ([{TORCH: 2, STOCK: 9}, {TORCH: 9, STOCK: 0.5}], ["1.00", "0.50", "1.50", "NO"]),
+        ([{TORCH: 4}, {TORCH: 1}], ["2.00", "1.00", "1.50", "?"]),
+    ],
+)
+def test_gpu_targets_take_the_faster_peer_and_only_3x3_for_bandwidth(peers, cells):
+    layers = [dataclasses.replace(GROUPED, family="depthwise", window=n) for n in (3, 5)]
+    rows = [
+        Measurement(layer, "dx+dw", {OURS: 1, **seconds}, CHANNELS_LAST, share, share)
+        for layer, seconds, share in zip(layers, peers, (0.8, 0.1), strict=True)
+    ]
+    text = gpu_report.summarise(rows, markdown=True).split("Targets")[1]
+    assert markdown_rows(text)[2:] == [
+        ["depthwise", "peer/ours", "float32", "dx+dw", "2", *cells],
+        ["depthwise 3x3", "of copy", "float32", "dx+dw", "1", "0.80", "0.80", "0.75", "yes"],
+    ]
+
+
+def test_gpu_run_says_when_there_is_no_gpu(run_tiny, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(SystemExit, match=r"No GPU: .* finds none"):
+        run_tiny("--device", "gpu")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--dtypes", "float16"], "--dtypes needs --device gpu"),
+        (["--device", "gpu", "--batch-factor", "0"], "--batch-factor must be at least 1"),
+    ],
+)
+def test_gpu_options_are_checked(run_tiny, capsys, options, message):
+    with pytest.raises(SystemExit):
+        run_tiny(*options)
+    assert message in capsys.readouterr().err

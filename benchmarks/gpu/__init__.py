@@ -1,0 +1,1 @@
+"""What `python -m benchmarks --device gpu` does differently."""
