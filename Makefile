@@ -5,19 +5,36 @@
 #   make bench   time real layers beside stock JAX and PyTorch
 #   make lint    check formatting, types and warnings
 #   make sanitize    run the C++ kernels on random shapes under ASan and UBSan
+#   make gpu-check   build, test, sanitize and time on a GPU, with no network: see gpu.mk
 #
 # PYTHON=python3.12 picks the interpreter for a new .venv; ARGS="..." passes options on.
+# GRADOPS_CUDA=ON or OFF forces the CUDA extension; GRADOPS_WERROR=ON makes warnings errors.
 
 PYTHON ?= python3
 ARGS ?=
+GRADOPS_CUDA ?= AUTO
+GRADOPS_WERROR ?= OFF
 
 VENV := .venv
 BIN := $(VENV)/bin
 STAMPS := $(VENV)/stamps
 PIP_INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
 
-EXTENSION_SOURCES := CMakeLists.txt pyproject.toml $(shell find xla_ffi -type f)
-CXX_FILES := $(shell find xla_ffi tests benchmarks -name '*.cc' -o -name '*.h')
+EXTENSION_SOURCES := CMakeLists.txt pyproject.toml jax_gradops/_version.py \
+	$(shell find xla_ffi -type f)
+CXX_FILES := $(shell find xla_ffi tests benchmarks -name '*.cc' -o -name '*.cu' -o -name '*.h')
+IN_PARALLEL := --parallel $$(getconf _NPROCESSORS_ONLN)
+
+# A stamp's name holds the options of its build, so that other options build again.
+EXTENSION := $(STAMPS)/extension-cuda-$(GRADOPS_CUDA)-werror-$(GRADOPS_WERROR)
+EMULATOR := build/emulator/stamp-werror-$(GRADOPS_WERROR)
+# With no GPU, any current build can run, and a new one need not wait for nvcc.
+HAS_GPU = $(shell nvidia-smi -L 2>/dev/null | grep -c '^GPU')
+RUNNABLE := $(if $(filter AUTO-0,$(GRADOPS_CUDA)-$(HAS_GPU)),$(STAMPS)/extension,$(EXTENSION))
+
+# pip's arguments to build the package, given the value of CMake's GRADOPS_CUDA.
+editable = --editable . --config-settings=cmake.define.GRADOPS_CUDA=$(1) \
+	--config-settings=cmake.define.GRADOPS_WERROR=$(GRADOPS_WERROR)
 
 # Prints the run-time requirements and those of the extra that it is given.
 PRINT_REQUIREMENTS := import sys, tomllib; \
@@ -27,13 +44,13 @@ PRINT_REQUIREMENTS := import sys, tomllib; \
 .PHONY: demo test bench lint sanitize
 .NOTPARALLEL:
 
-demo: $(STAMPS)/extension $(STAMPS)/extra-demo
+demo: $(RUNNABLE) $(STAMPS)/extra-demo
 	$(BIN)/python examples/train_digits.py $(ARGS)
 
-test: $(STAMPS)/extension $(STAMPS)/extra-test $(STAMPS)/extra-bench
+test: $(EXTENSION) $(EMULATOR) $(STAMPS)/extra-test $(STAMPS)/extra-bench
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
-bench: $(STAMPS)/extension $(STAMPS)/extra-bench
+bench: $(RUNNABLE) $(STAMPS)/extra-bench
 	@$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(STAMPS)/extra-lint
@@ -41,12 +58,13 @@ lint: $(STAMPS)/extra-lint
 	$(BIN)/ruff format --check
 	$(BIN)/clang-format --dry-run -Werror $(CXX_FILES)
 	$(BIN)/mypy
-	$(CXX) -std=c++20 -Wall -Wextra -Werror -Ixla_ffi -fsyntax-only benchmarks/*.cc tests/native/*.cc
+	$(CXX) -std=c++20 -Wall -Wextra -Werror -Ixla_ffi -Itests -fsyntax-only \
+		benchmarks/*.cc tests/native/*.cc
 
 SANITIZERS := -O1 -fsanitize=address,undefined -fno-sanitize-recover=all
 sanitize: $(STAMPS)/extra-native
 	$(BIN)/cmake -S . -B build/sanitize -DGRADOPS_DRIVER=ON -DCMAKE_CXX_FLAGS="$(SANITIZERS)"
-	$(BIN)/cmake --build build/sanitize --parallel $$(getconf _NPROCESSORS_ONLN)
+	$(BIN)/cmake --build build/sanitize $(IN_PARALLEL)
 	build/sanitize/driver $(ARGS)
 
 $(BIN)/pip:
@@ -57,9 +75,17 @@ $(BIN)/pip:
 $(STAMPS): | $(BIN)/pip
 	@mkdir -p $@
 
-$(STAMPS)/extension: $(EXTENSION_SOURCES) | $(STAMPS)
+$(EXTENSION) $(STAMPS)/extension: $(EXTENSION_SOURCES) | $(STAMPS)
 	@echo "Compiling the kernels; this takes a few minutes."
-	$(PIP_INSTALL) --editable .
+	@rm -f $(STAMPS)/extension*
+	$(PIP_INSTALL) $(call editable,$(if $(filter $(EXTENSION),$@),$(GRADOPS_CUDA),OFF))
+	@touch $@ $(STAMPS)/extension
+
+$(EMULATOR): $(EXTENSION_SOURCES) $(wildcard tests/emulator/*) $(STAMPS)/extra-native
+	@rm -f $(@D)/stamp-*
+	$(BIN)/cmake -S . -B $(@D) -DGRADOPS_EMULATOR=ON -DGRADOPS_WERROR=$(GRADOPS_WERROR) \
+		-DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE="$(abspath $(BIN))/python"
+	$(BIN)/cmake --build $(@D) $(IN_PARALLEL)
 	@touch $@
 
 # `pip install -e .[extra]` would compile the extension again for each extra.
@@ -67,3 +93,5 @@ $(STAMPS)/extra-%: pyproject.toml | $(STAMPS)
 	@$(BIN)/python -c '$(PRINT_REQUIREMENTS)' $* > $@.txt
 	$(PIP_INSTALL) --requirement $@.txt
 	@touch $@
+
+include gpu.mk

@@ -1,0 +1,86 @@
+# The checks that need a GPU. They use no network, and take JAX with CUDA, PyTorch and the build
+# tools from $(PYTHON), whose own environment stays as it is.
+#
+#   make gpu-check       every stage below; each also runs alone, and builds first if it must
+#   make gpu-build       compile both extensions
+#   make gpu-test        run the GPU tests
+#   make gpu-sanitize    run some under compute-sanitizer: gpu-memcheck, then gpu-racecheck
+#   make gpu-bench       time every family and type, in stages such as gpu-bench-pool-bfloat16
+#
+# WHEELS=folder supplies packages that $(PYTHON) lacks; GPU_WORKERS=n sets the test processes.
+
+WHEELS ?=
+GPU_WORKERS ?= 8
+COMPUTE_SANITIZER ?= compute-sanitizer
+
+GPU_DIR := build/gpu
+GPU_VENV := $(GPU_DIR)/venv
+GPU_EXTENSION := $(GPU_VENV)/extension-werror-$(GRADOPS_WERROR)
+# Otherwise the first process to start JAX takes most of the GPU's memory.
+GPU_PYTHON := XLA_PYTHON_CLIENT_PREALLOCATE=false $(GPU_VENV)/bin/python
+OFFLINE_INSTALL := $(GPU_PYTHON) -m pip install --disable-pip-version-check --no-index
+
+# The families of the float32 layers, those with targets first.
+GPU_FAMILIES := depthwise pool
+GPU_FAMILIES += $(filter-out $(GPU_FAMILIES), \
+	$(shell awk -F, 'NR > 1 && !/float/ && !seen[$$2]++ { print $$2 }' benchmarks/layers.csv))
+GPU_BENCHES := $(foreach family,$(GPU_FAMILIES),$(addprefix gpu-bench-$(family)-,float32 bfloat16))
+
+# Finds the packages that it is given, in any version, or takes them from WHEELS.
+need = $(OFFLINE_INSTALL) --quiet $(if $(WHEELS),--find-links "$(WHEELS)",--no-deps) $(1) || \
+	{ echo "$(PYTHON) needs pip and these packages: $(strip $(1)). Name another PYTHON=..., or" \
+	"fetch the missing ones with 'pip download --dest DIR' and pass WHEELS=DIR." >&2; exit 1; }
+need_program = command -v "$(1)" >/dev/null || \
+	{ echo "$(1) was not found: put the CUDA toolkit's bin folder on the PATH." >&2; exit 1; }
+
+.PHONY: gpu-check gpu-build gpu-ready gpu-test gpu-sanitize gpu-memcheck gpu-racecheck gpu-bench
+.PHONY: $(GPU_BENCHES) always
+
+gpu-check: gpu-build gpu-test gpu-sanitize gpu-bench
+gpu-build: $(GPU_EXTENSION)
+gpu-sanitize: gpu-memcheck gpu-racecheck
+gpu-bench: $(GPU_BENCHES)
+
+# Without a GPU or the extension, the tests would skip and pass.
+gpu-ready: gpu-build
+	@$(GPU_PYTHON) -c 'import jax, jax_gradops._cuda; \
+		assert jax.default_backend() == "gpu", jax.devices(); print(jax.devices()[0].device_kind)' || \
+		{ echo "JAX in $(PYTHON) has no GPU, or the CUDA extension does not load." >&2; exit 1; }
+	@$(call need,pytest pytest-xdist torch tqdm)
+
+gpu-test: gpu-ready
+	$(GPU_PYTHON) -m pytest -m gpu -n $(GPU_WORKERS) $(ARGS)
+
+# XLA's pool would hide an overrun, and so would an allocation right behind. The API errors left
+# out are those of XLA's probing: we check our own launches.
+gpu-memcheck gpu-racecheck: gpu-%: gpu-ready
+	@$(call need_program,$(COMPUTE_SANITIZER))
+	XLA_PYTHON_CLIENT_ALLOCATOR=platform $(COMPUTE_SANITIZER) --tool $* --error-exitcode 1 \
+		--launch-timeout 120 --kernel-name kns=kernel_entry \
+		$(if $(filter memcheck,$*),--padding 256 --report-api-errors no) \
+		$(GPU_VENV)/bin/python -m pytest -m sanitize $(ARGS)
+
+$(GPU_BENCHES): gpu-bench-%: gpu-ready
+	@$(GPU_PYTHON) -m benchmarks --device gpu $(subst -, --dtypes ,$*) $(ARGS)
+
+# Where $(PYTHON) finds its packages. Written only when that changes, which starts afresh.
+$(GPU_DIR)/borrowed.pth: always
+	@mkdir -p $(@D)
+	@$(PYTHON) -P -c 'import sys; print(*sys.path, sep="\n")' > $@.new
+	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@
+
+# --system-site-packages would not do: it skips $(PYTHON)'s packages if that is itself a venv.
+$(GPU_VENV)/pyvenv.cfg: $(GPU_DIR)/borrowed.pth
+	rm -rf $(GPU_VENV) $(GPU_DIR)/cmake
+	$(PYTHON) -m venv --without-pip $(GPU_VENV)
+	cp $< $(GPU_VENV)/lib/python*/site-packages/
+
+# Without isolation pip ignores the pinned jaxlib, so this builds against the one that will run.
+$(GPU_EXTENSION): $(EXTENSION_SOURCES) $(GPU_VENV)/pyvenv.cfg
+	@rm -f $(@D)/extension-*
+	@$(call need_program,$(or $(CUDACXX),nvcc))
+	@$(call need,jax jaxlib scikit-build-core nanobind $(if $(shell command -v cmake),,cmake))
+	$(OFFLINE_INSTALL) --no-build-isolation --no-deps $(call editable,ON) \
+		--config-settings=build-dir=$(GPU_DIR)/cmake \
+		--config-settings=cmake.define.CMAKE_CUDA_FLAGS=-lineinfo
+	@touch $@
