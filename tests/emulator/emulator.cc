@@ -121,7 +121,8 @@ class Block {
   // Readies a range of threads that wait in this state, which must be all of them or none.
   template <class Iterator>
   static bool release(Iterator begin, Iterator end, State state, const char* fault) {
-    const auto waiting = std::count_if(begin, end, [&](auto& thread) { return thread.state == state; });
+    const auto waiting =
+        std::count_if(begin, end, [&](auto& thread) { return thread.state == state; });
     if (waiting == 0) return false;
     expect(waiting == end - begin, fault);
     std::for_each(begin, end, [](Thread& thread) { thread.state = State::kReady; });
@@ -131,15 +132,18 @@ class Block {
   bool release_warps() {
     bool any = false;
     for (auto warp = threads_.begin(); warp != threads_.end(); warp += kWarp) {
-      if (!release(warp, warp + kWarp, State::kAtShuffle, "part of a warp misses a shuffle")) continue;
-      for (int lane = 0; lane < kWarp; ++lane) warp[lane].received = threads_[warp[lane].partner].offered;
+      if (!release(warp, warp + kWarp, State::kAtShuffle, "part of a warp misses a shuffle"))
+        continue;
+      for (int lane = 0; lane < kWarp; ++lane)
+        warp[lane].received = threads_[warp[lane].partner].offered;
       any = true;
     }
     return any;
   }
 
   bool release_barrier() {
-    return release(threads_.begin(), threads_.end(), State::kAtBarrier, "part of a block misses a barrier");
+    return release(threads_.begin(), threads_.end(), State::kAtBarrier,
+                   "part of a block misses a barrier");
   }
 
   std::vector<Thread> threads_;
@@ -206,7 +210,8 @@ void check_access(const void* address, Index bytes, Index alignment, bool writes
   const auto begin = reinterpret_cast<std::uintptr_t>(address);
   expect((begin & (alignment - 1)) == 0, "a misaligned access");
   for (const Extent& extent : extents) {
-    if (extent.begin <= begin && begin + bytes <= extent.end && (extent.writable || !writes)) return;
+    if (extent.begin <= begin && begin + bytes <= extent.end && (extent.writable || !writes))
+      return;
   }
   expect(false, writes ? "an out-of-bounds write" : "an out-of-bounds read");
 }

@@ -17,7 +17,16 @@ const ffi::Ffi* bind(const Target& target) {
 
 // Reverses 64 floats through shared memory, with the fault that it is asked to have.
 struct Planted {
-  enum Fault { kNone, kMissingBarrier, kDivergentBarrier, kOverread, kOverwrite, kMisaligned, kUnwritten, kDivergentShuffle };
+  enum Fault {
+    kNone,
+    kMissingBarrier,
+    kDivergentBarrier,
+    kOverread,
+    kOverwrite,
+    kMisaligned,
+    kUnwritten,
+    kDivergentShuffle
+  };
   static constexpr int kThreads = 64;
   struct Shared {
     float values[kThreads];
@@ -33,13 +42,16 @@ struct Planted {
     shared.values[thread] = cuda::read<1>(from + thread + (fault == kOverread))[0];
     if (fault != kMissingBarrier && (fault != kDivergentBarrier || thread > 0)) barrier();
     if (fault == kUnwritten && thread == 0) return;
-    cuda::write(to + thread + (fault == kOverwrite), cuda::Pack<float, 1>{shared.values[kThreads - 1 - thread]});
+    cuda::write(to + thread + (fault == kOverwrite),
+                cuda::Pack<float, 1>{shared.values[kThreads - 1 - thread]});
   }
 };
 
 std::vector<float> run_planted(const std::string& name, std::vector<float> values) {
-  const auto fault = parse_name<Planted::Fault>("fault", name,
-      {"none", "missing barrier", "divergent barrier", "overread", "overwrite", "misaligned", "unwritten", "divergent shuffle"});
+  const auto fault =
+      parse_name<Planted::Fault>("fault", name,
+                                 {"none", "missing barrier", "divergent barrier", "overread",
+                                  "overwrite", "misaligned", "unwritten", "divergent shuffle"});
   const Index size = std::ssize(values);
   require(size == Planted::kThreads, "the planted kernel takes 64 values");
   // The gaps keep a stray access from landing in the other array.
@@ -68,6 +80,7 @@ NB_MODULE(_emulator, module) {
         emulator::settings() = {reversed, most_grid_blocks, largest_narrow_index, skipped_barrier};
       },
       "reversed"_a = usual.reversed, "most_grid_blocks"_a = usual.most_grid_blocks,
-      "largest_narrow_index"_a = usual.largest_narrow_index, "skipped_barrier"_a = usual.skipped_barrier);
+      "largest_narrow_index"_a = usual.largest_narrow_index,
+      "skipped_barrier"_a = usual.skipped_barrier);
   module.def("run_planted", emulator::run_planted, "fault"_a, "values"_a);
 }

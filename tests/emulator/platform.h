@@ -23,7 +23,9 @@ T shuffle_xor(T value, int bits) {
   return value;
 }
 
-inline std::uint32_t multiply_high(std::uint32_t a, std::uint32_t b) { return std::uint64_t{a} * b >> 32; }
+inline std::uint32_t multiply_high(std::uint32_t a, std::uint32_t b) {
+  return std::uint64_t{a} * b >> 32;
+}
 inline std::uint64_t multiply_high(std::uint64_t a, std::uint64_t b) {
   return static_cast<unsigned __int128>(a) * b >> 64;
 }
@@ -67,7 +69,8 @@ void launch_grid(void*, const Kernel& kernel, Index first_block, Index blocks) {
       kernel(first_block + block, *static_cast<Shared*>(shared));
     });
   } else {
-    emulator::run_grid(blocks, Kernel::kThreads, 0, [&](Index block, void*) { kernel(first_block + block); });
+    emulator::run_grid(blocks, Kernel::kThreads, 0,
+                       [&](Index block, void*) { kernel(first_block + block); });
   }
 }
 

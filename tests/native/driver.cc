@@ -20,7 +20,8 @@ struct Backend {
 
 void run_on_threads(const Isa& isa, const Target& target, Call& call, Index seed) {
   std::vector<std::jthread> workers;
-  const ThreadPool pool{1 + seed % 5, [&](std::function<void()> task) { workers.emplace_back(task); }};
+  const ThreadPool pool{1 + seed % 5,
+                        [&](std::function<void()> task) { workers.emplace_back(task); }};
   run_on_cpu(target.parse(call), {isa, call.element(), pool.threads}, pool);
 }
 
@@ -28,15 +29,18 @@ void run_emulated(const Target& target, Call& call, Index seed) {
   emulator::Settings& settings = emulator::settings() = {.reversed = seed % 3 == 1};
   if (seed % 5 == 0) settings.most_grid_blocks = 3, settings.largest_narrow_index = 0;
   // Any workspace must do, so it is sometimes less than was asked for.
-  const Index bytes = cuda::plan(target.parse(call), call.element()).workspace_bytes / (seed % 7 ? 1 : 3);
+  const Index bytes =
+      cuda::plan(target.parse(call), call.element()).workspace_bytes / (seed % 7 ? 1 : 3);
   std::vector<std::byte> workspace(bytes);
-  if (cuda::takes_workspace(target.name)) call.results.push_back({workspace.data(), {&bytes, 1}, DType::kUInt8});
+  if (cuda::takes_workspace(target.name))
+    call.results.push_back({workspace.data(), {&bytes, 1}, DType::kUInt8});
   emulator::handle(target, call);
 }
 
 std::vector<Backend> backends(const std::string& only) {
   std::vector<Backend> all{{"cuda", run_emulated}};
-  for (const Isa* isa : runnable_isas()) all.push_back({isa->name, std::bind_front(run_on_threads, std::cref(*isa))});
+  for (const Isa* isa : runnable_isas())
+    all.push_back({isa->name, std::bind_front(run_on_threads, std::cref(*isa))});
   std::erase_if(all, [&](const Backend& backend) { return !only.empty() && backend.name != only; });
   return all;
 }
@@ -91,12 +95,13 @@ int main(int argc, char** argv) {
     const auto floats = static_cast<DType>(seed / 2 % kElementCount);
     for (const testing::Check& check : testing::random_checks(seed)) {
       for (const testing::Backend& backend : testing::backends(argc > 3 ? argv[3] : "")) {
- if (testing::holds(check, floats, backend, seed)) {
+        if (testing::holds(check, floats, backend, seed)) {
           ++passed;
           continue;
         }
         ++failed;
-        std::cout << "seed " << seed << ": " << check.target << ' ' << floats << ' ' << backend.name;
+        std::cout << "seed " << seed << ": " << check.target << ' ' << floats << ' '
+                  << backend.name;
         testing::describe(check);
       }
     }

@@ -37,7 +37,7 @@ class DescribedCall final : public Call {
 
   template <class T>
   T attribute(const char* name) const {
-    T value;
+    T value{};
     require(attributes_.contains(name) && nb::try_cast(attributes_[name], value), name,
             " is missing or has the wrong type");
     return value;
@@ -52,8 +52,9 @@ inline void define_cuda_backend(nb::module_& module, std::map<std::string, void*
   define_backend(module, handlers);
   const auto plan_call = [](const std::string& name, const DescribedCall::Arrays& operands,
                             const DescribedCall::Arrays& results, nb::dict attributes) {
-    const Target* const target = std::find_if(std::begin(kTargets), std::end(kTargets),
-                                              [&](const Target& known) { return known.name == name; });
+    const Target* const target =
+        std::find_if(std::begin(kTargets), std::end(kTargets),
+                     [&](const Target& known) { return known.name == name; });
     require(target != std::end(kTargets), "unknown target '", name, "'");
     const DescribedCall call(operands, results, attributes);
     const Element element = call.element();

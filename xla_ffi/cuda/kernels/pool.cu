@@ -119,7 +119,6 @@ struct Pool {
   using Sums = Pack<T, V>;
   using Codes = Pack<std::int32_t, V>;
   static constexpr bool kBackward = is_backward(kPass);
-  
 
   PoolShape<I> shape;
   Input<E, I> source;
@@ -185,8 +184,8 @@ struct Pool {
       });
     } else if constexpr (kPass == PoolPass::kAverage) {
       // A long average is summed in blocks, which keeps its rounding error small.
- constexpr int kBlock = 1024;
- Sums block{};
+      constexpr int kBlock = 1024;
+      Sums block{};
       int in_block = 0;
       for_each_source([&](const Sums& values, auto...) {
         block += values;
@@ -210,8 +209,6 @@ struct Pool {
     }
     store(result + item * V, made);
   }
-
-  
 };
 
 // Channels-first columns are planes of one channel each, with the taps outermost.
