@@ -67,6 +67,9 @@ def _torch_tensor(layout: str, role: Role, array: np.ndarray, device: str) -> to
     data = torch.from_numpy(array.view(np.uint8)).to(device, copy=True)
     tensor = data.view(getattr(torch, array.dtype.name))
     tensor = tensor.permute(role.channels_first_axes(array.ndim))
+    if layout == CHANNELS_LAST and role is Role.WEIGHT:
+        # As a channels-last model holds it; any other order would cost a copy in each pass.
+        return tensor.movedim(1, -1).clone(memory_format=torch.contiguous_format).movedim(-1, 1)
     if layout == CHANNELS_LAST:
         return tensor
     return tensor.clone(memory_format=torch.contiguous_format)

@@ -46,11 +46,6 @@ def jax_contender(
 
 def torch_contender(device: Device, function: Function, case: Case, layout: str) -> Queued:
     tensors = torch_inputs(case, layout, device.in_torch)
-    for index, (role, _) in enumerate(case.inputs):
-        if role is Role.WEIGHT and layout == CHANNELS_LAST:
-            # As a channels-last model holds it; any other order would cost a copy in each pass.
-            moved = tensors[index].movedim(1, -1).clone(memory_format=torch.contiguous_format)
-            tensors[index] = moved.movedim(-1, 1)
     copies = _copies(device, case, tensors, torch.clone)
     return torch_queued(device, lambda: [function(*inputs) for inputs in copies], layout)
 
