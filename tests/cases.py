@@ -7,7 +7,8 @@ from functools import partial
 import jax
 import numpy as np
 import reference
-from support import allowing, assert_equal, calls_per_pass, isas_for, run_counting, using_isa
+from backends import variants
+from support import allowing, assert_equal, calls_per_pass, run_counting
 from support import small_integers as draw
 
 import jax_gradops as jg
@@ -60,12 +61,12 @@ class Record:
         """Compares `function` with `problem(rng) -> (inputs, results)`; returns kernels run."""
         compiled, kernels = jax.jit(function), set()
         # New inputs each time, lest a result be right because its buffer still holds the last.
-        for seed, isa in enumerate(isas_for(route)):
+        for seed, (variant, context) in enumerate(variants(route).items()):
             inputs, want = problem(np.random.default_rng(seed))
-            with allowing(dtype), using_isa(isa):
+            with allowing(dtype), context:
                 got, runs = run_counting(compiled, *inputs)
             want = [a if a.dtype == np.int32 else a.astype(dtype) for a in want]
-            assert_equal(got, want, context=f"of {self} on {route} {isa} {dtype}: {runs}")
+            assert_equal(got, want, context=f"of {self} on {route} {variant} {dtype}: {runs}")
             # XLA may drop a call whose result is empty.
             if all(a.size for a in (*inputs, *want)):
                 assert calls_per_pass(runs) == (calls if route == "native" else {})
@@ -130,6 +131,18 @@ class Conv(Case):
 
         calls = dict.fromkeys(CONV_PASSES, 1)
         return self._check(route, dtype, self.passes(route), problem, calls)
+
+
+def dense(size, window=3, channels=20, filters=19, **options):
+    return Conv(size, window, channels, filters=filters, **options)
+
+
+def grouped(size, groups, inputs, outputs, window=3, **options):
+    return Conv(size, window, groups * inputs, filters=groups * outputs, groups=groups, **options)
+
+
+def depthwise(size, window=3, channels=19, multiplier=1, **options):
+    return grouped(size, channels, 1, multiplier, window, **options)
 
 
 @dataclass

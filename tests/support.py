@@ -1,6 +1,5 @@
 """Inputs, comparisons and evidence that a kernel ran."""
 
-import contextlib
 import os
 import re
 import subprocess
@@ -11,6 +10,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+from backends import native_extension, registered_name
 
 from jax_gradops import _cpu
 
@@ -60,9 +60,9 @@ def allowing(dtype):
 def run_counting(function, *args):
     """The function's result, and the handler calls that it made, keyed "<pass>/<kernel>"."""
     jax.block_until_ready(jax.live_arrays())
-    before = Counter(_cpu.kernel_runs())
+    before = Counter(native_extension().kernel_runs())
     result = jax.block_until_ready(function(*args))
-    runs = Counter(_cpu.kernel_runs()) - before
+    runs = Counter(native_extension().kernel_runs()) - before
     return result, {re.sub(r"^gradops_|_v\d+(?=/)", "", key): n for key, n in runs.items()}
 
 
@@ -92,22 +92,9 @@ def working_memory(function, *shapes):
 
 def exported(function, *types):
     """`function` after a round trip through `jax.export`."""
-    allowed = [jax.export.DisabledSafetyCheck.custom_call(target) for target in _cpu.targets()]
+    targets = map(registered_name, _cpu.targets())
+    allowed = [jax.export.DisabledSafetyCheck.custom_call(target) for target in targets]
     return jax.export.export(jax.jit(function), disabled_checks=allowed)(*types).call
-
-
-@contextlib.contextmanager
-def using_isa(name):
-    previous = _cpu.isa()
-    _cpu.set_isa(name)
-    try:
-        yield
-    finally:
-        _cpu.set_isa(previous)
-
-
-def isas_for(route):
-    return _cpu.isas() if route == "native" else [_cpu.isa()]
 
 
 def run_python(*arguments, **environment):

@@ -1,26 +1,17 @@
 """Each convolution kernel on both sides of its tile edges, on every instruction set."""
 
 import pytest
-from cases import Conv, ConvTranspose
+from backends import on_gpu
+from cases import ConvTranspose, dense, depthwise, grouped
 from support import FLOATS
+
+# On a GPU these are the larger cases, which the emulator is too slow for.
+pytestmark = pytest.mark.gpu
 
 # One below, at and one above each vector and panel width.
 LANES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 23, 24, 25, 31, 32, 33, 47, 48, 49, 63, 64, 65, 129]
 BLOCKS = [63, 65, 127, 129, 255, 257, 511, 513, 1025]
 PIXELS = [*range(1, 18), 23, 24, 25, 27, 28, 29, 47, 49]
-
-
-def dense(size, window=3, channels=20, filters=19, **options):
-    return Conv(size, window, channels, filters=filters, **options)
-
-
-def grouped(size, groups, inputs, outputs, window=3, **options):
-    return Conv(size, window, groups * inputs, filters=groups * outputs, groups=groups, **options)
-
-
-def depthwise(size, window=3, channels=19, multiplier=1, **options):
-    return grouped(size, channels, 1, multiplier, window, **options)
-
 
 # The first of each list is also run in every float type; the last is of medium size.
 CASES = {
@@ -103,11 +94,16 @@ BORDERLINE = [
 ]
 
 
+def forward(kernel):
+    is_dense_on_cuda = kernel in ("pointwise", "few_channels")
+    return f"conv_forward/{'dense' if on_gpu() and is_dense_on_cuda else kernel}"
+
+
 @pytest.mark.parametrize(
     ("kernel", "case"), [(kernel, case) for kernel in CASES for case in CASES[kernel]], ids=str
 )
 def test_tile_edges(kernel, case):
-    assert f"conv_forward/{kernel}" in case.check("native")
+    assert forward(kernel) in case.check("native")
 
 
 @pytest.mark.parametrize("case", BORDERLINE, ids=str)
@@ -119,7 +115,7 @@ def test_shapes_between_kernels(case):
 @pytest.mark.parametrize("kernel", CASES)
 def test_every_float_type_sums_exactly_and_rounds_once(kernel, dtype):
     for case in (CASES[kernel][0], CASES[kernel][-1]):
-        assert f"conv_forward/{kernel}" in case.check("native", dtype)
+        assert forward(kernel) in case.check("native", dtype)
 
 
 @pytest.mark.parametrize("dtype", FLOATS[1:])

@@ -39,6 +39,7 @@ def in_every_type(cases, some):
     return [(case, "float32") for case in cases] + [(c, t) for c in some for t in FLOATS[1:]]
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize(
     ("case", "dtype"),
     in_every_type(

@@ -1,24 +1,33 @@
 """bfloat16 and float16 on every instruction set: copies keep all bits, and sums round once."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from backends import variants
 from cases import with_gradients
-from support import assert_equal, isas_for, run_on, using_isa
+from support import assert_equal, run_on
 
 import jax_gradops as jg
 
-pytestmark = pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("dtype", ["bfloat16", "float16"])]
 
 PATTERNS = np.arange(2**16, dtype=np.uint16)
 FIRST = {"layout": "channels_first"}
 
+# On a GPU these would default to XLA.
+conv, conv_transpose, conv_backward, pad, pad_backward = (
+    partial(function, implementation="native")
+    for function in (jg.conv, jg.conv_transpose, jg.conv_backward, jg.pad, jg.pad_backward)
+)
+
 
 def on_every_isa(passes, function, *inputs):
     compiled = jax.jit(function)
-    for isa in isas_for("native"):
-        with using_isa(isa):
+    for isa, context in variants("native").items():
+        with context:
             yield isa, run_on("native", passes, compiled, *inputs)
 
 
@@ -34,8 +43,8 @@ def unpool_in_place(x):
 COPIES = {
     "im2col": ("im2col", lambda x: jg.im2col(x, (2,), stride=2)),
     "im2col channels-first": ("im2col", lambda x: jg.im2col(x, (1,), **FIRST)),
-    "pad": ("pad", lambda x: jg.pad_backward(jg.pad(x, (1, 3)), (1, 3))),
-    "pad value": ("pad", lambda x: jax.vmap(lambda v: jg.pad(x[0, :0], (1, 0), v))(x.ravel())),
+    "pad": ("pad", lambda x: pad_backward(pad(x, (1, 3)), (1, 3))),
+    "pad value": ("pad", lambda x: jax.vmap(lambda v: pad(x[0, :0], (1, 0), v))(x.ravel())),
     "unpool gradient": ("unpool_grad", lambda x: gradient(unpool_in_place, x, x)),
 }
 
@@ -64,27 +73,27 @@ def ones(x, *shape):
 
 
 def border_sum(column):
-    return gradient(lambda value: jg.pad(column[:0], 1, value), column[0], column)
+    return gradient(lambda value: pad(column[:0], 1, value), column[0], column)
 
 
 # Each adds the two rows of its argument, and then scales the sum by the factor beside it.
 SUMS = {
-    "dense": ("conv_forward", 1, lambda x: jg.conv(x.T, ones(x, 1, 2, 1))),
+    "dense": ("conv_forward", 1, lambda x: conv(x.T, ones(x, 1, 2, 1))),
     "bias": (
         "conv_forward",
         1,
         lambda x: jg.depthwise_conv(x[:1], ones(x, 1, x.shape[1], 1), x[1]),
     ),
-    "transposed": ("conv_input_grad", 1, lambda x: jg.conv_transpose(x.T, ones(x, 1, 1, 2))),
+    "transposed": ("conv_input_grad", 1, lambda x: conv_transpose(x.T, ones(x, 1, 1, 2))),
     "weight gradient": (
         "conv_weight_grad",
         1,
-        lambda x: jg.conv_backward(x, ones(x, 2, 1), ones(x, 1, 1, x.shape[1]))[1],
+        lambda x: conv_backward(x, ones(x, 2, 1), ones(x, 1, 1, x.shape[1]))[1],
     ),
     "bias gradient": (
         "bias_grad",
         1,
-        lambda x: jg.conv_backward(x, ones(x, 2, 1), ones(x, 1, 1, x.shape[1]))[2],
+        lambda x: conv_backward(x, ones(x, 2, 1), ones(x, 1, 1, x.shape[1]))[2],
     ),
     "average": ("avg_pool", 0.5, lambda x: jg.avg_pool(x, (2,))),
     "adaptive average": ("adaptive_avg_pool", 0.5, lambda x: jg.adaptive_avg_pool(x, (1,))),
@@ -118,7 +127,7 @@ def test_a_shared_pad_value_is_rounded_once_under_vmap(dtype):
     # Each example's border adds up to a tie that rounds down; three of them together round up.
     big = 2 / float(jnp.finfo(dtype).eps)
     dy = np.array([[big, 1]] * 3, dtype)
-    padded = jax.vmap(lambda x, value: jg.pad(x, 1, value), (0, None))
+    padded = jax.vmap(lambda x, value: pad(x, 1, value), (0, None))
     for _, dvalue in on_every_isa(
         ["pad_value_grad"], lambda dy: gradient(lambda v: padded(dy[:, :0], v), dy[0, 0], dy), dy
     ):

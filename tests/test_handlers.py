@@ -1,10 +1,12 @@
 """The FFI handlers called directly: they check what they get, and never abort."""
 
+import contextlib
 import re
 
 import jax
 import numpy as np
 import pytest
+from backends import cuda_kernels, native_extension, registered_name
 from support import run_on
 
 from jax_gradops import _cpu
@@ -46,7 +48,19 @@ CALLS = {
 }
 
 
-def call(name, **changes):
+# On CUDA these have a further result.
+WITH_WORKSPACE = ("conv_weight_grad", "bias_grad", "unpool", "pad_value_grad")
+WORKSPACE = buffer(64, "uint8")
+CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
+
+
+@pytest.fixture(autouse=True, params=["cpu", CUDA])
+def backend(request):
+    with cuda_kernels() if request.param == "cuda" else contextlib.nullcontext():
+        yield
+
+
+def call(name, workspaces=(WORKSPACE,), **changes):
     """The good call of a handler, with some buffers or attributes replaced or added."""
     buffers, attributes = CALLS[name]
     *inputs, output = buffers
@@ -60,13 +74,15 @@ def call(name, **changes):
         key: values[key] if isinstance(values[key], bool | float) else np.int64(values[key])
         for key in attributes
     }
-    result = jax.ShapeDtypeStruct(result.shape, result.dtype)
-    function = jax.ffi.ffi_call(f"gradops_{name}_v1", result)
-    return jax.block_until_ready(function(*operands, **options))
+    takes_workspace = native_extension() is not _cpu and name in WITH_WORKSPACE
+    results = [result, *workspaces] if takes_workspace else [result]
+    types = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in results]
+    function = jax.ffi.ffi_call(registered_name(f"gradops_{name}_v1"), types)
+    return jax.block_until_ready(function(*operands, **options))[0]
 
 
 def test_every_handler_is_covered_here():
-    assert set(_cpu.targets()) == {f"gradops_{name}_v1" for name in CALLS}
+    assert set(native_extension().targets()) == {f"gradops_{name}_v1" for name in CALLS}
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -170,6 +186,18 @@ def test_indices_out_of_range_select_nothing(name, operand, index):
 def test_surplus_operands_are_refused(name):
     with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="INVALID_ARGUMENT"):
         call(name, first_surplus=X, second_surplus=X)
+
+
+@pytest.mark.parametrize("backend", [CUDA], indirect=True)
+@pytest.mark.parametrize("name", WITH_WORKSPACE)
+@pytest.mark.parametrize(
+    "workspaces",
+    [[], [WORKSPACE] * 2, [buffer(16)], [buffer((), "uint8")], [buffer((8, 8), "uint8")]],
+    ids=["none", "two", "floats", "scalar", "matrix"],
+)
+def test_a_bad_workspace_is_refused(name, workspaces):
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=r"INVALID_ARG.*workspace"):
+        call(name, workspaces)
 
 
 def test_a_border_around_an_enormous_array_is_summed():

@@ -1,5 +1,6 @@
 """One suite for every operator and route, against stock JAX and its built-in gradients."""
 
+import contextlib
 import functools
 from dataclasses import dataclass
 from functools import partial
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from backends import cuda_kernels, emulating, on_gpu, using_emulator_settings
 from cases import with_gradients
 from jax import lax
 from operators import OPERATORS, Form
@@ -28,43 +30,53 @@ import jax_gradops as jg
 
 @dataclass(frozen=True)
 class Route:
-    platform: str
+    backend: str
     implementation: str
 
     def __str__(self):
-        return f"{self.platform}-{self.implementation}"
+        return f"{self.backend}-{self.implementation}"
 
     def bind(self, function):
         return partial(function, implementation=self.implementation)
 
     def run(self, function, *args):
         """The result and the handler calls per pass, of which only a native route has any."""
-        with jax.default_device(jax.devices(self.platform)[0]):
-            result, runs = run_counting(function, *args)
+        result, runs = run_counting(function, *args)
+        if emulating():
+            with using_emulator_settings(reversed=True):
+                assert_equal(run_counting(function, *args)[0], result, context="when reversed")
         assert bool(runs) == (self.implementation == "native")
         return result, calls_per_pass(runs)
 
 
-# Another backend joins with a line here, once `run_counting` reads its handlers' counts too.
-ROUTES = [Route("cpu", "native"), Route("cpu", "xla")]
-NATIVE_ROUTES = [route for route in ROUTES if route.implementation == "native"]
+CUDA = Route("cuda" if on_gpu() else "emulated", "native")
+NATIVE_ROUTES = [Route("cpu", "native"), pytest.param(CUDA, marks=pytest.mark.gpu)]
+ROUTES = [*NATIVE_ROUTES, Route("cpu", "xla")]
 FORMS = {str(form): form for rank in (1, 2, 3) for form in (Form(rank), Form(rank, True))}
 FORMS_AND_DTYPES = [(form, "float32") for form in FORMS]
 FORMS_AND_DTYPES += [("NCW", "float16"), ("NHWC", "bfloat16"), ("NCDHW", "float64")]
 
 pytestmark = pytest.mark.parametrize("name", OPERATORS)
-on_every_route = pytest.mark.parametrize("route", ROUTES, ids=str)
-on_native_routes = pytest.mark.parametrize("route", NATIVE_ROUTES, ids=str)
+on_every_route = pytest.mark.parametrize("route", ROUTES, ids=str, indirect=True)
+on_native_routes = pytest.mark.parametrize("route", NATIVE_ROUTES, ids=str, indirect=True)
+
+
+@pytest.fixture
+def route(request):
+    with cuda_kernels() if request.param == CUDA else contextlib.nullcontext():
+        yield request.param
 
 
 @pytest.fixture
 def operator(name):
-    return OPERATORS[name](Form(1))
+    return expected(name, "NWC")[0]
 
 
 def on_stock(function, *args):
-    """Unoptimized, because compiling takes nearly all of this suite's time."""
-    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})(*args)
+    """On the CPU, which is exact; unoptimized, as compiling takes nearly all this suite's time."""
+    with jax.default_device(jax.devices("cpu")[0]):
+        options = {"xla_backend_optimization_level": 0}
+        return jax.device_get(jax.jit(function, compiler_options=options)(*args))
 
 
 @functools.cache
@@ -170,12 +182,19 @@ def test_export_with_a_symbolic_batch(name, route):
     assert_equal(route.run(function, x, *rest, dy)[0], want)
 
 
+# Stock JAX's results, which every route is compared with.
+STOCK_RESULTS = {}
+
+
 def compare(program, operator, route, shapes=None):
     """Checks `program(function, inputs)` against stock JAX; returns the handler calls per pass."""
     # Smaller than elsewhere, lest derivatives of higher order outgrow float32's integers.
     inputs = [a.clip(-1, 2) for a in arrays(*(shapes or operator.shapes))]
     got, calls = route.run(jax.jit(partial(program, route.bind(operator.ours))), inputs)
-    assert_equal(got, on_stock(partial(program, operator.stock), inputs))
+    key = program.__qualname__, operator.stock, str(shapes)
+    if key not in STOCK_RESULTS:
+        STOCK_RESULTS[key] = on_stock(partial(program, operator.stock), inputs)
+    assert_equal(got, STOCK_RESULTS[key])
     return calls
 
 

@@ -1,6 +1,7 @@
 """Importing the package, choosing the instruction set, the command line and the docstrings."""
 
 import doctest
+import importlib.machinery
 import tomllib
 from pathlib import Path
 
@@ -8,33 +9,66 @@ import pytest
 from support import run_python
 
 import jax_gradops as jg
-from jax_gradops import _cpu
+from jax_gradops import _cpu, _native
 
 PUBLIC_FUNCTIONS = [name for name in jg.__all__ if name[0].islower()]
 
 
-def import_with_extension(replacement):
+def import_with_extension(name, replacement):
     code = f"""
 import sys
 from types import SimpleNamespace
-sys.modules["jax_gradops._cpu"] = {replacement}
+sys.modules["jax_gradops.{name}"] = {replacement}
 import jax_gradops
 """
     return run_python("-c", code).stderr.splitlines()[-1]
 
 
+OTHER_VERSION = "SimpleNamespace(version='0.0.0')"
+NEWER_FFI = f"SimpleNamespace(version='{jg.__version__}', ffi_api_version=(9, 1))"
+
+
 @pytest.mark.parametrize(
-    ("replacement", "cause"),
+    ("name", "replacement", "cause"),
     [
-        ("None", "cannot load its compiled extension"),
-        ("SimpleNamespace(version='0.0.0')", "built for version 0.0.0"),
-        (f"SimpleNamespace(version='{jg.__version__}', ffi_api_version=(9, 1))", "FFI API 9.1"),
+        ("_cpu", "None", "cannot load its compiled extension"),
+        ("_cpu", OTHER_VERSION, "CPU extension built for version 0.0.0"),
+        ("_cpu", NEWER_FFI, "FFI API 9.1"),
+        ("_cuda", OTHER_VERSION, "CUDA extension built for version 0.0.0"),
+        ("_cuda", NEWER_FFI, "CUDA extension was built against XLA's FFI API 9.1"),
     ],
-    ids=["missing", "other version", "newer FFI"],
+    ids=["missing", "other version", "newer FFI", "CUDA of another version", "CUDA with newer FFI"],
 )
-def test_an_unfit_extension_is_an_import_error_with_a_remedy(replacement, cause):
-    message = import_with_extension(replacement)
+def test_an_unfit_extension_is_an_import_error_with_a_remedy(name, replacement, cause):
+    message = import_with_extension(name, replacement)
     assert message.startswith("ImportError")
+    assert cause in message
+    assert "pip install" in message
+
+
+@pytest.mark.parametrize(
+    ("suffix", "content", "cause"),
+    [
+        (importlib.machinery.EXTENSION_SUFFIXES[0], "not a library", "_cuda."),
+        (".py", "import a_missing_dependency", "a_missing_dependency"),
+    ],
+    ids=["corrupt", "missing dependency"],
+)
+def test_a_cuda_extension_that_fails_to_load_is_an_error(tmp_path, suffix, content, cause):
+    broken = tmp_path / f"_cuda{suffix}"
+    broken.write_text(content)
+    code = f"""
+import sys
+from importlib.util import spec_from_file_location
+class Finder:
+    def find_spec(name, *_):
+        if name == "jax_gradops._cuda":
+            return spec_from_file_location(name, {str(broken)!r})
+sys.meta_path.insert(0, Finder)
+import jax_gradops
+"""
+    message = run_python("-c", code).stderr.splitlines()[-1]
+    assert message.startswith("ImportError: jax_gradops cannot load its CUDA extension")
     assert cause in message
     assert "pip install" in message
 
@@ -62,7 +96,7 @@ def test_command_line_reports_the_chosen_instruction_set(chosen):
     version, isa, cuda = result.stdout.splitlines()
     assert version.startswith(f"jax_gradops {jg.__version__}")
     assert isa.startswith(f"instruction set: {chosen or _cpu.isas()[0]} ")
-    assert cuda.startswith("CUDA:")
+    assert cuda.startswith("CUDA: kernels built" if _native.cuda else "CUDA: no kernels")
 
 
 @pytest.mark.parametrize("name", ["sse9", "avx2" if "neon" in _cpu.isas() else "neon"])

@@ -4,6 +4,9 @@ import pytest
 from cases import Adaptive, Pool
 from support import FLOATS
 
+# On a GPU these are the larger cases, which the emulator is too slow for.
+pytestmark = pytest.mark.gpu
+
 CHANNELS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 129, 513]
 MEDIUM = Pool((57, 59), 3, 72, stride=2, padding=1, batch=3, rounding="ceil")
 # Winners take one byte up to 255 taps.

@@ -33,7 +33,7 @@ def test_on_cpu_no_pass_is_left_to_xla():
         assert operation not in text
 
 
-@pytest.mark.parametrize(("platform", "route"), [("cpu", "xla"), ("cuda", None), ("tpu", None)])
+@pytest.mark.parametrize(("platform", "route"), [("cpu", "xla"), ("rocm", None), ("tpu", None)])
 def test_the_xla_route_has_no_custom_call(platform, route):
     text = lowered(gradient(route), platform)
     assert "stablehlo.convolution" in text
@@ -75,6 +75,19 @@ def test_explain_says_why_a_step_stays_with_xla():
     assert convolution.shapes == (X.shape, W.shape)
     lines = str(steps).splitlines()[1:]
     assert all(line.endswith(step.reason) for line, step in zip(lines, steps, strict=True))
+
+
+def test_explain_for_another_platform_leaves_keywords_to_the_function():
+    def function(x, platform, fn):
+        return jg.max_pool(x, platform + fn)
+
+    (step,) = jg.explain_for("TPU", function, X, platform=1, fn=1)
+    assert step.reason == "there are no kernels for platform tpu"
+    here = jg.explain(function, X, platform=1, fn=1)
+    assert here == jg.explain_for("cpu", function, X, platform=1, fn=1)
+    assert here[0].kernel == "pool"
+    with pytest.raises(ValueError, match=r"platform must be one of .*cuda.*; got 'gpu'"):
+        jg.explain_for("gpu", function, X, 1, 1)
 
 
 def test_explain_looks_inside_control_flow():
