@@ -134,8 +134,8 @@ def test_a_shared_pad_value_is_rounded_once_under_vmap(dtype):
         assert_equal(dvalue, 3 * big + 4, dtype)
 
 
-def test_nested_vmap_sums_a_repeated_operand_in_float32():
-    x, weights, biases = (jnp.ones(s, jnp.bfloat16) for s in ((1, 1, 1), (4096, 1, 1, 1), (2, 1)))
+def test_nested_vmap_sums_a_repeated_operand_in_float32(dtype):
+    x, weights, biases = (jnp.ones(s, dtype) for s in ((1, 1, 1), (4096, 1, 1, 1), (2, 1)))
 
     def loss(biases):
         y = jax.vmap(lambda w: jax.vmap(lambda bias: jg.conv(x, w, bias))(biases))(weights)
