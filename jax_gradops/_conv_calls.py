@@ -34,10 +34,11 @@ def parse_bias(bias: Any, channels: int) -> jax.Array | None:
 
 
 def parse_options(
-    window: Window, groups: int, precision: object, implementation: object
+    form: Layout, window: Window, groups: int, precision: object, implementation: object
 ) -> ConvOptions:
     route = arguments.parse_implementation(implementation)
-    return ConvOptions(route, window, groups, arguments.parse_precision(precision))
+    first = form.channels_first
+    return ConvOptions(route, window, groups, arguments.parse_precision(precision), first, first)
 
 
 def promoted_dtype(*arrays: jax.Array | None) -> np.dtype:
@@ -47,8 +48,12 @@ def promoted_dtype(*arrays: jax.Array | None) -> np.dtype:
     return dtype
 
 
+def to_problem(weights: jax.Array, dtype: np.dtype) -> jax.Array:
+    return weights.astype(dtype).reshape(1, *weights.shape)
+
+
 def bias_to_problem(bias: jax.Array | None, dtype: np.dtype) -> jax.Array | None:
-    return None if bias is None else bias.astype(dtype).reshape(1, bias.size)
+    return None if bias is None else to_problem(bias, dtype)
 
 
 # The jits make an eager call one dispatch, and trace a repeated layer once.
@@ -62,9 +67,9 @@ def forward(
     bias: jax.Array | None,
 ) -> jax.Array:
     dtype = promoted_dtype(x, w, bias)
-    operands = form.to_problem(x.astype(dtype)), form.weights_to_problem(w.astype(dtype))
+    operands = form.merge_batch(x.astype(dtype)), to_problem(w, dtype)
     y = convolve(options, *operands, bias_to_problem(bias, dtype))
-    return form.from_problem(y, form.batch_shape(x))
+    return form.split_batch(y, form.batch_shape(x))
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2, 3), inline=True)
@@ -78,14 +83,14 @@ def backward(
     w: jax.Array,
 ) -> Gradients:
     dtype = inexact_dtype(dy, x, w)
-    dy = form.to_problem(dy.astype(dtype))
+    dy = form.merge_batch(dy.astype(dtype))
     dx = dw = dbias = None
     if mask[0]:
-        dx = passes.x_grad(options, dy, form.weights_to_problem(w.astype(dtype)))
-        dx = as_gradient_of(form.from_problem(dx, form.batch_shape(x)), x.dtype)
+        dx = passes.x_grad(options, dy, to_problem(w, dtype))
+        dx = as_gradient_of(form.split_batch(dx, form.batch_shape(x)), x.dtype)
     if mask[1]:
-        dw = passes.w_grad(options, dy, form.to_problem(x.astype(dtype)))
-        dw = as_gradient_of(form.weights_from_problem(dw), w.dtype)
+        dw = passes.w_grad(options, dy, form.merge_batch(x.astype(dtype)))
+        dw = as_gradient_of(dw.reshape(w.shape), w.dtype)
     if mask[2]:
         dbias = bias_grad(options, dy)[0]
     return dx, dw, dbias

@@ -1,4 +1,4 @@
-"""Converts between the caller's arrays and the primitives' (P, N, *spatial, C).
+"""Converts between the caller's arrays and the primitives', which start with (P, N).
 
 P counts independent problems. It is 1 here; only `vmap` makes it larger.
 """
@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 
 Shape = tuple[int, ...]
 
@@ -60,6 +59,9 @@ class Layout:
             return shape[2:], shape[1], shape[0]
         return shape[:-2], shape[-2], shape[-1]
 
+    def join_weights(self, window: Shape, inputs: int, outputs: int) -> Shape:
+        return (outputs, inputs, *window) if self.channels_first else (*window, inputs, outputs)
+
     def batch_shape(self, array: jax.Array) -> Shape:
         return array.shape[: -self.rank - 1]
 
@@ -71,18 +73,14 @@ class Layout:
     def split_batch(self, array: jax.Array, batch: Shape) -> jax.Array:
         return array.reshape(*batch, *array.shape[2:])
 
-    def to_problem(self, array: jax.Array) -> jax.Array:
-        array = self.merge_batch(array)
-        return jnp.moveaxis(array, 2, -1) if self.channels_first else array
+    def to_images(self, array: jax.Array) -> jax.Array:
+        """`array` as (P, N, *spatial, C). Channels that come first become images of one channel."""
+        if not self.channels_first:
+            return self.merge_batch(array)
+        images, spatial = array.shape[: -self.rank], array.shape[-self.rank :]
+        return array.reshape(1, math.prod(images), *spatial, 1)
 
-    def from_problem(self, array: jax.Array, batch: Shape) -> jax.Array:
-        return self.split_batch(jnp.moveaxis(array, -1, 2) if self.channels_first else array, batch)
-
-    def weights_to_problem(self, w: jax.Array) -> jax.Array:
-        if self.channels_first:
-            w = jnp.moveaxis(w, (0, 1), (-1, -2))
-        return w.reshape(1, *w.shape)
-
-    def weights_from_problem(self, w: jax.Array) -> jax.Array:
-        w = w.reshape(w.shape[1:])
-        return jnp.moveaxis(w, (-1, -2), (0, 1)) if self.channels_first else w
+    def from_images(self, images: jax.Array, like: jax.Array) -> jax.Array:
+        """Undoes `to_images(like)`, for `images` of any spatial size."""
+        batch, _, channels = self.split("array", like.shape)
+        return images.reshape(self.join(Parts(batch, images.shape[2:-1], channels)))

@@ -17,15 +17,14 @@ from jax_gradops._winners import flat_indices
 def maximum(
     pool: Callable[..., Any], form: Layout, options: Options, with_indices: bool, x: jax.Array
 ) -> jax.Array | tuple[jax.Array, jax.Array]:
-    y, winners = pool(options, with_indices, form.to_problem(x))
-    batch = form.batch_shape(x)
-    y = form.from_problem(y, batch)
+    y, winners = pool(options, with_indices, form.to_images(x))
+    y = form.from_images(y, x)
     if winners is None:
         return y
     # An adaptive pool's winners are flat indices already.
     if isinstance(options, WindowOptions):
         winners = flat_indices(winners, options.window)
-    return y, form.from_problem(winners, batch)
+    return y, form.from_images(winners, x)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2), inline=True)
@@ -34,4 +33,4 @@ def average(
 ) -> jax.Array:
     """`pool` is an average pool or its transpose."""
     array = array.astype(inexact_dtype(array))
-    return form.from_problem(pool(options, form.to_problem(array)), form.batch_shape(array))
+    return form.from_images(pool(options, form.to_images(array)), array)

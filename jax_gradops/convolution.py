@@ -175,7 +175,7 @@ def _parse(
         raise ValueError(f"output_padding must be 0 unless transposed=True; got {output_padding!r}")
     else:
         window = arguments.parse_window(size, taps, *steps)
-    options = calls.parse_options(window, count, precision, implementation)
+    options = calls.parse_options(form, window, count, precision, implementation)
     result_size = window.input_size if transposed else window.output_size
     return form, options, Parts(batch, result_size, filters)
 

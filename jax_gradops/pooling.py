@@ -220,7 +220,7 @@ def _avg_options(
 def _max_pool_backward(
     form: Layout, options: WindowOptions, dy: jax.Array, x: jax.Array
 ) -> jax.Array:
-    _, winners = primitives.max_pool_winners(options, form.to_problem(lax.stop_gradient(x)))
-    dy = form.to_problem(dy.astype(inexact_dtype(dy, x)))
+    _, winners = primitives.max_pool_winners(options, form.to_images(lax.stop_gradient(x)))
+    dy = form.to_images(dy.astype(inexact_dtype(dy, x)))
     dx = primitives.max_pool_scatter(options, dy, winners)
-    return as_gradient_of(form.from_problem(dx, form.batch_shape(x)), x.dtype)
+    return as_gradient_of(form.from_images(dx, x), x.dtype)

@@ -116,7 +116,8 @@ def _parse(
             f"empty; got shape {w.shape} for x of shape {x.shape}, which has C={channels}"
         )
     window = arguments.parse_window(size, taps, stride, padding, dilation)
-    return form, calls.parse_options(window, max(1, channels), precision, implementation)
+    options = calls.parse_options(form, window, max(1, channels), precision, implementation)
+    return form, replace(options, filters_first=False)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2), inline=True)
@@ -129,14 +130,13 @@ def _run(
     pointwise: jax.Array | None,
     bias: jax.Array | None,
 ) -> jax.Array:
-    """Both steps stay channels-last, so that nothing is transposed between them."""
     dtype = calls.promoted_dtype(x, depthwise, pointwise, bias)
     *taps, channels, multiplier = depthwise.shape
     w = depthwise.astype(dtype).reshape(1, *taps, channels // options.groups, channels * multiplier)
-    y = form.to_problem(x.astype(dtype))
+    y = form.merge_batch(x.astype(dtype))
     if pointwise is not None:
         y = convolve(options, y, w, None)
         one_cell = arguments.parse_window(options.output_size, (1,) * form.rank, 1, 0, 1)
         options, w = replace(options, window=one_cell, groups=1), pointwise.astype(dtype)[None]
     y = convolve(options, y, w, calls.bias_to_problem(bias, dtype))
-    return form.from_problem(y, form.batch_shape(x))
+    return form.split_batch(y, form.batch_shape(x))

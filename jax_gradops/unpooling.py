@@ -77,5 +77,5 @@ def _run(
     y: jax.Array,
     indices: jax.Array,
 ) -> jax.Array:
-    result = scatter(options, form.to_problem(y), form.to_problem(indices))
-    return form.from_problem(result, form.batch_shape(y))
+    result = scatter(options, form.to_images(y), form.to_images(indices))
+    return form.from_images(result, y)

@@ -55,7 +55,7 @@ class AlteredCuda(Cuda):
     prefix: str
     resize: Callable  # from the workspace that a call wants to the one that it gets
 
-    def run(self, call, *operands):
+    def launch(self, call, *operands):
         _, wanted = self.plan(call)
         renamed = replace(call, target=self.prefix + call.target)
         return ffi.run(renamed, operands, None if wanted is None else self.resize(wanted))

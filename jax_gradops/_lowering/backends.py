@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jax_gradops import _native
-from jax_gradops._lowering import ffi
+from jax_gradops._lowering import ffi, transposes
 from jax_gradops._options import ConvOptions
 
 # The default on CUDA for each kernel: None for ours, or why XLA's is expected to be faster.
@@ -38,6 +38,9 @@ _ONLY_CPU_KERNEL = {
     **dict.fromkeys((ffi.PAD, ffi.PAD_VALUE_GRAD), "pad"),
 }
 
+# Until the CPU kernels take layouts and flags.
+_CPU_TAKES_LAYOUTS = False
+
 # What symbolic dimensions are planned as. Only speed hangs on it: any workspace is enough.
 _STAND_IN_SIZE = 256
 
@@ -62,22 +65,28 @@ class Cpu:
     def kernel(self, call: ffi.Call) -> str:
         if not isinstance(call.options, ConvOptions):
             return _ONLY_CPU_KERNEL[call.target]
+        window, groups = call.options.window, call.options.groups
+        flags = ffi.cpu_flags(call.options)
+        if not _CPU_TAKES_LAYOUTS:
+            call, flags = transposes.channels_last(call).call, {}
         first, second, result = call.operands[0].shape, call.operands[1].shape, call.results[0]
         conv_pass, *shapes = {
             ffi.CONV_FORWARD: ("forward", first, second, result.shape),
             ffi.CONV_INPUT_GRAD: ("input_grad", result.shape, second, first),
             ffi.CONV_WEIGHT_GRAD: ("weight_grad", first, result.shape, second),
         }[call.target]
-        window, groups = call.options.window, call.options.groups
         steps = window.stride, window.dilation, window.padding_low, window.padding_high
         # The number of threads changes the scratch that a plan needs, never its kernel.
-        return self.extension.plan_conv(conv_pass, result.dtype.name, *shapes, *steps, groups, 1)[0]
+        problem = conv_pass, result.dtype.name, *shapes, *steps, groups
+        return self.extension.plan_conv(*problem, 1, **flags)[0]
 
     def reason_to_decline(self, call: ffi.Call) -> str | None:
         return None
 
     def run(self, call: ffi.Call, *operands: jax.Array) -> Sequence[jax.Array]:
-        return ffi.run(call, operands)
+        if not _CPU_TAKES_LAYOUTS:
+            return transposes.channels_last(call).run(lambda c, *a: ffi.run(c, a), *operands)
+        return ffi.run(call, operands, None, **ffi.cpu_flags(call.options))
 
 
 @dataclass(frozen=True)
@@ -95,14 +104,24 @@ class Cuda:
         return self.extension.plan(call.target, operands, results, plain)
 
     def kernel(self, call: ffi.Call) -> str:
-        return self.plan(call)[0]
+        return self.plan(_for_cuda(call).call)[0]
 
     def reason_to_decline(self, call: ffi.Call) -> str | None:
         reason = CUDA_DEFAULTS[self.kernel(call)]
         return reason and f"the default on cuda: {reason}"
 
     def run(self, call: ffi.Call, *operands: jax.Array) -> Sequence[jax.Array]:
+        return _for_cuda(call).run(self.launch, *operands)
+
+    def launch(self, call: ffi.Call, *operands: jax.Array) -> Sequence[jax.Array]:
         return ffi.run(call, operands, workspace_bytes=self.plan(call)[1])
+
+
+def _for_cuda(call: ffi.Call) -> transposes.Transposed:
+    # Unpooling gives each channel a lane, so one channel would leave most of a warp idle.
+    if call.target == ffi.UNPOOL and call.results[0].shape[-1] == 1:
+        return transposes.images_as_channels(call)
+    return transposes.channels_last(call)
 
 
 def _planned_size(size: Any) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 
 from jax_gradops._options import (
     AvgPoolOptions,
+    BiasOptions,
     ConvOptions,
     Options,
     PadOptions,
@@ -72,12 +73,25 @@ def attributes(options: Options) -> dict[str, Any]:
     return values
 
 
+def cpu_flags(options: Options) -> dict[str, bool]:
+    """The attributes that only the CPU's handlers take."""
+    if isinstance(options, BiasOptions):
+        return {"channels_first": options.channels_first}
+    if not isinstance(options, ConvOptions):
+        return {}
+    return {
+        "channels_first": options.channels_first,
+        "filters_first": options.filters_first,
+        "winograd": options.precision != jax.lax.Precision.HIGHEST,
+    }
+
+
 def run(
-    call: Call, operands: Sequence[jax.Array], workspace_bytes: int | None = None
+    call: Call, operands: Sequence[jax.Array], workspace_bytes: int | None = None, **flags: bool
 ) -> Sequence[jax.Array]:
     """The call's results. A workspace is one more, so that XLA allocates it, and is dropped."""
     types = list(call.results)
     if workspace_bytes is not None:
         types.append(jax.ShapeDtypeStruct((workspace_bytes,), np.uint8))
-    results = jax.ffi.ffi_call(call.target, types)(*operands, **attributes(call.options))
+    results = jax.ffi.ffi_call(call.target, types)(*operands, **attributes(call.options), **flags)
     return results[: len(call.results)]

@@ -1,4 +1,4 @@
-"""Convolution's three passes and its bias, built from `lax` operations."""
+"""Convolution's three passes and its bias, channels-last, built from `lax` operations."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +10,7 @@ from jax import lax
 
 from jax_gradops._dtypes import widen
 from jax_gradops._lowering.lax_window import fit, transpose, transposed_padding
-from jax_gradops._options import BiasOptions, ConvOptions, Options
+from jax_gradops._options import BroadcastOptions, ConvOptions, Options
 
 
 def _lax_conv(options: ConvOptions, x: jax.Array, w: jax.Array, **steps: Any) -> jax.Array:
@@ -83,9 +83,9 @@ def weight_grad(options: ConvOptions, x: jax.Array, dy: jax.Array) -> jax.Array:
     return _each_problem(lambda x, dy: transpose(partial(_convolve, options, x), shape, dy), x, dy)
 
 
-def bias_broadcast(options: BiasOptions, bias: jax.Array) -> jax.Array:
-    shape = (bias.shape[0], *options.repeats, bias.shape[1])
-    return lax.broadcast_in_dim(bias, shape, (0, len(shape) - 1))
+def bias_broadcast(options: BroadcastOptions, bias: jax.Array) -> jax.Array:
+    shape = (bias.shape[0], *options.shape(bias.shape[1]))
+    return lax.broadcast_in_dim(bias, shape, (0, 2 if options.channels_first else len(shape) - 1))
 
 
 def bias_grad(options: Options, dy: jax.Array) -> jax.Array:

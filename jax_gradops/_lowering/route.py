@@ -5,12 +5,13 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
-from jax_gradops._lowering import ffi
+from jax_gradops._lowering import ffi, transposes
 from jax_gradops._lowering.backends import BACKENDS, Backend
 from jax_gradops._native import HOW_TO_BUILD_CUDA
 from jax_gradops._options import Options
@@ -67,15 +68,18 @@ def register(primitive: Primitive, target: str | None, with_lax: Callable[..., A
         if platform is None:
             platforms = ctx.platforms or ctx.module_context.platforms
             platform = ", ".join(name for name in platforms if name not in BACKENDS)
-        if target is not None:
-            call = ffi.Call(target, options, ctx.avals_in, ctx.avals_out)
-            choice = choose(platform, call)
-            if not isinstance(choice, str):
-                return mlir.lower_fun(partial(choice.run, call))(ctx, *operands)
-            if choice == _NOT_BUILT:
-                _warn_once(choice)
-        rule = mlir.lower_fun(partial(with_lax, options), primitive.multiple_results)
-        return rule(ctx, *operands)
+        if target is None:
+            return mlir.lower_fun(partial(with_lax, options), False)(ctx, *operands)
+        call = ffi.Call(target, options, ctx.avals_in, ctx.avals_out)
+        choice = choose(platform, call)
+        if not isinstance(choice, str):
+            return mlir.lower_fun(partial(choice.run, call))(ctx, *operands)
+        if choice == _NOT_BUILT:
+            _warn_once(choice)
+        return mlir.lower_fun(partial(transposes.channels_last(call).run, run_lax))(ctx, *operands)
+
+    def run_lax(call: ffi.Call, *operands: jax.Array) -> list[jax.Array]:
+        return jax.tree.leaves(with_lax(call.options, *operands))
 
     if target is not None:
         TARGETS[primitive] = target

@@ -2,5 +2,5 @@
 
 Activations are (P, N, *spatial, C), weights (P, *window, C_in/groups, C_out) and biases (P, C).
 P counts independent problems; an operand with P = 1 is shared by all of them. Padding takes
-any axes after P, and im2col and col2im also take channels first.
+any axes after P. Convolutions, im2col and col2im also take other layouts, named in their options.
 """

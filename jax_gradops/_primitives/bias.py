@@ -5,40 +5,45 @@ from typing import Any
 import jax
 from jax.interpreters import ad
 
+from jax_gradops._layout import Shape
 from jax_gradops._lowering import ffi, lax_conv
-from jax_gradops._options import BiasOptions, Options
+from jax_gradops._options import BiasOptions, BroadcastOptions, ConvOptions
 from jax_gradops._primitives.definition import define
 
 # It has no kernel because XLA fuses it into the sum of tangents that it joins.
 _broadcast_p = define(
     "bias_broadcast",
-    lambda options, bias: (*options.repeats, bias.shape[-1]),
+    lambda options, bias: options.shape(bias.shape[1]),
     None,
     lax_conv.bias_broadcast,
     per_example=0,
 )
 _grad_p = define(
-    "bias_grad", lambda _, dy: dy.shape[-1:], ffi.BIAS_GRAD, lax_conv.bias_grad, per_example=0
+    "bias_grad",
+    lambda options, dy: (dy.shape[2 if options.channels_first else -1],),
+    ffi.BIAS_GRAD,
+    lax_conv.bias_grad,
+    per_example=0,
 )
 
 
-def bias_broadcast(options: Options, bias: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+def bias_broadcast(options: ConvOptions | BiasOptions, bias: jax.Array, shape: Shape) -> jax.Array:
     # A shared bias sees all problems as one batch, so that its gradient is rounded once.
     examples = shape[1] if bias.shape[0] == shape[0] else shape[0] * shape[1]
-    repeats = (examples, *shape[2:-1])
-    repeated = _broadcast_p.bind(bias, options=BiasOptions(options.implementation, repeats))
-    return repeated.reshape(shape)
+    spatial = shape[3:] if options.channels_first else shape[2:-1]
+    own = BroadcastOptions(options.implementation, options.channels_first, (examples, *spatial))
+    return _broadcast_p.bind(bias, options=own).reshape(shape)
 
 
-def bias_grad(options: Options, dy: jax.Array) -> jax.Array:
-    return _grad_p.bind(dy, options=Options(options.implementation))
+def bias_grad(options: ConvOptions | BiasOptions, dy: jax.Array) -> jax.Array:
+    return _grad_p.bind(dy, options=BiasOptions(options.implementation, options.channels_first))
 
 
-def _transpose_broadcast(dy: jax.Array, bias: Any, *, options: Options) -> list[jax.Array]:
+def _transpose_broadcast(dy: jax.Array, bias: Any, *, options: BiasOptions) -> list[jax.Array]:
     return [bias_grad(options, dy)]
 
 
-def _transpose_grad(cotangent: jax.Array, dy: Any, *, options: Options) -> list[jax.Array]:
+def _transpose_grad(cotangent: jax.Array, dy: Any, *, options: BiasOptions) -> list[jax.Array]:
     return [bias_broadcast(options, cotangent, dy.aval.shape)]
 
 

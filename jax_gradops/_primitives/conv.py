@@ -9,32 +9,46 @@ import jax
 from jax.extend.core import Primitive
 from jax.interpreters import ad
 
+from jax_gradops._layout import Layout, Parts, Shape
 from jax_gradops._lowering import ffi, lax_conv
 from jax_gradops._options import ConvOptions
 from jax_gradops._primitives.bias import bias_broadcast, bias_grad
 from jax_gradops._primitives.definition import define
 from jax_gradops._primitives.problems import share, sum_if_shared
 
+
+def _layouts(options: ConvOptions) -> tuple[Layout, Layout]:
+    """Of the activations and of the weights."""
+    rank = options.window.rank
+    return Layout(options.channels_first, rank), Layout(options.filters_first, rank)
+
+
+def _output_shape(options: ConvOptions, x: Any, w: Any, *bias: Any) -> Shape:
+    activations, weights = _layouts(options)
+    _, _, filters = weights.split_weights(w.shape[1:])
+    return activations.join(Parts(x.shape[1:2], options.output_size, filters))
+
+
+def _input_shape(options: ConvOptions, dy: Any, w: Any, *bias: Any) -> Shape:
+    activations, weights = _layouts(options)
+    _, per_group, _ = weights.split_weights(w.shape[1:])
+    return activations.join(Parts(dy.shape[1:2], options.input_size, per_group * options.groups))
+
+
+def _weights_shape(options: ConvOptions, x: Any, dy: Any) -> Shape:
+    activations, weights = _layouts(options)
+    inputs, filters = (activations.split("operand", a.shape).channels for a in (x, dy))
+    return weights.join_weights(options.window.shape, inputs // options.groups, filters)
+
+
 _forward_p = define(
-    "conv_forward",
-    lambda options, x, w, *bias: (x.shape[1], *options.window.output_size, w.shape[-1]),
-    ffi.CONV_FORWARD,
-    lax_conv.forward,
-    per_example=1,
+    "conv_forward", _output_shape, ffi.CONV_FORWARD, lax_conv.forward, per_example=1
 )
 _input_grad_p = define(
-    "conv_input_grad",
-    lambda options, dy, w, *bias: (dy.shape[1], *options.input_size, w.shape[-2] * options.groups),
-    ffi.CONV_INPUT_GRAD,
-    lax_conv.input_grad,
-    per_example=1,
+    "conv_input_grad", _input_shape, ffi.CONV_INPUT_GRAD, lax_conv.input_grad, per_example=1
 )
 _weight_grad_p = define(
-    "conv_weight_grad",
-    lambda options, x, dy: (*options.window.shape, x.shape[-1] // options.groups, dy.shape[-1]),
-    ffi.CONV_WEIGHT_GRAD,
-    lax_conv.weight_grad,
-    per_example=0,
+    "conv_weight_grad", _weights_shape, ffi.CONV_WEIGHT_GRAD, lax_conv.weight_grad, per_example=0
 )
 
 
