@@ -4,13 +4,14 @@ import argparse
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 from tqdm import tqdm
 
 from benchmarks import report
 from benchmarks.adaptive_cases import adaptive_cases
 from benchmarks.allocator import keep_freed_memory
-from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST, Case
+from benchmarks.case import CHANNELS_LAST, LAYOUTS, Case
 from benchmarks.check import WrongResultError
 from benchmarks.conv_cases import conv_cases
 from benchmarks.gpu import report as gpu_report
@@ -58,13 +59,14 @@ def main(argv: Sequence[str] | None = None) -> None:
 def run_on_cpu(options: argparse.Namespace) -> str:
     memory_is_kept = not options.page_faults and keep_freed_memory()
     limits = measure_limits()
-    print(report.describe_run(limits, options.layout, memory_is_kept))
+    print(report.describe_run(limits, memory_is_kept))
+    layouts = LAYOUTS if options.layout == "both" else [options.layout]
     measurements = print_rows(
-        measure_layers(options, options.layers, partial(measure, limits=limits)),
+        measure_layers(options, options.layers, partial(measure, limits=limits, layouts=layouts)),
         report.layer_table(options.markdown),
         report.layer_cells,
     )
-    return report.summarise(measurements, options.layout, options.markdown)
+    return report.summarise(measurements, options.markdown)
 
 
 def run_on_gpu(options: argparse.Namespace) -> str:
@@ -72,8 +74,12 @@ def run_on_gpu(options: argparse.Namespace) -> str:
     bandwidth = measure_copy_bandwidth(device)
     print(gpu_report.describe_run(device, bandwidth, options.layout, options.batch_factor))
     layers = scale(options.layers, options.batch_factor, options.dtypes)
+
+    def measure_case(layer: Layer, case: Case, **settings: Any) -> list[Measurement]:
+        return [measure_on(device, bandwidth, layer, case, layout=options.layout, **settings)]
+
     measurements = print_rows(
-        measure_layers(options, layers, partial(measure_on, device, bandwidth)),
+        measure_layers(options, layers, measure_case),
         gpu_report.layer_table(options.markdown),
         gpu_report.layer_cells,
     )
@@ -94,19 +100,17 @@ def print_rows(
 
 
 def measure_layers(
-    options: argparse.Namespace, layers: Sequence[Layer], measure_case: Callable[..., Measurement]
+    options: argparse.Namespace,
+    layers: Sequence[Layer],
+    measure_case: Callable[..., list[Measurement]],
 ) -> Iterator[Measurement]:
     with tqdm(layers, unit="layer", leave=False, disable=None) as progress:
         for layer in progress:
             for case in CASES_BY_OP[layer.op](layer):
                 if case.pass_name in options.passes:
                     progress.set_description(f"{layer.name} {case.pass_name}")
-                    yield measure_case(
-                        layer,
-                        case,
-                        layout=options.layout,
-                        stock=not options.no_stock,
-                        rounds=options.rounds,
+                    yield from measure_case(
+                        layer, case, stock=not options.no_stock, rounds=options.rounds
                     )
 
 
@@ -125,7 +129,7 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     add(
         "--layout",
-        choices=(CHANNELS_LAST, CHANNELS_FIRST),
+        choices=(*LAYOUTS, "both"),
         default=CHANNELS_LAST,
         help="our layout and stock JAX's; PyTorch always gets its faster one",
     )
@@ -148,6 +152,8 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     for name, default in GPU_DEFAULTS.items():
         if options.device != "gpu" and getattr(options, name) != default:
             parser.error(f"--{name.replace('_', '-')} needs --device gpu")
+    if options.device == "gpu" and options.layout == "both":
+        parser.error("--layout both needs --device cpu")
     for flag, count in {"--rounds": options.rounds, "--batch-factor": options.batch_factor}.items():
         if count < 1:
             parser.error(f"{flag} must be at least 1, got {count}")

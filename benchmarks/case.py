@@ -10,6 +10,7 @@ import numpy as np
 
 CHANNELS_LAST = "channels_last"
 CHANNELS_FIRST = "channels_first"
+LAYOUTS = (CHANNELS_LAST, CHANNELS_FIRST)
 
 Function = Callable[..., Sequence[Any]]
 
@@ -51,10 +52,11 @@ class Case:
     def dtype(self) -> np.dtype:
         return self.inputs[0][1].dtype
 
-    def in_float32(self) -> "Case":
+    def widened(self, dtype: type[np.floating]) -> "Case":
         """The same pass on the same values."""
-        inputs = [(role, array.astype(np.float32)) for role, array in self.inputs]
-        return replace(self, inputs=inputs, least_bytes=self.least_bytes * 4 / self.dtype.itemsize)
+        inputs = [(role, array.astype(dtype, copy=False)) for role, array in self.inputs]
+        growth = np.dtype(dtype).itemsize / self.dtype.itemsize
+        return replace(self, inputs=inputs, least_bytes=self.least_bytes * growth)
 
 
 def random_arrays(dtype: str, *shapes: tuple[int, ...]) -> list[np.ndarray]:

@@ -7,6 +7,8 @@ import numpy as np
 
 # Bytes per element -> the largest error over the largest value. Half types sum in float32.
 TOLERANCES = {2: 1e-4, 4: 1e-4, 8: 1e-12}
+# What our CPU kernels promise against float64, Winograd's included.
+OUR_CPU_TOLERANCE = 2e-5
 # A peer may sum in the half type itself. This only shows that it computes the same thing.
 PEER_HALF_TOLERANCE = 0.1
 

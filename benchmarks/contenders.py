@@ -29,6 +29,11 @@ class Contender:
     to_channels_last: Callable[[Role, Any], np.ndarray]
     xla_temp_bytes: int = 0
 
+    def competes_with(self, other: "Contender") -> bool:
+        """Whether only the faster of the two counts. PyTorch alone may choose its layout."""
+        same_layout = self.library == TORCH or self.layout == other.layout
+        return self.library == other.library and same_layout
+
 
 def jax_contender(library: str, function: Function, case: Case, layout: str) -> Contender:
     inputs = jax_inputs(case, layout)

@@ -1,14 +1,16 @@
 """Checks one case, then times it."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import jax
 import numpy as np
 
-from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST, Case
-from benchmarks.check import PEER_HALF_TOLERANCE, TOLERANCES, check_results
+from benchmarks.case import CHANNELS_LAST, LAYOUTS, Case
+from benchmarks.check import OUR_CPU_TOLERANCE, PEER_HALF_TOLERANCE, TOLERANCES, check_results
 from benchmarks.contenders import (
     OURS,
     OURS_FLOAT32,
@@ -34,6 +36,8 @@ class Measurement:
     copy_seconds: float
     scratch_bytes: int = 0
     notes: Sequence[str] = ()
+    layout: str = CHANNELS_LAST  # Ours and stock JAX's.
+    kernels: Sequence[str] = ()
 
     @property
     def faster_peer(self) -> str:
@@ -56,39 +60,32 @@ def measure(
     case: Case,
     limits: Limits,
     *,
-    layout: str = CHANNELS_LAST,
+    layouts: Sequence[str] = (CHANNELS_LAST,),
     stock: bool = True,
     rounds: int = ROUNDS,
-) -> Measurement:
+) -> list[Measurement]:
+    """A measurement for each of our layouts, all against the same times of PyTorch."""
     with jax.default_device(jax.devices("cpu")[0]), jax.enable_x64(case.dtype == np.float64):
-        ours = jax_contender(OURS, case.ours, case, layout)
         in_torch = [
-            torch_contender(function, case, order)
-            for function in case.torch
-            for order in (CHANNELS_LAST, CHANNELS_FIRST)
+            torch_contender(function, case, order) for function in case.torch for order in LAYOUTS
         ]
-        contenders = [*in_torch, ours]
-        if stock:
-            contenders += [jax_contender(STOCK, function, case, layout) for function in case.stock]
-        reference = in_torch[0]
-        if case.dtype.itemsize == 2:
-            wide = case.in_float32()
-            reference = torch_contender(wide.torch[0], wide, CHANNELS_LAST)
-            contenders.append(jax_contender(OURS_FLOAT32, wide.ours, wide, layout))
-
-        seconds = time_alternately(_check_first_calls(layer, case, reference, contenders), rounds)
-        _cpu.take_scratch_peak()  # Forgets that of the other calls.
-        ours.call()
-
-    return Measurement(
-        layer,
-        case.pass_name,
-        seconds=fastest_by_library(seconds),
-        torch_layout=min(in_torch, key=seconds.__getitem__).layout,
-        limit_seconds=limits.seconds(case.flops, case.least_bytes, layer.dtype),
-        copy_seconds=limits.copy_seconds(case.least_bytes),
-        scratch_bytes=ours.xla_temp_bytes + _cpu.take_scratch_peak(),
-    )
+        in_jax = [_jax_contenders(case, layout, stock) for layout in layouts]
+        first_calls = _check_first_calls(layer, case, [*in_torch, *chain(*in_jax)])
+        seconds = time_alternately(first_calls, rounds)
+        return [
+            Measurement(
+                layer,
+                case.pass_name,
+                seconds=fastest_by_library({c: seconds[c] for c in (*in_torch, ours, *others)}),
+                torch_layout=min(in_torch, key=seconds.__getitem__).layout,
+                limit_seconds=limits.seconds(case.flops, case.least_bytes, layer.dtype),
+                copy_seconds=limits.copy_seconds(case.least_bytes),
+                scratch_bytes=ours.xla_temp_bytes + _scratch_bytes(ours.call),
+                layout=ours.layout,
+                kernels=kernels_run_by(ours.call),
+            )
+            for ours, *others in in_jax
+        ]
 
 
 def fastest_by_library(seconds: Mapping[Contender, float]) -> dict[str, float]:
@@ -96,25 +93,52 @@ def fastest_by_library(seconds: Mapping[Contender, float]) -> dict[str, float]:
     return {contender.library: seconds[contender] for contender in slowest_first}
 
 
+def kernels_run_by(call: Callable[[], object]) -> list[str]:
+    """The names of our kernels that `call` runs, in the order of their handlers' names."""
+    before = Counter(_cpu.kernel_runs())
+    call()
+    runs = Counter(_cpu.kernel_runs()) - before
+    return list(dict.fromkeys(key.split("/")[1] for key in sorted(runs)))
+
+
+def _scratch_bytes(call: Callable[[], object]) -> int:
+    _cpu.take_scratch_peak()  # Forgets that of the other calls.
+    call()
+    return _cpu.take_scratch_peak()
+
+
+def _jax_contenders(case: Case, layout: str, stock: bool) -> list[Contender]:
+    """Ours comes first."""
+    contenders = [jax_contender(OURS, case.ours, case, layout)]
+    if stock:
+        contenders += [jax_contender(STOCK, function, case, layout) for function in case.stock]
+    if case.dtype.itemsize == 2:
+        contenders.append(jax_contender(OURS_FLOAT32, case.ours, case.widened(np.float32), layout))
+    return contenders
+
+
 def _check_first_calls(
-    layer: Layer, case: Case, reference: Contender, contenders: Sequence[Contender]
+    layer: Layer, case: Case, contenders: Sequence[Contender]
 ) -> dict[Contender, float]:
-    """Checks every contender against the reference, and returns how long each call took."""
-    expected, reference_seconds = call_once(case, reference)
-    seconds = dict.fromkeys(contenders, reference_seconds)
+    """Checks every contender against float64, and returns how long each call took."""
+    reference = torch_contender(case.torch[0], case.widened(np.float64), CHANNELS_LAST)
+    expected, _ = call_once(case, reference)
+    seconds = {}
     for contender in contenders:
-        if contender is reference:
-            continue
         results, seconds[contender] = call_once(case, contender)
         label = (
             f"{layer.name} {case.pass_name}, {contender.library} ({contender.layout}) "
-            f"against {reference.library} ({reference.layout}, {expected[0].dtype})"
+            "against PyTorch in float64"
         )
-        is_half = case.dtype.itemsize == 2 and contender.library != OURS_FLOAT32
-        is_loose = is_half and contender.library in PEERS
-        tolerance = PEER_HALF_TOLERANCE if is_loose else TOLERANCES[case.dtype.itemsize]
-        check_results(label, results, expected, tolerance, case.dtype if is_half else None)
+        dtype = np.dtype(np.float32) if contender.library == OURS_FLOAT32 else case.dtype
+        check_results(label, results, expected, _tolerance(contender.library, dtype), dtype)
     return seconds
+
+
+def _tolerance(library: str, dtype: np.dtype) -> float:
+    if library not in PEERS:
+        return min(OUR_CPU_TOLERANCE, TOLERANCES[dtype.itemsize])
+    return PEER_HALF_TOLERANCE if dtype.itemsize == 2 else TOLERANCES[dtype.itemsize]
 
 
 def call_once(case: Case, contender: Contender) -> tuple[list[np.ndarray], float]:

@@ -8,6 +8,7 @@ from statistics import geometric_mean
 import torch
 
 from benchmarks import targets
+from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST
 from benchmarks.contenders import OURS, OURS_FLOAT32, STOCK, TORCH
 from benchmarks.limits import Limits
 from benchmarks.measure import Measurement
@@ -15,13 +16,14 @@ from benchmarks.table import Table
 from jax_gradops import _cpu
 
 LAYER_NUMBERS = (
-    "ours ms",
-    "PyTorch ms",
-    "stock JAX ms",
+    "ours, ms",
+    "PyTorch, ms",
+    "stock JAX, ms",
     "PyTorch/ours",
     "stock/ours",
     "of limit",
     "scratch MB",
+    "kernels",
 )
 FAMILY_NUMBERS = (
     "layers",
@@ -29,6 +31,8 @@ FAMILY_NUMBERS = (
     "target",
     "met",
     "worst layer",
+    "at least",
+    "met",
     "stock/ours",
     "of limit",
     "PyTorch of limit",
@@ -43,18 +47,19 @@ ROW_TARGET_NUMBERS = (
     "met",
 )
 LAYER_LABELS = {"layer": 17, "pass": 16}
+LAYOUT_LETTERS = {CHANNELS_LAST: "L", CHANNELS_FIRST: "F"}
 
 
-def describe_run(limits: Limits, layout: str, memory_is_kept: bool) -> str:
+def describe_run(limits: Limits, memory_is_kept: bool) -> str:
     page_faults = "leave out" if memory_is_kept else "include"
     return (
-        f"jax_gradops ({_cpu.isa()}) and jax {version('jax')}, {layout}; "
+        f"jax_gradops ({_cpu.isa()}) and jax {version('jax')}; "
         f"PyTorch {torch.__version__} on {torch.get_num_threads()} threads, in its faster layout "
         "(L: channels last, F: channels first).\n"
         f"Limit on {limits.cores} cores: {limits.flops_per_second / 1e9:.0f} GFLOP/s "
         "(half that in float64), "
         f"{limits.bytes_per_second / 1e9:.1f} GB/s read plus written. "
-        "Data that stays in a cache can beat it.\n"
+        "Winograd, which needs fewer FLOPs, and data that stays in a cache can beat it.\n"
         f"Times {page_faults} the page faults of fresh buffers."
     )
 
@@ -64,10 +69,13 @@ def layer_table(markdown: bool) -> Table:
 
 
 def time_cells(measurement: Measurement, per_second: float) -> list[str]:
-    """Our time, PyTorch's with its layout, and stock JAX's."""
+    """Our time and PyTorch's, with their layouts, and stock JAX's."""
     times = {library: per_second * seconds for library, seconds in measurement.seconds.items()}
-    letter = measurement.torch_layout.removeprefix("channels_")[0].upper()
-    return [number(times[OURS]), f"{number(times[TORCH])} {letter}", number(times.get(STOCK))]
+    return [
+        f"{number(times[OURS])} {LAYOUT_LETTERS[measurement.layout]}",
+        f"{number(times[TORCH])} {LAYOUT_LETTERS[measurement.torch_layout]}",
+        number(times.get(STOCK)),
+    ]
 
 
 def layer_cells(measurement: Measurement) -> list[str]:
@@ -79,21 +87,34 @@ def layer_cells(measurement: Measurement) -> list[str]:
         number(measurement.speedup_over(STOCK)),
         f"{measurement.share_of_limit(OURS):.0%}",
         number(measurement.scratch_bytes / 1e6),
+        "+".join(measurement.kernels),
     ]
 
 
-def summarise(measurements: Sequence[Measurement], layout: str, markdown: bool) -> str:
-    by_family = [member for member in measurements if not _has_row_target(member)]
-    by_row = [member for member in measurements if _has_row_target(member)]
-    sections = [summarise_families(by_family, layout, markdown)] if by_family else []
-    if by_row:
-        sections.append(summarise_rows(by_row, markdown))
+def summarise(measurements: Sequence[Measurement], markdown: bool) -> str:
+    sections = []
+    for layout in dict.fromkeys(member.layout for member in measurements):
+        in_layout = [member for member in measurements if member.layout == layout]
+        if by_family := [member for member in in_layout if not _has_row_target(member)]:
+            sections.append(summarise_families(by_family, markdown))
+        if by_row := [member for member in in_layout if _has_row_target(member)]:
+            sections.append(summarise_rows(by_row, markdown))
+        sections.append(f"Rows where a peer is faster, {layout}: {_losses(in_layout) or 'none'}.")
     return "\n\n".join(sections)
+
+
+def _losses(measurements: Sequence[Measurement]) -> str:
+    return ", ".join(
+        f"{member.layer.name} {member.pass_name} ({number(member.peer_over_ours)})"
+        for member in sorted(measurements, key=lambda member: member.peer_over_ours)
+        if member.peer_over_ours < 1
+    )
 
 
 def summarise_rows(measurements: Sequence[Measurement], markdown: bool) -> str:
     title = (
-        f"Against the faster peer. The target is {targets.PEER_TARGET_AT_COPY_SPEED} where both "
+        f"Against the faster peer, {measurements[0].layout}. "
+        f"The target is {targets.PEER_TARGET_AT_COPY_SPEED} where both "
         f"reach {targets.COPY_SPEED_SHARE:.0%} of the copy speed; "
         "? means that stock JAX did not run:"
     )
@@ -105,16 +126,14 @@ def summarise_rows(measurements: Sequence[Measurement], markdown: bool) -> str:
     return "\n".join([title, "", table.header(), *rows])
 
 
-def summarise_families(measurements: Sequence[Measurement], layout: str, markdown: bool) -> str:
+def summarise_families(measurements: Sequence[Measurement], markdown: bool) -> str:
+    """The measurements share a layout."""
     groups = defaultdict(list)
     for measurement in measurements:
         groups[measurement.layer.family, measurement.pass_name].append(measurement)
     table = Table({"family": 10, "pass": 16}, FAMILY_NUMBERS, markdown)
-    rows = [
-        table.row([*key, *_family_cells(group, targets.TARGETS.get((layout, *key)))])
-        for key, group in groups.items()
-    ]
-    return "\n".join(["Geometric means:", "", table.header(), *rows])
+    rows = [table.row([*key, *_family_cells(group)]) for key, group in groups.items()]
+    return "\n".join([f"Geometric means, {measurements[0].layout}:", "", table.header(), *rows])
 
 
 def _has_row_target(measurement: Measurement) -> bool:
@@ -141,15 +160,17 @@ def verdict(met: bool) -> str:
     return "yes" if met else "NO"
 
 
-def _family_cells(group: Sequence[Measurement], target: float | None) -> list[str]:
+def at_least_cells(ratio: float, target: float | None) -> list[str]:
+    return [number(ratio), number(target), "-" if target is None else verdict(ratio >= target)]
+
+
+def _family_cells(group: Sequence[Measurement]) -> list[str]:
     over_torch, over_stock = speedups(group, TORCH), speedups(group, STOCK)
-    mean = geometric_mean(over_torch)
+    key = group[0].layout, group[0].layer.family, group[0].pass_name
     return [
         str(len(group)),
-        number(mean),
-        number(target),
-        "-" if target is None else verdict(mean >= target),
-        number(min(over_torch)),
+        *at_least_cells(geometric_mean(over_torch), targets.family_target(*key)),
+        *at_least_cells(min(over_torch), targets.layer_floor(*key)),
         number(geometric_mean(over_stock) if over_stock else None),
         f"{geometric_mean(member.share_of_limit(OURS) for member in group):.0%}",
         f"{geometric_mean(member.share_of_limit(TORCH) for member in group):.0%}",

@@ -1,21 +1,21 @@
 """Speed targets: for some families' means, and for every row of the others."""
 
-from benchmarks.case import CHANNELS_LAST
+from benchmarks.case import CHANNELS_LAST, LAYOUTS
 from benchmarks.contenders import OURS
 from benchmarks.measure import Measurement
 
-# (Layout, family, pass) -> the least geometric mean of PyTorch's time over ours.
-TARGETS = {
-    (CHANNELS_LAST, "dense3x3", "forward"): 1.0,
-    (CHANNELS_LAST, "dense3x3", "dx+dw"): 1.0,
-    (CHANNELS_LAST, "dense", "forward"): 1.0,
-    (CHANNELS_LAST, "dense", "dx+dw"): 1.0,
-    (CHANNELS_LAST, "grouped", "forward"): 1.0,
-    (CHANNELS_LAST, "grouped", "dx+dw"): 1.0,
-    (CHANNELS_LAST, "depthwise", "forward"): 1.0,
-    (CHANNELS_LAST, "depthwise", "dx+dw"): 3.0,
-    (CHANNELS_LAST, "pool", "forward+backward"): 1.2,
+# Family -> the least geometric mean of PyTorch's time over ours, channels last and channels first.
+GRADIENT_TARGETS = {
+    "dense3x3": (2.0, 1.5),
+    "dense": (1.5, 1.1),
+    "grouped": (2.0, 1.2),
+    "depthwise": (5.0, 3.0),
+    "pool": (1.6, 1.0),
 }
+GRADIENT_PASSES = ("dx+dw", "forward+backward")
+FORWARD_TARGET = 1.0
+# The least ratio for any one channels-last layer of those families.
+LAYER_FLOOR = 0.95
 
 # In these, each layer and pass is held against the faster peer.
 ROW_TARGET_FAMILIES = ("transposed", "separable", "copy", "adaptive", "bfloat16", "float64")
@@ -25,6 +25,19 @@ PEER_TARGET_AT_COPY_SPEED = 0.9
 COPY_SPEED_SHARE = 0.8
 # The most that a half type may take, as a multiple of our float32 time.
 HALF_TYPE_TARGET = 1.2
+
+
+def family_target(layout: str, family: str, pass_name: str) -> float | None:
+    if family not in GRADIENT_TARGETS:
+        return None
+    if pass_name in GRADIENT_PASSES:
+        return GRADIENT_TARGETS[family][LAYOUTS.index(layout)]
+    return FORWARD_TARGET if pass_name == "forward" else None
+
+
+def layer_floor(layout: str, family: str, pass_name: str) -> float | None:
+    has_floor = layout == CHANNELS_LAST and family_target(layout, family, pass_name) is not None
+    return LAYER_FLOOR if has_floor else None
 
 
 def peer_target(measurement: Measurement) -> float:

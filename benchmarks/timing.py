@@ -58,5 +58,5 @@ def _take_turn(call: Callable[[], object], warm_up: bool) -> float:
 def _is_outpaced(contender: Contender, turns: Mapping[Contender, list[float]]) -> bool:
     if len(turns[contender]) < 2:
         return False
-    best = min(min(turns[other]) for other in turns if other.library == contender.library)
+    best = min(min(turns[other]) for other in turns if other.competes_with(contender))
     return min(turns[contender]) > OUTPACED_FACTOR * best

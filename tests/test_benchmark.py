@@ -10,11 +10,20 @@ import numpy as np
 import pytest
 import torch
 
+import jax_gradops as jg
 from benchmarks import __main__ as command_line
 from benchmarks import limits, report, timing
 from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST
 from benchmarks.check import WrongResultError, check_results
-from benchmarks.contenders import OURS, OURS_FLOAT32, STOCK, TORCH, Contender, torch_contender
+from benchmarks.contenders import (
+    OURS,
+    OURS_FLOAT32,
+    STOCK,
+    TORCH,
+    Contender,
+    jax_inputs,
+    torch_contender,
+)
 from benchmarks.conv_cases import conv_cases
 from benchmarks.gpu import contenders as gpu_contenders
 from benchmarks.gpu import report as gpu_report
@@ -24,7 +33,7 @@ from benchmarks.layers import Layer, read_layers, scale, select
 from benchmarks.limits import Limits, measure_limits
 from benchmarks.measure import Measurement, measure
 from benchmarks.pool_cases import pool_cases
-from benchmarks.targets import ROW_TARGET_FAMILIES, TARGETS
+from benchmarks.targets import GRADIENT_TARGETS, ROW_TARGET_FAMILIES
 
 LIMITS = Limits(cores=2, flops_per_second=100e9, bytes_per_second=10e9)
 GROUPED = Layer("tiny", "grouped", "conv", 2, (5, 7), 4, 6, window=3, padding=1, groups=2)
@@ -113,7 +122,11 @@ def test_check_allows_a_half_type_one_rounding_of_each_element():
 
 @pytest.mark.parametrize(
     ("dtype", "fault"),
-    [("bfloat16", lambda y: y * 1.01), ("float64", lambda y: y.astype("float32").astype(y.dtype))],
+    [
+        ("bfloat16", lambda y: y * 1.01),
+        ("float32", lambda y: y * (1 + 3e-5)),
+        ("float64", lambda y: y.astype("float32").astype(y.dtype)),
+    ],
 )
 def test_measure_rejects_lost_precision(dtype, fault):
     layer = dataclasses.replace(GROUPED, dtype=dtype)
@@ -121,6 +134,15 @@ def test_measure_rejects_lost_precision(dtype, fault):
     faulty = dataclasses.replace(case, ours=lambda *args: [fault(case.ours(*args)[0])])
     with pytest.raises(WrongResultError, match=r"ours \(.* off by"):
         measure(layer, faulty, LIMITS, stock=False, rounds=1)
+
+
+def test_measure_allows_the_error_of_winograd():
+    case = conv_cases(GROUPED)[0]
+    close = dataclasses.replace(case, ours=lambda *args: [case.ours(*args)[0] * (1 + 1.8e-5)])
+    (row,) = measure(GROUPED, close, LIMITS, stock=False, rounds=1)
+    assert list(row.kernels) == [
+        jg.explain(case.ours, CHANNELS_LAST, *jax_inputs(case, CHANNELS_LAST))[0].kernel
+    ]
 
 
 def test_transposed_flops_leave_out_inserted_zeros():
@@ -172,7 +194,7 @@ def test_probe_compiles_and_measures(monkeypatch):
 
 def test_every_target_and_operator_has_layers():
     layers = read_layers()
-    families = {family for _, family, _ in TARGETS}
+    families = set(GRADIENT_TARGETS)
     assert families.isdisjoint(ROW_TARGET_FAMILIES)
     assert families.union(ROW_TARGET_FAMILIES) == {layer.family for layer in layers}
     assert {layer.op for layer in layers} == set(command_line.CASES_BY_OP)
@@ -205,36 +227,51 @@ def test_timing_alternates_ignores_a_spike_and_spares_the_slow(monkeypatch):
     monkeypatch.setattr(timing, "time", clock)
     calls = []
 
-    def contender(name, library, durations):
+    def contender(name, library, durations, layout=CHANNELS_LAST):
         def call():
             calls.append(name)
             clock.now += durations.pop(0)
 
-        return Contender(library, CHANNELS_LAST, call, to_channels_last=None)
+        return Contender(library, layout, call, to_channels_last=None)
 
     spiky = contender("spiky", OURS, [0.25, 8, 0.25])
     steady = contender("steady", TORCH, [0.125] * 3)
-    outpaced = contender("outpaced", TORCH, [0.5] * 2)
+    outpaced = contender("outpaced", TORCH, [0.5] * 2, CHANNELS_FIRST)
+    first = contender("first", OURS, [0.5] * 3, CHANNELS_FIRST)
     slow = contender("slow", STOCK, [])
     once = contender("once", TORCH, [4])
-    first_calls = {once: 5, spiky: 0.5, steady: 2, outpaced: 0.5, slow: 7}
+    first_calls = {once: 5, spiky: 0.5, steady: 2, outpaced: 0.5, slow: 7, first: 1}
     seconds = timing.time_alternately(first_calls, rounds=3)
-    assert seconds == {once: 4, spiky: 0.25, steady: 0.125, outpaced: 0.5, slow: 7}
-    assert calls == ["once", *["spiky", "steady", "outpaced"] * 2, "spiky", "steady"]
+    assert seconds == {once: 4, spiky: 0.25, steady: 0.125, outpaced: 0.5, slow: 7, first: 0.5}
+    assert calls == [
+        "once",
+        *["spiky", "steady", "outpaced", "first"] * 2,
+        "spiky",
+        "steady",
+        "first",
+    ]
 
 
 @pytest.mark.parametrize(
-    ("torch_seconds", "cells"),
-    [((2, 8), ["4.00", "3.00", "yes", "2.00"]), ((8, 0.5), ["2.00", "3.00", "NO", "0.50"])],
+    ("layout", "torch_seconds", "cells"),
+    [
+        (CHANNELS_LAST, (2, 8), ["4.00", "5.00", "NO", "2.00", "0.95", "yes"]),
+        (CHANNELS_LAST, (72, 0.5), ["6.00", "5.00", "yes", "0.50", "0.95", "NO"]),
+        (CHANNELS_FIRST, (2, 8), ["4.00", "3.00", "yes", "2.00", "-", "-"]),
+    ],
 )
-def test_summary_compares_the_geometric_mean_with_the_target(torch_seconds, cells):
+def test_summary_compares_the_geometric_mean_with_the_target(layout, torch_seconds, cells):
     layer = dataclasses.replace(GROUPED, family="depthwise")
     measurements = [
-        Measurement(layer, "dx+dw", {OURS: 1, TORCH: seconds}, CHANNELS_LAST, 0.25, 0.25, 0)
+        Measurement(
+            layer, "dx+dw", {OURS: 1, TORCH: seconds}, CHANNELS_LAST, 1.25, 0.25, layout=layout
+        )
         for seconds in torch_seconds
     ]
-    *_, row = markdown_rows(report.summarise_families(measurements, CHANNELS_LAST, markdown=True))
-    assert row[:-1] == ["depthwise", "dx+dw", "2", *cells, "-", "25%"]
+    text = report.summarise(measurements, markdown=True)
+    *_, row = markdown_rows(text)
+    assert text.endswith("tiny dx+dw (0.50)." if 0.5 in torch_seconds else "none.")
+    assert row[:-1] == ["depthwise", "dx+dw", "2", *cells, "-", "125%"]
 
 
 @pytest.mark.parametrize(
@@ -250,7 +287,7 @@ def test_summary_compares_the_geometric_mean_with_the_target(torch_seconds, cell
 def test_summary_holds_a_row_against_the_faster_peer(others, copy_seconds, cells):
     layer = dataclasses.replace(GROUPED, family="copy")
     row = Measurement(layer, "forward", {OURS: 1, **others}, CHANNELS_LAST, 0.9, copy_seconds, 0)
-    text = report.summarise([row], CHANNELS_LAST, markdown=True)
+    text = report.summarise([row], markdown=True)
     assert markdown_rows(text)[2:] == [["tiny", "forward", *cells]]
 
 
@@ -277,11 +314,13 @@ def test_unknown_operator_or_dtype_is_named(run_tiny, capsys, good, bad, message
     assert message in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("layout", [CHANNELS_LAST, CHANNELS_FIRST])
-def test_tiny_run_reports_every_pass(run_tiny, capsys, layout):
-    run_tiny("--split", "--markdown", "--layout", layout)
-    layer_text, family_text = capsys.readouterr().out.split("Geometric means")
-    rows = markdown_rows(layer_text)[2:]
+def test_tiny_run_reports_every_pass_in_both_layouts(run_tiny, capsys):
+    run_tiny("--split", "--markdown", "--layout", "both")
+    layer_text, _, family_text = capsys.readouterr().out.split("Geometric means")
+    rows, first = (markdown_rows(layer_text)[start::2] for start in (2, 3))
+    for a, b in zip(rows, first, strict=True):
+        assert (a[2][-1], b[2][-1]) == ("L", "F")
+        assert (a[:2], a[3]) == (b[:2], b[3])  # PyTorch is timed once.
     conv_passes, pool_passes = ("forward", "dx", "dw", "dx+dw"), ("forward", "forward+backward")
     assert [row[:2] for row in rows] == [
         *([name, which] for name in ("line", "plane") for which in conv_passes),

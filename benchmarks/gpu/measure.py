@@ -82,6 +82,7 @@ def measure_on(
         limit_seconds=copy_seconds,
         copy_seconds=copy_seconds,
         notes=notes,
+        layout=layout,
     )
 
 
