@@ -9,39 +9,27 @@ from typing import Any
 from tqdm import tqdm
 
 from benchmarks import report
-from benchmarks.adaptive_cases import adaptive_cases
 from benchmarks.allocator import keep_freed_memory
-from benchmarks.case import CHANNELS_LAST, LAYOUTS, Case
+from benchmarks.case import Case
 from benchmarks.check import WrongResultError
-from benchmarks.conv_cases import conv_cases
 from benchmarks.gpu import report as gpu_report
 from benchmarks.gpu.device import NoGpuError, open_gpu
 from benchmarks.gpu.measure import measure_copy_bandwidth, measure_on
 from benchmarks.layers import DTYPES, LAYERS_CSV, Layer, read_layers, scale, select
 from benchmarks.limits import measure_limits
 from benchmarks.measure import Measurement, measure
-from benchmarks.pad_cases import pad_cases
-from benchmarks.patch_cases import col2im_cases, im2col_cases
-from benchmarks.pool_cases import pool_cases
-from benchmarks.separable_cases import separable_cases
+from benchmarks.operators import CASES_BY_OP, SPLIT_PASSES, cases_of
+from benchmarks.options import (
+    BOTH_LAYOUTS,
+    add_layout,
+    add_passes,
+    add_shared,
+    chosen_layouts,
+    positive,
+)
 from benchmarks.table import Table
 from benchmarks.timing import ROUNDS
 
-# The `op` column of layers.csv -> the passes of such a layer.
-CASES_BY_OP: dict[str, Callable[[Layer], list[Case]]] = {
-    "conv": conv_cases,
-    "conv_transpose": conv_cases,
-    "separable_conv": separable_cases,
-    "max_pool": pool_cases,
-    "avg_pool": pool_cases,
-    "adaptive_max_pool": adaptive_cases,
-    "adaptive_avg_pool": adaptive_cases,
-    "im2col": im2col_cases,
-    "col2im": col2im_cases,
-    "pad": pad_cases,
-}
-USUAL_PASSES = ("forward", "backward", "dx+dw", "forward+backward")
-SPLIT_PASSES = ("dx", "dw")
 GPU_DEFAULTS = {"batch_factor": 16, "dtypes": ("float32", "bfloat16"), "no_tf32": False}
 
 
@@ -60,7 +48,7 @@ def run_on_cpu(options: argparse.Namespace) -> str:
     memory_is_kept = not options.page_faults and keep_freed_memory()
     limits = measure_limits()
     print(report.describe_run(limits, memory_is_kept))
-    layouts = LAYOUTS if options.layout == "both" else [options.layout]
+    layouts = chosen_layouts(options)
     measurements = print_rows(
         measure_layers(options, options.layers, partial(measure, limits=limits, layouts=layouts)),
         report.layer_table(options.markdown),
@@ -106,12 +94,11 @@ def measure_layers(
 ) -> Iterator[Measurement]:
     with tqdm(layers, unit="layer", leave=False, disable=None) as progress:
         for layer in progress:
-            for case in CASES_BY_OP[layer.op](layer):
-                if case.pass_name in options.passes:
-                    progress.set_description(f"{layer.name} {case.pass_name}")
-                    yield from measure_case(
-                        layer, case, stock=not options.no_stock, rounds=options.rounds
-                    )
+            for case in cases_of(layer, options.passes):
+                progress.set_description(f"{layer.name} {case.pass_name}")
+                yield from measure_case(
+                    layer, case, stock=not options.no_stock, rounds=options.rounds
+                )
 
 
 def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -120,26 +107,13 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     add("names", nargs="*", metavar="NAME", help="layers or families to time (default: all)")
     add("--no-stock", action="store_true", help="skip stock JAX, which takes most of the time")
     add("--split", action="store_true", help="also time dx and dw on their own")
-    add(
-        "--passes",
-        nargs="+",
-        choices=USUAL_PASSES + SPLIT_PASSES,
-        default=USUAL_PASSES,
-        help="time only these passes",
-    )
-    add(
-        "--layout",
-        choices=(*LAYOUTS, "both"),
-        default=CHANNELS_LAST,
-        help="our layout and stock JAX's; PyTorch always gets its faster one",
-    )
-    add("--rounds", type=int, default=ROUNDS, help="turns per contender (default: %(default)s)")
-    add("--page-faults", action="store_true", help="let malloc return freed memory, as usual")
-    add("--markdown", action="store_true", help="print Markdown tables")
+    add_passes(parser)
+    add_layout(parser)
+    add_shared(parser, ROUNDS)
     add("--csv", default=LAYERS_CSV, help="a file of your own layers, in the form of layers.csv")
     add("--device", choices=("cpu", "gpu"), default="cpu", help="where to run (default: cpu)")
     add = parser.add_argument_group("with --device gpu").add_argument
-    add("--batch-factor", type=int, help="multiplies every batch (default: %(default)s)")
+    add("--batch-factor", type=positive, help="multiplies every batch (default: %(default)s)")
     add(
         "--dtypes",
         nargs="+",
@@ -152,11 +126,8 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     for name, default in GPU_DEFAULTS.items():
         if options.device != "gpu" and getattr(options, name) != default:
             parser.error(f"--{name.replace('_', '-')} needs --device gpu")
-    if options.device == "gpu" and options.layout == "both":
+    if options.device == "gpu" and options.layout == BOTH_LAYOUTS:
         parser.error("--layout both needs --device cpu")
-    for flag, count in {"--rounds": options.rounds, "--batch-factor": options.batch_factor}.items():
-        if count < 1:
-            parser.error(f"{flag} must be at least 1, got {count}")
     if options.split:
         options.passes = (*options.passes, *SPLIT_PASSES)
     try:

@@ -26,15 +26,16 @@ def check_results(
 ) -> None:
     """Raises unless each result's largest error is within `tolerance` of its largest value.
 
-    Results that are `rounded_to` a type narrower than `expected` may also be off by one rounding
-    of each element.
+    Results may be `rounded_to` a type narrower than `expected`. In a half type, they may also be
+    off by one rounding of each element.
     """
     described, wanted = _describe(results), _describe(expected, rounded_to)
     if described != wanted:
         raise WrongResultError(f"{label}: gave {described}, expected {wanted}")
     for index, (result, reference) in enumerate(zip(results, expected, strict=True)):
-        errors = np.abs(result.astype(reference.dtype, copy=False) - reference)
-        if rounded_to is not None:
+        errors = np.subtract(result, reference, dtype=reference.dtype)
+        np.abs(errors, out=errors)
+        if rounded_to is not None and rounded_to.itemsize == 2:
             errors -= np.abs(reference) * (float(jnp.finfo(rounded_to).eps) / 2)
         error, largest = float(errors.max()), _largest(reference)
         if not error <= tolerance * largest:  # Written so that NaN fails.

@@ -3,7 +3,7 @@
 import csv
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -97,6 +97,13 @@ class Layer:
 def read_layers(path: str | Path = LAYERS_CSV) -> list[Layer]:
     with open(path, newline="") as file:
         return [_parse(row) for row in csv.DictReader(file)]
+
+
+def to_csv(layers: Sequence[Layer]) -> str:
+    """Text that `read_layers` reads."""
+    rows = [asdict(layer) | {"size": "x".join(map(str, layer.size))} for layer in layers]
+    header = ",".join(field.name for field in fields(Layer))
+    return "\n".join([header, *(",".join(map(str, row.values())) for row in rows)])
 
 
 def select(layers: Sequence[Layer], names: Sequence[str]) -> list[Layer]:

@@ -63,6 +63,7 @@ def measure(
     layouts: Sequence[str] = (CHANNELS_LAST,),
     stock: bool = True,
     rounds: int = ROUNDS,
+    brief: bool = False,
 ) -> list[Measurement]:
     """A measurement for each of our layouts, all against the same times of PyTorch."""
     with jax.default_device(jax.devices("cpu")[0]), jax.enable_x64(case.dtype == np.float64):
@@ -71,7 +72,7 @@ def measure(
         ]
         in_jax = [_jax_contenders(case, layout, stock) for layout in layouts]
         first_calls = _check_first_calls(layer, case, [*in_torch, *chain(*in_jax)])
-        seconds = time_alternately(first_calls, rounds)
+        seconds = time_alternately(first_calls, rounds, brief)
         return [
             Measurement(
                 layer,

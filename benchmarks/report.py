@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from importlib.metadata import version
+from itertools import compress
 from statistics import geometric_mean
 
 import torch
@@ -37,6 +38,7 @@ FAMILY_NUMBERS = (
     "of limit",
     "PyTorch of limit",
 )
+TARGET_TITLES = ("target", "at least", "met")
 ROW_TARGET_NUMBERS = (
     "faster peer",
     "peer/ours",
@@ -126,13 +128,18 @@ def summarise_rows(measurements: Sequence[Measurement], markdown: bool) -> str:
     return "\n".join([title, "", table.header(), *rows])
 
 
-def summarise_families(measurements: Sequence[Measurement], markdown: bool) -> str:
+def summarise_families(
+    measurements: Sequence[Measurement], markdown: bool, with_targets: bool = True
+) -> str:
     """The measurements share a layout."""
     groups = defaultdict(list)
     for measurement in measurements:
         groups[measurement.layer.family, measurement.pass_name].append(measurement)
-    table = Table({"family": 10, "pass": 16}, FAMILY_NUMBERS, markdown)
-    rows = [table.row([*key, *_family_cells(group)]) for key, group in groups.items()]
+    shown = [with_targets or title not in TARGET_TITLES for title in FAMILY_NUMBERS]
+    table = Table({"family": 10, "pass": 16}, list(compress(FAMILY_NUMBERS, shown)), markdown)
+    rows = [
+        table.row([*key, *compress(_family_cells(group), shown)]) for key, group in groups.items()
+    ]
     return "\n".join([f"Geometric means, {measurements[0].layout}:", "", table.header(), *rows])
 
 

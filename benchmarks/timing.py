@@ -15,6 +15,8 @@ ROUNDS = 5
 # OpenMP's and XLA's threads spin after a call, and would take cores from the next contender.
 PAUSE_SECONDS = 0.03
 BURST_SECONDS = 0.03
+# Brief turns, for many small layers, take this part of the pause and of the burst.
+BRIEF_SHARE = 1 / 3
 # In longer calls, cold caches and sleeping threads no longer show.
 NO_WARM_UP_SECONDS = 0.1
 # A peer this slow is timed once: stock JAX by its first call, PyTorch by its second, as its first
@@ -25,7 +27,7 @@ OUTPACED_FACTOR = 1.5
 
 
 def time_alternately(
-    first_call_seconds: Mapping[Contender, float], rounds: int = ROUNDS
+    first_call_seconds: Mapping[Contender, float], rounds: int = ROUNDS, brief: bool = False
 ) -> dict[Contender, float]:
     """Seconds per call. Where stock JAX is very slow, its first call is the measurement."""
     turns: dict[Contender, list[float]] = {
@@ -38,17 +40,17 @@ def time_alternately(
             timed_once = contender.library in PEERS and min(seconds, default=0) >= TIME_ONCE_SECONDS
             if not timed_once and not _is_outpaced(contender, turns):
                 warm_up = min([first_call_seconds[contender], *seconds]) < NO_WARM_UP_SECONDS
-                seconds.append(_take_turn(contender.call, warm_up))
+                seconds.append(_take_turn(contender.call, warm_up, BRIEF_SHARE if brief else 1))
     medians = {contender: statistics.median(seconds) for contender, seconds in turns.items()}
     return {**first_call_seconds, **medians}
 
 
-def _take_turn(call: Callable[[], object], warm_up: bool) -> float:
-    time.sleep(PAUSE_SECONDS)
+def _take_turn(call: Callable[[], object], warm_up: bool, share: float) -> float:
+    time.sleep(share * PAUSE_SECONDS)
     if warm_up:
         call()
     burst: list[float] = []
-    while sum(burst) < BURST_SECONDS:
+    while sum(burst) < share * BURST_SECONDS:
         start = time.perf_counter()
         call()
         burst.append(time.perf_counter() - start)

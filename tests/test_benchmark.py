@@ -12,7 +12,7 @@ import torch
 
 import jax_gradops as jg
 from benchmarks import __main__ as command_line
-from benchmarks import limits, report, timing
+from benchmarks import limits, random_layers, report, sweep, timing
 from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST
 from benchmarks.check import WrongResultError, check_results
 from benchmarks.contenders import (
@@ -29,7 +29,7 @@ from benchmarks.gpu import contenders as gpu_contenders
 from benchmarks.gpu import report as gpu_report
 from benchmarks.gpu.device import Device
 from benchmarks.gpu.measure import measure_on
-from benchmarks.layers import Layer, read_layers, scale, select
+from benchmarks.layers import Layer, read_layers, scale, select, to_csv
 from benchmarks.limits import Limits, measure_limits
 from benchmarks.measure import Measurement, measure
 from benchmarks.pool_cases import pool_cases
@@ -340,6 +340,37 @@ def test_run_stops_at_a_wrong_result(run_tiny, monkeypatch):
         run_tiny("plane", "--no-stock")
 
 
+def test_random_layers_repeat_survive_csv_and_cover_the_odd_shapes(tmp_path):
+    layers = random_layers.random_layers(100, seed=0)
+    assert layers[:7] == random_layers.random_layers(7, seed=0)
+    assert layers[0].size != random_layers.random_layers(1, seed=1)[0].size
+    (tmp_path / "layers.csv").write_text(to_csv(layers))
+    assert read_layers(tmp_path / "layers.csv") == layers
+    wanted = {"rank": {1, 2, 3}, "window": {1, 5, 13}, "stride": {5}, "batch": {1}}
+    wanted |= {"in_channels": {6, 58, 72, 728}, "op": {"conv", "max_pool", "avg_pool"}}
+    for field, values in wanted.items():
+        assert values <= {getattr(layer, field) for layer in layers}
+    depthwise = select(layers, ["depthwise"])
+    assert any(layer.dilation > 1 for layer in depthwise)
+    assert any(layer.out_channels == 2 * layer.groups for layer in depthwise)
+    assert any(layer.window == 1 for layer in select(layers, ["grouped"]))
+    assert min(min(layer.out_size) for layer in layers) >= 3
+
+
+def test_sweep_lists_its_worst_rows_so_that_they_run_again(run_tiny, monkeypatch, capsys):
+    monkeypatch.setattr(sweep, "measure_limits", lambda: LIMITS)
+    monkeypatch.setattr(random_layers, "FORWARD_SECONDS", (1e-5, 2e-5))
+    sweep.main(["--count", "4", "--worst", "3", "--rounds", "1", "--page-faults", "--markdown"])
+    table, layers = capsys.readouterr().out.split("Our worst")[1].split("FILE`:\n\n")
+    rows = markdown_rows(table)[2:]
+    ratios = [float(row[5]) for row in rows]
+    assert len(rows) == 3 and ratios == sorted(ratios)
+    assert all(row[-1] for row in rows)
+    run_tiny("--no-stock", "--passes", "forward", "--markdown", layers=layers)
+    again = markdown_rows(capsys.readouterr().out.split("Geometric means")[0])[2:]
+    assert {row[0] for row in again} == {row[0] for row in rows}
+
+
 def test_gpu_layers_have_larger_batches_and_each_type():
     double = dataclasses.replace(GROUPED, dtype="float64")
     layers = scale([GROUPED, double], 16, ["float32", "bfloat16"])
@@ -446,7 +477,7 @@ def test_gpu_run_says_when_there_is_no_gpu(run_tiny, monkeypatch):
     ("options", "message"),
     [
         (["--dtypes", "float16"], "--dtypes needs --device gpu"),
-        (["--device", "gpu", "--batch-factor", "0"], "--batch-factor must be at least 1"),
+        (["--device", "gpu", "--batch-factor", "0"], "--batch-factor: must be at least 1"),
     ],
 )
 def test_gpu_options_are_checked(run_tiny, capsys, options, message):
