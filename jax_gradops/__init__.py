@@ -1,6 +1,8 @@
 """Fast, trustworthy convolution and pooling gradients for JAX."""
 
+from jax_gradops import lax
 from jax_gradops._autodiff import forward_mode
+from jax_gradops._dropin.switch import disable, enable, enabled
 from jax_gradops._version import __version__
 from jax_gradops.adaptive import adaptive_avg_pool, adaptive_max_pool
 from jax_gradops.convolution import conv, conv_backward, conv_transpose
@@ -24,10 +26,14 @@ __all__ = [
     "conv_backward",
     "conv_transpose",
     "depthwise_conv",
+    "disable",
+    "enable",
+    "enabled",
     "explain",
     "explain_for",
     "forward_mode",
     "im2col",
+    "lax",
     "max_pool",
     "max_pool_backward",
     "max_unpool",

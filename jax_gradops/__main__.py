@@ -1,9 +1,13 @@
-"""`python -m jax_gradops`: what is installed, and which kernels it will run."""
+"""`python -m jax_gradops`: reports on the installation, or runs a script under `enable()`."""
 
 import argparse
+import runpy
+import sys
+from pathlib import Path
 
 import jax
 
+from jax_gradops._dropin.switch import enable
 from jax_gradops._native import HOW_TO_BUILD_CUDA, cpu, cuda
 from jax_gradops._version import __version__
 
@@ -17,14 +21,48 @@ def _cuda_state() -> str:
     return f"kernels built, for use on {jax.devices()[0].device_kind}"
 
 
-def main() -> None:
-    argparse.ArgumentParser(
-        prog="python -m jax_gradops",
-        description="Prints the version, the instruction set in use and the state of CUDA.",
-    ).parse_args()
+def _report() -> None:
     print(f"jax_gradops {__version__} (jax {jax.__version__})")
     print(f"instruction set: {cpu.isa()} (this host can run {', '.join(cpu.isas())})")
     print(f"CUDA: {_cuda_state()}")
+
+
+def _run(script: str, arguments: list[str], as_module: bool) -> None:
+    """As `python SCRIPT` or `python -m SCRIPT` would. JAX's backends have not started yet."""
+    enable()
+    sys.argv = [script, *arguments]
+    if as_module:
+        runpy.run_module(script, run_name="__main__", alter_sys=True)
+        return
+    if not sys.flags.safe_path:
+        sys.path[0] = str(Path(script).resolve().parent)
+    runpy.run_path(script, run_name="__main__")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m jax_gradops",
+        description="Prints the version, the instruction set in use and the state of CUDA.",
+    )
+    purpose = "run a Python script under jax_gradops.enable()"
+    run = parser.add_subparsers(dest="command").add_parser(
+        "run", help=purpose, description=purpose, usage="%(prog)s [-h] [-m] SCRIPT [ARGS ...]"
+    )
+    run.add_argument("-m", action="store_true", help="SCRIPT is a module's name, as in python -m")
+    # One positional, so that argparse passes on everything after the script, even "--".
+    run.add_argument(
+        "line", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the script, then its arguments"
+    )
+    options = parser.parse_args()
+    if options.command is None:
+        _report()
+        return
+    if not options.line:
+        run.error("name the script to run")
+    script, *arguments = options.line
+    if not (options.m or Path(script).exists()):
+        run.error(f"there is no file {script!r}")
+    _run(script, arguments, options.m)
 
 
 if __name__ == "__main__":

@@ -6,12 +6,16 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn
 
-from jax_gradops._lowering import ffi, route
+from jax_gradops._dropin.rules import replacement
+from jax_gradops._dropin.state import takeover
+from jax_gradops._dropin.translation import call_of, equations_in, traced
+from jax_gradops._lowering import route
 from jax_gradops._primitives.definition import PREFIX
 
 _LAX_OPERATIONS = ("conv_general_dilated", "reduce_window", "select_and_")
+_NOT_ENABLED = "a lax operation, and jax_gradops is not enabled"
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
 
@@ -20,10 +24,11 @@ class Step:
     """One pass of one of our operators, or one of `lax`'s convolutions and pools.
 
     Attributes:
-        operation: Such as "conv_forward" or "max_pool_scatter", or the name of a `lax` primitive.
+        operation: Such as "conv_forward" or "max_pool_scatter", or the name of a `lax` primitive
+            that stays with XLA. One that gets a kernel is listed as the pass that it becomes.
         dtype: The type of its first operand.
         shapes: Those of its operands. Ours start with an axis that counts the independent
-            problems that `vmap` made, and convolutions and pools are channels-last.
+            problems that `vmap` made.
         route: "native" or "xla".
         kernel: The native kernel, or None on the XLA route.
         reason: Why it stays with XLA, or None on the native route.
@@ -57,8 +62,8 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
 
     `fn` is traced for the default backend, and not run. Arrays and `jax.ShapeDtypeStruct`s among
     the arguments are traced; everything else is passed as it is. Pass `jax.grad(fn)` to see the
-    backward passes too. A step inside a loop is listed once. `explain_for` asks about another
-    platform.
+    backward passes too. A step inside a loop is listed once. Under `enable()` it shows the kernels
+    that `lax`'s operations get. `explain_for` asks about another platform.
 
     >>> import jax.numpy as jnp, jax_gradops as jg
     >>> x, w = jnp.ones((2, 8, 8, 32)), jnp.ones((3, 3, 1, 32))
@@ -93,34 +98,44 @@ def _explain(
         if isinstance(leaf, jax.Array | np.ndarray | jax.ShapeDtypeStruct)
     }
 
-    def call(traced: dict[int, jax.Array]) -> list[jax.Array]:
-        merged = [traced.get(place, leaf) for place, leaf in enumerate(leaves)]
+    def call(tracers: dict[int, jax.Array]) -> list[jax.Array]:
+        merged = [tracers.get(place, leaf) for place, leaf in enumerate(leaves)]
         args, kwargs = jax.tree.unflatten(tree, merged)
         results = jax.tree.leaves(fn(*args, **kwargs))
         return [result for result in results if isinstance(result, jax.Array)]
 
-    return Explanation(_steps(jax.make_jaxpr(call)(arrays).jaxpr, platform))
+    return Explanation(_steps(traced(call, [arrays]), platform))
 
 
 def _steps(jaxpr: Jaxpr, platform: str) -> Iterator[Step]:
-    for equation in jaxpr.eqns:
-        name = equation.primitive.name
-        if equation.primitive in route.TARGETS or name.startswith(_LAX_OPERATIONS):
-            yield _step(equation, platform)
-        for inner in jaxprs_in_params(equation.params):
-            yield from _steps(inner, platform)
+    for equation in equations_in(jaxpr):
+        if equation.primitive in route.TARGETS:
+            yield _own_step(equation, platform)
+        elif equation.primitive.name.startswith(_LAX_OPERATIONS):
+            yield from _lax_steps(equation, platform)
 
 
-def _step(equation: JaxprEqn, platform: str) -> Step:
+def _step(equation: JaxprEqn, kernel: str | None = None, reason: str | None = None) -> Step:
     operands: list[Any] = [variable.aval for variable in equation.invars]
-    dtype, shapes = operands[0].dtype, tuple(operand.shape for operand in operands)
-    facts = equation.primitive.name.removeprefix(PREFIX), dtype.name, shapes
-    if equation.primitive not in route.TARGETS:
-        return Step(*facts, "xla", reason="a lax operation, not one of jax_gradops")
-    results = [variable.aval for variable in equation.outvars]
-    target, options = route.TARGETS[equation.primitive], equation.params["options"]
-    call = ffi.Call(target, options, operands, results)
+    name, shapes = equation.primitive.name.removeprefix(PREFIX), tuple(a.shape for a in operands)
+    return Step(name, operands[0].dtype.name, shapes, "native" if kernel else "xla", kernel, reason)
+
+
+def _own_step(equation: JaxprEqn, platform: str) -> Step:
+    call = call_of(equation)
     choice = route.choose(platform, call)
     if isinstance(choice, str):
-        return Step(*facts, "xla", reason=choice)
-    return Step(*facts, "native", kernel=choice.kernel(call))
+        return _step(equation, reason=choice)
+    return _step(equation, kernel=choice.kernel(call))
+
+
+def _lax_steps(equation: JaxprEqn, platform: str) -> list[Step]:
+    types = [variable.aval for variable in equation.invars]
+    run = replacement(platform, equation.primitive, types, equation.params)
+    if isinstance(run, str):
+        return [_step(equation, reason=run)]
+    steps = list(_steps(traced(run, types), platform))
+    if takeover.value:
+        return steps
+    reasons = [step.reason for step in steps if step.reason] or [_NOT_ENABLED]
+    return [_step(equation, reason=reasons[0])]

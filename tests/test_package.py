@@ -2,6 +2,7 @@
 
 import doctest
 import importlib.machinery
+import inspect
 import tomllib
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from support import run_python
 import jax_gradops as jg
 from jax_gradops import _cpu, _native
 
-PUBLIC_FUNCTIONS = [name for name in jg.__all__ if name[0].islower()]
+PUBLIC_FUNCTIONS = [name for name in jg.__all__ if inspect.isfunction(getattr(jg, name))]
 
 
 def import_with_extension(name, replacement):

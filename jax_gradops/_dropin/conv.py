@@ -1,0 +1,232 @@
+"""Reads `conv_general_dilated` as a forward pass, an input gradient or a weight gradient.
+
+JAX writes all three as that one primitive. Every reading that applies gives the same result, so
+the choice among them decides only how many arrays must be transposed.
+
+Its axes have these factors: `b` and `f` are the batch and feature groups, `n` is the batch, `i`
+and `o` are a group's input and output features, and the digits are the spatial axes.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jax_gradops._dropin import thresholds
+from jax_gradops._dropin.axes import Axes, rearrange
+from jax_gradops._dropin.equation import Equation, Translation, sharded_axes
+from jax_gradops._geometry import Axis, Window
+from jax_gradops._options import ConvOptions
+from jax_gradops._primitives.conv import conv_forward, conv_input_grad, conv_weight_grad
+
+
+class _Slide(NamedTuple):
+    """One spatial axis, in `lax`'s terms."""
+
+    lhs: int
+    rhs: int
+    result: int
+    stride: int
+    lhs_dilation: int
+    rhs_dilation: int
+    low: int
+    high: int
+
+
+def _filled(axis: Axis, outputs: int) -> Axis:
+    """`axis` with a high padding that gives `outputs` windows, and crops only if it must."""
+    exact = (outputs - 1) * axis.stride + axis.extent - axis.size - axis.low
+    return replace(axis, high=exact if exact > 0 or exact <= -axis.stride else 0)
+
+
+def _forward_axis(s: _Slide) -> Axis:
+    size = (s.lhs - 1) * s.lhs_dilation + 1
+    return _filled(Axis(size, s.rhs, s.stride, s.rhs_dilation, s.low), s.result)
+
+
+def _input_grad_axis(s: _Slide) -> Axis:
+    low = (s.rhs - 1) * s.rhs_dilation - s.low
+    return _filled(Axis(s.result, s.rhs, s.lhs_dilation, s.rhs_dilation, low), s.lhs)
+
+
+def _weight_grad_axis(s: _Slide) -> Axis:
+    size = (s.lhs - 1) * s.lhs_dilation + 1
+    return _filled(Axis(size, s.result, s.rhs_dilation, s.stride, s.low), s.rhs)
+
+
+def _transposed_weight_grad_axis(s: _Slide) -> Axis:
+    low = (s.result - 1) * s.stride - s.low
+    return _filled(Axis(s.rhs, s.result, s.lhs_dilation, s.stride, low), s.lhs)
+
+
+class _Factors(NamedTuple):
+    """The factor that plays each part in one of our passes."""
+
+    problems: str
+    examples: str
+    groups: str
+    inputs: str
+    filters: str
+
+
+class _Reading(NamedTuple):
+    run: Callable[..., jax.Array]
+    axis: Callable[[_Slide], Axis]
+    # Which of "lhs", "rhs" and "result" each of our arrays is.
+    x: str
+    w: str
+    y: str
+    factors: _Factors
+    # The weights are reversed, and the dilation of `lhs` is our stride.
+    transposed: bool
+
+
+_FORWARD = _Reading(
+    conv_forward, _forward_axis, "lhs", "rhs", "result", _Factors(*"bnfio"), transposed=False
+)
+_INPUT_GRAD = _Reading(
+    conv_input_grad, _input_grad_axis, "result", "rhs", "lhs", _Factors(*"bnfoi"), transposed=True
+)
+_WEIGHT_GRAD = _Reading(
+    conv_weight_grad,
+    _weight_grad_axis,
+    "lhs",
+    "result",
+    "rhs",
+    _Factors(*"fibno"),
+    transposed=False,
+)
+_TRANSPOSED_WEIGHT_GRAD = _Reading(
+    conv_weight_grad,
+    _transposed_weight_grad_axis,
+    "rhs",
+    "result",
+    "lhs",
+    _Factors(*"fibon"),
+    transposed=True,
+)
+
+
+def _choose_reading(numbers: lax.ConvDimensionNumbers, slides: Sequence[_Slide]) -> _Reading:
+    (batch, feature, *_), (outputs, inputs, *spatial), _ = numbers
+    dilated = any(s.lhs_dilation > 1 for s in slides)
+    sums_over_leading_axes = feature == inputs == 0
+    window_outgrows_result = math.prod(s.rhs for s in slides) > math.prod(s.result for s in slides)
+    if sums_over_leading_axes or (batch != 0 and window_outgrows_result):
+        can_transpose = dilated and all(s.rhs_dilation == 1 or s.rhs == 1 for s in slides)
+        return _TRANSPOSED_WEIGHT_GRAD if can_transpose else _WEIGHT_GRAD
+    # HWOI and IOHW are the usual weights, seen from the input gradient.
+    swapped = (inputs < outputs) == (inputs < min(spatial))
+    if (dilated or swapped) and all(s.stride == 1 for s in slides):
+        return _INPUT_GRAD
+    return _FORWARD
+
+
+def _slides(equation: Equation, numbers: lax.ConvDimensionNumbers) -> list[_Slide]:
+    params, slides = equation.params, []
+    arrays = (*equation.operands, equation.result)
+    for place in range(len(numbers.lhs_spec) - 2):
+        sizes = (array.shape[spec[2 + place]] for array, spec in zip(arrays, numbers, strict=True))
+        steps = (params[name][place] for name in ("window_strides", "lhs_dilation", "rhs_dilation"))
+        slides.append(_Slide(*sizes, *steps, *params["padding"][place]))
+    return slides
+
+
+def _named(spec: Sequence[int], *names: str) -> Axes:
+    names += tuple(str(place) for place in range(len(spec) - 2))
+    return [names[spec.index(axis)] for axis in range(len(spec))]
+
+
+def _spatial(axes: Axes) -> list[int]:
+    return [place for place, axis in enumerate(axes) if axis.isdigit()]
+
+
+def _leads(factor: str, axes: Axes) -> bool:
+    """Whether `factor` comes before the spatial axes."""
+    return factor in "".join(axes[: _spatial(axes)[0]])
+
+
+def _our_axes(reading: _Reading, options: ConvOptions, spatial: Axes) -> dict[str, Axes]:
+    factors = reading.factors
+
+    def activations(channels: str) -> Axes:
+        rest = [channels, *spatial] if options.channels_first else [*spatial, channels]
+        return [factors.problems, factors.examples, *rest]
+
+    inputs, filters = factors.inputs, factors.groups + factors.filters
+    weights = [filters, inputs, *spatial] if options.filters_first else [*spatial, inputs, filters]
+    return {
+        reading.x: activations(factors.groups + inputs),
+        reading.y: activations(filters),
+        reading.w: [factors.problems, *weights],
+    }
+
+
+def _precision(params: dict[str, Any]) -> lax.Precision:
+    return max(params["precision"] or [lax.Precision.DEFAULT], key=lambda level: level.value)
+
+
+def translate(equation: Equation) -> Translation | str:
+    params, (lhs, rhs), result = equation.params, equation.operands, equation.result
+    numbers = params["dimension_numbers"]
+    slides = _slides(equation, numbers)
+    if not 1 <= len(slides) <= 3:
+        return f"the kernels take 1 to 3 spatial axes, not {len(slides)}"
+    if any(jax.export.is_symbolic_dim(size) for slide in slides for size in slide):
+        return "a spatial size is symbolic"
+    slides = [_Slide(*map(int, slide)) for slide in slides]
+    reading = _choose_reading(numbers, slides)
+    factors = reading.factors
+
+    theirs = {
+        "lhs": _named(numbers.lhs_spec, "bn", "fi"),
+        "rhs": _named(numbers.rhs_spec, "bfo", "i"),
+        "result": _named(numbers.out_spec, "n", "bfo"),
+    }
+    groups = {"b": params["batch_group_count"], "f": params["feature_group_count"]}
+    for name, operand in (("lhs", lhs), ("rhs", rhs)):
+        for axis in sharded_axes(operand):
+            if factors.examples not in theirs[name][axis] or groups[factors.problems] > 1:
+                return "an axis other than the batch is sharded"
+
+    spatial = [axis for axis in theirs["lhs"] if axis.isdigit()]
+    options = ConvOptions(
+        implementation=None,
+        window=Window(tuple(reading.axis(slides[int(axis)]) for axis in spatial)),
+        groups=groups[factors.groups],
+        precision=_precision(params),
+        channels_first=_leads(factors.inputs, theirs[reading.x]),
+        filters_first=_leads(factors.filters, theirs[reading.w]),
+    )
+    ours = _our_axes(reading, options, spatial)
+    dtype = jnp.promote_types(lhs.dtype, result.dtype)
+    zeros = [(0, 0, slides[int(a)].lhs_dilation - 1 if a.isdigit() else 0) for a in theirs["lhs"]]
+
+    def move(name: str, array: jax.Array, source: Axes, target: Axes) -> jax.Array:
+        if not (reading.transposed and name == reading.w):
+            return rearrange(array, source, target, groups)
+        # Next to the reversal in JAX's rule, where XLA cancels the pair.
+        return rearrange(lax.rev(array, _spatial(source)), source, target, groups)
+
+    def run(lhs: jax.Array, rhs: jax.Array) -> jax.Array:
+        if not reading.transposed and any(between for _, _, between in zeros):
+            lhs = lax.pad(lhs, lhs.dtype.type(0), zeros)
+        arrays = {"lhs": lhs.astype(dtype), "rhs": rhs.astype(dtype)}
+        operands = [
+            move(name, arrays[name], theirs[name], ours[name])
+            for name in (reading.x, reading.y, reading.w)
+            if name in arrays
+        ]
+        return move("result", reading.run(options, *operands), ours["result"], theirs["result"])
+
+    sizes = {
+        "n": result.shape[numbers.out_spec[0]],
+        "i": rhs.shape[numbers.rhs_spec[1]],
+        "o": rhs.shape[numbers.rhs_spec[0]] // math.prod(groups.values()),
+    } | groups
+    counts = (factors.problems, factors.examples, factors.inputs, factors.filters)
+    return Translation(run, thresholds.of_conv(options, *(sizes[factor] for factor in counts)))

@@ -1,0 +1,42 @@
+"""A call of a `lax` primitive, and its translation into ours."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+from jax.extend.core import Primitive
+
+
+@dataclass(frozen=True)
+class Equation:
+    """Hashable, since it holds the types of the arrays and not the arrays."""
+
+    primitive: Primitive
+    operands: tuple[Any, ...]
+    items: tuple[tuple[str, Any], ...]
+
+    @staticmethod
+    def of(primitive: Primitive, types: Sequence[Any], params: Mapping[str, Any]) -> "Equation":
+        return Equation(primitive, tuple(types), tuple(params.items()))
+
+    @cached_property
+    def params(self) -> dict[str, Any]:
+        return dict(self.items)
+
+    @cached_property
+    def result(self) -> Any:
+        return self.primitive.abstract_eval(*self.operands, **self.params)[0]
+
+
+class Translation(NamedTuple):
+    """A function of the equation's operands, and why XLA would be faster if it would."""
+
+    run: Callable[..., jax.Array]
+    drawback: str | None
+
+
+def sharded_axes(array_type: Any) -> set[int]:
+    """The axes that are split over an explicit mesh."""
+    return {axis for axis, names in enumerate(array_type.sharding.spec) if names is not None}

@@ -1,0 +1,74 @@
+"""All use of JAX's private API. Nothing private is touched until it is needed."""
+
+import importlib
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import jax
+from jax.extend.core import Primitive, primitives
+from jax.interpreters import ad, batching, mlir
+
+from jax_gradops._dropin.state import takeover
+
+# From a primitive's present rule, the rule that replaces it.
+Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _replace(undo: ExitStack, table: dict[Any, Any], key: Any, wrap: Wrap) -> None:
+    stock = table[key]
+    table[key] = wrap(stock)
+    undo.callback(table.__setitem__, key, stock)
+
+
+def _replace_lowering(undo: ExitStack, primitive: Primitive, platform: str, wrap: Wrap) -> None:
+    private = importlib.import_module("jax._src.interpreters.mlir")
+    table = private._platform_specific_lowerings[platform]
+    rule = wrap((table.get(primitive) or private._lowerings[primitive]).rule)
+    if primitive in table:
+        undo.callback(table.__setitem__, primitive, table[primitive])
+    else:
+        undo.callback(table.pop, primitive, None)
+    if primitive not in private._uncacheable_primitives:
+        undo.callback(private._uncacheable_primitives.discard, primitive)
+    # Cached, one lowering would serve both the user's equation and its like in our XLA route.
+    mlir.register_lowering(primitive, rule, platform=platform, cacheable=False)
+
+
+def replace_rules(
+    lowerings: Iterable[tuple[Primitive, str, Wrap]],
+    jvps: Mapping[Primitive, Wrap],
+    batchers: Mapping[Primitive, Wrap],
+) -> ExitStack:
+    """Replaces all of the rules or none. Closing the result puts JAX's own back."""
+    with ExitStack() as undo:
+        try:
+            set_takeover_everywhere(takeover.get_global())
+            for primitive, platform, wrap in lowerings:
+                _replace_lowering(undo, primitive, platform, wrap)
+            for primitive, wrap in jvps.items():
+                _replace(undo, ad.primitive_jvps, primitive, wrap)
+            for primitive, wrap in batchers.items():
+                _replace(undo, batching.fancy_primitive_batchers, primitive, wrap)
+        except (ImportError, AttributeError, LookupError, TypeError) as error:
+            raise RuntimeError(
+                f"jax_gradops cannot be enabled on jax {jax.__version__}, whose private tables of "
+                f"rules have changed ({error!r}). Upgrade jax_gradops, or use an older jax. The "
+                "operators and jax_gradops.lax still work."
+            ) from error
+        return undo.pop_all()
+
+
+def set_takeover_everywhere(on: bool) -> None:
+    takeover.set_global(on)
+
+
+def with_type(array: jax.Array, wanted: Any) -> jax.Array:
+    """`array` with the dtype, weak type and explicit sharding of `wanted`."""
+    array = array.astype(wanted.dtype)
+    if jax.typeof(array).sharding.spec != wanted.sharding.spec:
+        array = jax.sharding.reshard(array, wanted.sharding)
+    if not wanted.weak_type:
+        return array
+    convert = primitives.convert_element_type_p
+    return convert.bind(array, new_dtype=wanted.dtype, weak_type=True, sharding=None)

@@ -1,0 +1,89 @@
+"""Turns the takeover of `lax`'s convolutions and pools on and off."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+from jax_gradops._dropin import jax_internals, rules
+from jax_gradops._dropin.state import takeover
+
+_lock = threading.Lock()
+# JAX holds our rules only while `enable()` or some `enabled()` block needs them.
+_holders: set[object] = set()
+_installed = contextlib.ExitStack()
+_PROCESS = object()
+
+
+def _hold(holder: object) -> None:
+    with _lock:
+        if not _holders:
+            _installed.enter_context(rules.install())
+        _holders.add(holder)
+        if holder is _PROCESS:
+            jax_internals.set_takeover_everywhere(True)
+
+
+def _release(holder: object) -> None:
+    with _lock:
+        if holder is _PROCESS and holder in _holders:
+            jax_internals.set_takeover_everywhere(False)
+        _holders.discard(holder)
+        if not _holders:
+            _installed.close()
+
+
+def enable() -> None:
+    """Gives our kernels to every `lax` convolution and pool from now on, in all threads.
+
+    Flax, Equinox and Keras models need no edit. Jitted functions that have already run compile
+    again at their next call. What XLA does faster, and what the kernels cannot serve, stays with
+    XLA; `explain` tells which.
+
+    >>> import jax.numpy as jnp, jax_gradops as jg
+    >>> from jax import lax
+    >>> x, w = jnp.ones((8, 16, 32, 32)), jnp.ones((16, 16, 1, 1))
+    >>> jg.enable()
+    >>> [step.kernel for step in jg.explain(lax.conv, x, w, (1, 1), "SAME")]
+    ['pointwise']
+    >>> jg.disable()
+
+    Raises:
+        RuntimeError: If this version of JAX keeps its rules where jax_gradops cannot find them.
+    """
+    _hold(_PROCESS)
+
+
+def disable() -> None:
+    """Undoes `enable()`. An `enabled()` block stays on until it ends.
+
+    >>> import jax.numpy as jnp, jax_gradops as jg
+    >>> from jax import lax
+    >>> x, w = jnp.ones((8, 16, 32, 32)), jnp.ones((16, 16, 1, 1))
+    >>> jg.enable()
+    >>> jg.disable()
+    >>> [step.route for step in jg.explain(lax.conv, x, w, (1, 1), "SAME")]
+    ['xla']
+    """
+    _release(_PROCESS)
+
+
+@contextlib.contextmanager
+def enabled() -> Iterator[None]:
+    """`enable()` for one block, in this thread only.
+
+    Put it around the call of a jitted function. Inside one, it would end before JAX compiles.
+
+    >>> import jax.numpy as jnp, jax_gradops as jg
+    >>> from jax import lax
+    >>> x, w = jnp.ones((8, 16, 32, 32)), jnp.ones((16, 16, 1, 1))
+    >>> with jg.enabled():
+    ...     lax.conv(x, w, (1, 1), "SAME").max().item()
+    16.0
+    """
+    holder = object()
+    _hold(holder)
+    try:
+        with takeover(True):
+            yield
+    finally:
+        _release(holder)

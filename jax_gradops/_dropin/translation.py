@@ -1,0 +1,72 @@
+"""Decides whether a `lax` equation gets our kernels."""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import jax
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params, primitives
+
+from jax_gradops._dropin import conv, jax_internals, pool
+from jax_gradops._dropin.equation import Equation, Translation
+from jax_gradops._lowering import ffi, route
+from jax_gradops._options import Options
+
+PRIMITIVES = (primitives.conv_general_dilated_p, *pool.PRIMITIVES)
+
+
+@lru_cache(maxsize=4096)
+def translate(equation: Equation) -> Translation | str:
+    """The equation in terms of our primitives, or why it cannot be put so."""
+    result = equation.result
+    for array in (*equation.operands, result):
+        if reason := route.dtype_obstacle(array.dtype, Options(implementation=None)):
+            return reason
+        if 0 in array.shape:
+            return "an array is empty"
+        if array.sharding.spec.unreduced or array.sharding.spec.reduced:
+            return "a sharding has reduced or unreduced axes"
+    family = pool if equation.primitive in pool.PRIMITIVES else conv
+    translation = family.translate(equation)
+    if isinstance(translation, str):
+        return translation
+
+    def run(*operands: jax.Array) -> jax.Array:
+        return jax_internals.with_type(translation.run(*operands), result)
+
+    # The jit makes an eager call one dispatch, and traces a repeated layer once.
+    return translation._replace(run=jax.jit(run, inline=True))
+
+
+def choose(platform: str, equation: Equation) -> Callable[..., jax.Array] | str:
+    """What `enable()` runs in the equation's place on `platform`, or why it stays with XLA."""
+    translation = translate(equation)
+    if isinstance(translation, str):
+        return translation
+    if translation.drawback:
+        return translation.drawback
+    # Our own XLA route is no faster than the equation as it stands.
+    for own in equations_in(traced(translation.run, equation.operands)):
+        if own.primitive in route.TARGETS:
+            choice = route.choose(platform, call_of(own))
+            if isinstance(choice, str):
+                return choice
+    return translation.run
+
+
+def traced(function: Callable[..., Any], types: Any) -> Jaxpr:
+    return jax.make_jaxpr(function)(*types).jaxpr
+
+
+def equations_in(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+    """In program order, with those inside calls and control flow."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jaxprs_in_params(equation.params):
+            yield from equations_in(inner)
+
+
+def call_of(own: JaxprEqn) -> ffi.Call:
+    """For an equation of one of our primitives that has kernels."""
+    operands, results = ([v.aval for v in variables] for variables in (own.invars, own.outvars))
+    return ffi.Call(route.TARGETS[own.primitive], own.params["options"], operands, results)
