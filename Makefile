@@ -47,7 +47,7 @@ PRINT_REQUIREMENTS := import sys, tomllib; \
 demo: $(RUNNABLE) $(STAMPS)/extra-demo
 	$(BIN)/python examples/train_digits.py $(ARGS)
 
-test: $(EXTENSION) $(EMULATOR) $(STAMPS)/extra-test $(STAMPS)/extra-bench
+test: $(EXTENSION) $(EMULATOR) $(addprefix $(STAMPS)/extra-,test bench demo models)
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
 bench: $(RUNNABLE) $(STAMPS)/extra-bench

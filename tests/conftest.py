@@ -1,7 +1,8 @@
-"""Markers, and what changes when JAX's default platform is a GPU."""
+"""Options, markers, XLA's flags, and what changes when JAX's default platform is a GPU."""
 
 import os
 
+import jax
 import pytest
 from backends import cuda_kernels, on_gpu
 
@@ -11,13 +12,28 @@ MARKERS = {
 }
 
 
+def pytest_addoption(parser):
+    parser.addoption("--optimized", action="store_true", help="compile as XLA does for users")
+    parser.addoption("--long", action="store_true", help="run the size and load tests in full")
+
+
+def xla_flags(config):
+    # A replayed command buffer calls no handler, and the tests count those calls.
+    yield "--xla_gpu_enable_command_buffer="
+    if config.getoption("optimized") or config.getoption("long"):
+        return
+    # Compiling takes most of the suite's time, and these halve it.
+    yield "--xla_backend_optimization_level=0"
+    if jax.__version_info__ < (0, 11):
+        yield "--xla_cpu_use_fusion_emitters=false"
+
+
 def pytest_configure(config):
     for name, meaning in MARKERS.items():
         config.addinivalue_line("markers", f"{name}: {meaning}")
     # Workers and subprocesses share the GPU.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    # A replayed command buffer calls no handler, and the tests count those calls.
-    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_enable_command_buffer="
+    os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *xla_flags(config)])
 
 
 def pytest_runtest_setup(item):
