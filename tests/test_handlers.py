@@ -192,8 +192,8 @@ def test_surplus_operands_are_refused(name):
 @pytest.mark.parametrize("name", WITH_WORKSPACE)
 @pytest.mark.parametrize(
     "workspaces",
-    [[], [WORKSPACE] * 2, [buffer(16)], [buffer((), "uint8")], [buffer((8, 8), "uint8")]],
-    ids=["none", "two", "floats", "scalar", "matrix"],
+    [[], [WORKSPACE] * 2, [buffer(16)], [buffer((), "uint8")], [buffer((4, 4, 4), "uint8")]],
+    ids=["none", "two", "floats", "scalar", "cube"],
 )
 def test_a_bad_workspace_is_refused(name, workspaces):
     with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=r"INVALID_ARG.*workspace"):
@@ -203,3 +203,16 @@ def test_a_bad_workspace_is_refused(name, workspaces):
 def test_a_border_around_an_enormous_array_is_summed():
     widths = {"padding_low": [1, -(2**40), -(2**40)], "padding_high": [0, 0, -(2**40)]}
     assert call("pad_value_grad", dy=np.ones(PADDED, np.float32), **widths).tolist() == [27]
+
+
+def test_two_problem_axes_act_as_one():
+    def pool(x, shape):
+        options = {key: np.int64(value) for key, value in POOL.items()}
+        target = registered_name("gradops_max_pool_v1")
+        function = jax.ffi.ffi_call(target, jax.ShapeDtypeStruct(shape, x.dtype))
+        return jax.block_until_ready(function(x, **options, two_problem_axes=True))
+
+    x = np.arange(6 * 48, dtype=np.float32).reshape(2, 3, *X[1:])
+    np.testing.assert_array_equal(pool(x, (2, 3, *POOLED[1:])), x[..., 2:, :])
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="two_problem_axes"):
+        pool(x.ravel(), (2, 3, *POOLED[1:]))

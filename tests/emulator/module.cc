@@ -15,6 +15,11 @@ const ffi::Ffi* bind(const Target& target) {
   return ffi::Ffi::Bind().RemainingArgs().RemainingRets().Attrs().To(handler).release();
 }
 
+// A planted fault for any backend: it leaves its result as XLA allocated it.
+XLA_FFI_DEFINE_HANDLER(
+    kWritesNothing, [](ffi::RemainingRets) { return ffi::Error::Success(); },
+    ffi::Ffi::Bind().RemainingRets());
+
 // Reverses 64 floats through shared memory, with the fault that it is asked to have.
 struct Planted {
   enum Fault {
@@ -82,5 +87,6 @@ NB_MODULE(_emulator, module) {
       "reversed"_a = usual.reversed, "most_grid_blocks"_a = usual.most_grid_blocks,
       "largest_narrow_index"_a = usual.largest_narrow_index,
       "skipped_barrier"_a = usual.skipped_barrier);
+  module.attr("writes_nothing") = nb::capsule(reinterpret_cast<void*>(emulator::kWritesNothing));
   module.def("run_planted", emulator::run_planted, "fault"_a, "values"_a);
 }

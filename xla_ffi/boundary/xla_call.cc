@@ -1,5 +1,6 @@
 #include "boundary/xla_call.h"
 
+#include <list>
 #include <mutex>
 #include <new>
 
@@ -30,6 +31,10 @@ class XlaCall final : public Call {
     for (size_t i = 0; i < rets.size(); ++i) {
       results.push_back(to_buffer(*present(rets.get<ffi::AnyBuffer>(i), "a result")));
     }
+    if (attributes.contains("two_problem_axes") && attribute<bool>("two_problem_axes")) {
+      for (Buffer& buffer : operands) merge_problem_axes(buffer);
+      for (Buffer& buffer : results) merge_problem_axes(buffer);
+    }
   }
 
   Shape integers(const char* name) const override {
@@ -51,7 +56,17 @@ class XlaCall final : public Call {
     return present(attributes_.get<T>(name), name);
   }
 
+  // XLA shards only leading axes, and a mapped call on many devices has two of those to shard.
+  void merge_problem_axes(Buffer& buffer) {
+    const Shape shape = buffer.shape;
+    check_shape("with two_problem_axes, an array", shape, 2, kMostPadAxes + 1);
+    std::vector<Index>& merged = merged_shapes_.emplace_back(shape.begin() + 1, shape.end());
+    merged[0] *= shape[0];
+    buffer.shape = {merged.data(), std::ssize(merged)};
+  }
+
   ffi::Dictionary attributes_;
+  std::list<std::vector<Index>> merged_shapes_;
 };
 
 struct RunCounts {

@@ -14,11 +14,11 @@ inline const char* handle(const Target& target, Call& call, void* stream) {
             " results; the second must be a workspace");
     const Buffer workspace = call.results.back();
     call.results.pop_back();
-    check_shape("workspace", workspace.shape, 1, 1);
+    check_shape("workspace", workspace.shape, 1, 2);
     require(workspace.dtype == DType::kUInt8, "workspace has dtype ", workspace.dtype,
             "; it must have uint8");
     device.workspace = workspace.data;
-    device.workspace_bytes = workspace.shape[0];
+    device.workspace_bytes = product(workspace.shape);
   }
   return run_on_device(target.parse(call), device);
 }
