@@ -1,7 +1,6 @@
 """What the convolutions share once their arguments are known: promotion, layout and gradients."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -14,6 +13,7 @@ from jax_gradops._autodiff import Rule, make_rule, saved_if
 from jax_gradops._dtypes import as_gradient_of, inexact_dtype
 from jax_gradops._geometry import Window
 from jax_gradops._layout import Layout
+from jax_gradops._meshes import operator_body
 from jax_gradops._options import ConvOptions
 from jax_gradops._primitives.bias import bias_grad
 from jax_gradops._primitives.conv import CONV, CONV_TRANSPOSE, Passes
@@ -56,8 +56,7 @@ def bias_to_problem(bias: jax.Array | None, dtype: np.dtype) -> jax.Array | None
     return None if bias is None else to_problem(bias, dtype)
 
 
-# The jits make an eager call one dispatch, and trace a repeated layer once.
-@partial(jax.jit, static_argnums=(0, 1, 2), inline=True)
+@operator_body(static=3)
 def forward(
     convolve: Callable[..., jax.Array],
     form: Layout,
@@ -72,7 +71,7 @@ def forward(
     return form.split_batch(y, form.batch_shape(x))
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2, 3), inline=True)
+@operator_body(static=4, sharded_like=(1, 2, None))
 def backward(
     passes: Passes,
     form: Layout,

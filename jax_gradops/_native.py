@@ -86,6 +86,8 @@ def _register_targets(extension: ModuleType, platform: str) -> None:
 _check_versions(cpu, "CPU")
 _select_isa()
 _register_targets(cpu, "cpu")
+for _target in cpu.targets():
+    jax.ffi.register_ffi_target_as_batch_partitionable(_target)
 
 cuda = _load_cuda()
 if cuda is not None:

@@ -1,19 +1,18 @@
 """Runs a pool's primitives in the caller's layout."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
 
 from jax_gradops._dtypes import inexact_dtype
 from jax_gradops._layout import Layout
+from jax_gradops._meshes import operator_body
 from jax_gradops._options import Options, WindowOptions
 from jax_gradops._winners import flat_indices
 
 
-# The jits make an eager call one dispatch, and trace a repeated layer once.
-@partial(jax.jit, static_argnums=(0, 1, 2, 3), inline=True)
+@operator_body(static=4)
 def maximum(
     pool: Callable[..., Any], form: Layout, options: Options, with_indices: bool, x: jax.Array
 ) -> jax.Array | tuple[jax.Array, jax.Array]:
@@ -27,7 +26,7 @@ def maximum(
     return y, form.from_images(winners, x)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2), inline=True)
+@operator_body(static=3)
 def average(
     pool: Callable[..., jax.Array], form: Layout, options: Options, array: jax.Array
 ) -> jax.Array:

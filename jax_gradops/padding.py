@@ -1,7 +1,6 @@
 """Padding with a constant, or cropping, and its backward pass."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import jax
@@ -15,6 +14,7 @@ from jax_gradops._arguments import Sizes
 from jax_gradops._autodiff import make_rule, saved_if
 from jax_gradops._geometry import padded_shape
 from jax_gradops._layout import Shape
+from jax_gradops._meshes import operator_body
 from jax_gradops._options import PadOptions
 from jax_gradops._primitives import pad as primitives
 
@@ -88,7 +88,7 @@ def _parse_value(value: Any, x: jax.Array) -> jax.Array | np.ndarray:
         raise ValueError(f"value must lie in the range of {dtype}; got {value!r}") from None
 
 
-@partial(jax.jit, static_argnums=(0, 1), inline=True)
+@operator_body(static=2)
 def _pad(
     rule: Callable[..., jax.Array], options: PadOptions, x: jax.Array, value: jax.Array
 ) -> jax.Array:

@@ -1,7 +1,6 @@
 """Copies each window of an array into a column, and adds columns back up."""
 
 from collections.abc import Callable
-from functools import partial
 
 import jax
 from jax.typing import ArrayLike
@@ -10,6 +9,7 @@ from jax_gradops import _arguments as arguments
 from jax_gradops._arguments import Padding, Sizes
 from jax_gradops._autodiff import linear_rule
 from jax_gradops._layout import Layout, Parts, Shape
+from jax_gradops._meshes import operator_body
 from jax_gradops._options import PatchOptions
 from jax_gradops._primitives import patches as primitives
 
@@ -108,7 +108,7 @@ def _parse(
     return PatchOptions(route, geometry, form.channels_first)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2), inline=True)
+@operator_body(static=3)
 def _run(
     rule: Callable[..., jax.Array], form: Layout, options: PatchOptions, array: jax.Array
 ) -> jax.Array:

@@ -1,7 +1,6 @@
 """Max and average pooling, and their backward passes."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Literal, SupportsIndex, overload
 
 import jax
@@ -15,6 +14,7 @@ from jax_gradops._autodiff import linear_rule, maximum_rule
 from jax_gradops._dtypes import as_gradient_of, inexact_dtype
 from jax_gradops._geometry import Window
 from jax_gradops._layout import Layout, Parts, Shape
+from jax_gradops._meshes import operator_body
 from jax_gradops._options import AvgPoolOptions, WindowOptions
 from jax_gradops._pool_calls import average, maximum
 from jax_gradops._primitives import pool as primitives
@@ -216,7 +216,7 @@ def _avg_options(
     )
 
 
-@partial(jax.jit, static_argnums=(0, 1), inline=True)
+@operator_body(static=2)
 def _max_pool_backward(
     form: Layout, options: WindowOptions, dy: jax.Array, x: jax.Array
 ) -> jax.Array:

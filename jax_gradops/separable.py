@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import jax
 from jax.lax import PrecisionLike
@@ -13,6 +12,7 @@ from jax_gradops import _conv_calls as calls
 from jax_gradops._activations import Activation, parse_activation
 from jax_gradops._arguments import Padding, Sizes
 from jax_gradops._layout import Layout
+from jax_gradops._meshes import operator_body
 from jax_gradops._options import ConvOptions
 
 
@@ -120,7 +120,7 @@ def _parse(
     return form, replace(options, filters_first=False)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2), inline=True)
+@operator_body(static=3)
 def _run(
     convolve: Callable[..., jax.Array],
     form: Layout,

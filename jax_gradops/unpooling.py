@@ -1,7 +1,6 @@
 """Puts a max pool's values back where they came from."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -13,6 +12,7 @@ from jax_gradops import _arguments as arguments
 from jax_gradops._arguments import Sizes
 from jax_gradops._autodiff import linear_rule
 from jax_gradops._layout import Layout
+from jax_gradops._meshes import operator_body
 from jax_gradops._options import ResizeOptions
 from jax_gradops._primitives.unpool import unpool, unpool_grad
 
@@ -69,7 +69,7 @@ def _parse_indices(indices: Any) -> jax.Array:
     return jnp.asarray(array, jnp.int32)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2), inline=True)
+@operator_body(static=3)
 def _run(
     scatter: Callable[..., jax.Array],
     form: Layout,

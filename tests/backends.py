@@ -13,7 +13,7 @@ import jax
 import pytest
 
 from jax_gradops import _cpu, _native
-from jax_gradops._lowering import ffi
+from jax_gradops._lowering import partition
 from jax_gradops._lowering.backends import BACKENDS, Cuda
 
 EMULATOR_FOLDER = Path(__file__).parents[1] / "build" / "emulator"
@@ -47,6 +47,7 @@ def emulator():
     spec.loader.exec_module(module)
     for name, handler in module.targets().items():
         jax.ffi.register_ffi_target(EMULATED + name, handler, platform="cpu")
+        jax.ffi.register_ffi_target_as_batch_partitionable(EMULATED + name)
     return module
 
 
@@ -58,7 +59,7 @@ class AlteredCuda(Cuda):
     def launch(self, call, *operands):
         _, wanted = self.plan(call)
         renamed = replace(call, target=self.prefix + call.target)
-        return ffi.run(renamed, operands, None if wanted is None else self.resize(wanted))
+        return partition.run(renamed, operands, None if wanted is None else self.resize(wanted))
 
 
 @contextlib.contextmanager

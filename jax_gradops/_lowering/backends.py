@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jax_gradops import _native
-from jax_gradops._lowering import ffi, transposes
+from jax_gradops._lowering import ffi, partition, transposes
 from jax_gradops._options import ConvOptions
 
 # The default on CUDA for each kernel: None for ours, or why XLA's is expected to be faster.
@@ -85,8 +85,8 @@ class Cpu:
 
     def run(self, call: ffi.Call, *operands: jax.Array) -> Sequence[jax.Array]:
         if not _CPU_TAKES_LAYOUTS:
-            return transposes.channels_last(call).run(lambda c, *a: ffi.run(c, a), *operands)
-        return ffi.run(call, operands, None, **ffi.cpu_flags(call.options))
+            return transposes.channels_last(call).run(lambda c, *a: partition.run(c, a), *operands)
+        return partition.run(call, operands, None, **ffi.cpu_flags(call.options))
 
 
 @dataclass(frozen=True)
@@ -104,24 +104,21 @@ class Cuda:
         return self.extension.plan(call.target, operands, results, plain)
 
     def kernel(self, call: ffi.Call) -> str:
-        return self.plan(_for_cuda(call).call)[0]
+        return self.plan(transposes.channels_last(call).call)[0]
 
     def reason_to_decline(self, call: ffi.Call) -> str | None:
         reason = CUDA_DEFAULTS[self.kernel(call)]
         return reason and f"the default on cuda: {reason}"
 
     def run(self, call: ffi.Call, *operands: jax.Array) -> Sequence[jax.Array]:
-        return _for_cuda(call).run(self.launch, *operands)
+        # Unpooling gives each channel a lane, so one channel would leave most of a warp idle.
+        if call.target == ffi.UNPOOL and call.results[0].shape[-1] == 1:
+            shares = partition.count_shares(call)
+            return transposes.with_images_as_channels(self.launch, call, shares, *operands)
+        return transposes.channels_last(call).run(self.launch, *operands)
 
     def launch(self, call: ffi.Call, *operands: jax.Array) -> Sequence[jax.Array]:
-        return ffi.run(call, operands, workspace_bytes=self.plan(call)[1])
-
-
-def _for_cuda(call: ffi.Call) -> transposes.Transposed:
-    # Unpooling gives each channel a lane, so one channel would leave most of a warp idle.
-    if call.target == ffi.UNPOOL and call.results[0].shape[-1] == 1:
-        return transposes.images_as_channels(call)
-    return transposes.channels_last(call)
+        return partition.run(call, operands, workspace_bytes=self.plan(call)[1])
 
 
 def _planned_size(size: Any) -> int:

@@ -45,6 +45,8 @@ class Call:
     options: Options
     operands: Sequence[Any]
     results: Sequence[Any]
+    # How many XLA's partitioner may spread it over.
+    devices: int = 1
 
 
 def attributes(options: Options) -> dict[str, Any]:

@@ -35,7 +35,10 @@ def unpool(options: ResizeOptions, y: jax.Array, indices: jax.Array) -> jax.Arra
     _, sums = lax.associative_scan(_join_runs, (indices, values), axis=2)
     following = jnp.pad(indices[:, :, 1:], [(0, 0), (0, 0), (0, 1), (0, 0)], constant_values=cells)
     targets = jnp.where((indices != following) & (indices >= 0), indices, cells)
-    return jnp.put_along_axis(result, targets, sums.astype(y.dtype), 2, inplace=False, mode="drop")
+    # Unlike `put_along_axis`, this tells the partitioner that the other axes are independent.
+    others = (0, 1, 3)
+    numbers = lax.ScatterDimensionNumbers((), (2,), (2,), others, others)
+    return lax.scatter(result, targets[..., None], sums.astype(y.dtype), numbers, mode="drop")
 
 
 def unpool_grad(options: ResizeOptions, x: jax.Array, indices: jax.Array) -> jax.Array:

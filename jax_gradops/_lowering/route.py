@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
-from jax_gradops._lowering import ffi, transposes
+from jax_gradops._lowering import ffi, lax_grouped, partition, transposes
 from jax_gradops._lowering.backends import BACKENDS, Backend
 from jax_gradops._native import HOW_TO_BUILD_CUDA
 from jax_gradops._options import Options
@@ -70,7 +70,7 @@ def register(primitive: Primitive, target: str | None, with_lax: Callable[..., A
             platform = ", ".join(name for name in platforms if name not in BACKENDS)
         if target is None:
             return mlir.lower_fun(partial(with_lax, options), False)(ctx, *operands)
-        call = ffi.Call(target, options, ctx.avals_in, ctx.avals_out)
+        call = ffi.Call(target, options, ctx.avals_in, ctx.avals_out, partition.count_devices(ctx))
         choice = choose(platform, call)
         if not isinstance(choice, str):
             return mlir.lower_fun(partial(choice.run, call))(ctx, *operands)
@@ -79,6 +79,8 @@ def register(primitive: Primitive, target: str | None, with_lax: Callable[..., A
         return mlir.lower_fun(partial(transposes.channels_last(call).run, run_lax))(ctx, *operands)
 
     def run_lax(call: ffi.Call, *operands: jax.Array) -> list[jax.Array]:
+        if partition.applies_to(call) and lax_grouped.xla_would_gather(call):
+            return [lax_grouped.convolve(call, *operands)]
         return jax.tree.leaves(with_lax(call.options, *operands))
 
     if target is not None:

@@ -36,12 +36,16 @@ class Transposed(NamedTuple):
         return list(map(jax.lax.transpose, results, undo))
 
 
+def _with_types(call: ffi.Call, operands: Sequence[Any], results: Sequence[Any]) -> ffi.Call:
+    return replace(call, operands=operands, results=results)
+
+
 def _transposed(call: ffi.Call, operands: Sequence[Order], results: Sequence[Order]) -> Transposed:
     def reorder(array: Any, order: Order) -> Any:
         return array.update(shape=tuple(array.shape[axis] for axis in order))
 
     types = list(map(reorder, call.operands, operands)), list(map(reorder, call.results, results))
-    return Transposed(ffi.Call(call.target, call.options, *types), operands, results)
+    return Transposed(_with_types(call, *types), operands, results)
 
 
 def _unchanged(call: ffi.Call) -> Transposed:
@@ -71,7 +75,16 @@ def channels_last(call: ffi.Call) -> Transposed:
     return _transposed(replace(call, options=last), *orders)
 
 
-def images_as_channels(call: ffi.Call) -> Transposed:
-    """A call on (P, N, cells, 1) arrays as one on (P, 1, cells, N)."""
-    swap = (0, 3, 2, 1)
-    return _transposed(call, [swap] * len(call.operands), [swap] * len(call.results))
+def with_images_as_channels(
+    run: Run, call: ffi.Call, shares: int, *operands: jax.Array
+) -> list[jax.Array]:
+    """Serves a call on (P, N, cells, 1) arrays by one on (P, shares, cells, N/shares)."""
+
+    def split(array: Any) -> tuple[int, ...]:
+        return (array.shape[0], shares, array.shape[1] // shares, array.shape[2])
+
+    types = ([a.update(shape=split(a)) for a in arrays] for arrays in (call.operands, call.results))
+    swap = (0, 1, 3, 2)
+    inner = _transposed(_with_types(call, *types), [swap] * len(operands), [swap])
+    (result,) = inner.run(run, *(array.reshape(split(array)) for array in operands))
+    return [result.reshape(call.results[0].shape)]

@@ -5,10 +5,12 @@ from typing import Any
 import jax
 from jax.interpreters import ad
 
+from jax_gradops._dtypes import widen
 from jax_gradops._layout import Shape
 from jax_gradops._lowering import ffi, lax_conv
 from jax_gradops._options import BiasOptions, BroadcastOptions, ConvOptions
 from jax_gradops._primitives.definition import define
+from jax_gradops._primitives.problems import share
 
 # It has no kernel because XLA fuses it into the sum of tangents that it joins.
 _broadcast_p = define(
@@ -28,11 +30,13 @@ _grad_p = define(
 
 
 def bias_broadcast(options: ConvOptions | BiasOptions, bias: jax.Array, shape: Shape) -> jax.Array:
-    # A shared bias sees all problems as one batch, so that its gradient is rounded once.
-    examples = shape[1] if bias.shape[0] == shape[0] else shape[0] * shape[1]
+    dtype = bias.dtype
+    if bias.shape[0] != shape[0]:
+        # Widened so that the gradient of a shared bias is rounded once.
+        bias = share(widen(bias), shape[0])
     spatial = shape[3:] if options.channels_first else shape[2:-1]
-    own = BroadcastOptions(options.implementation, options.channels_first, (examples, *spatial))
-    return _broadcast_p.bind(bias, options=own).reshape(shape)
+    own = BroadcastOptions(options.implementation, options.channels_first, (shape[1], *spatial))
+    return _broadcast_p.bind(bias, options=own).astype(dtype)
 
 
 def bias_grad(options: ConvOptions | BiasOptions, dy: jax.Array) -> jax.Array:

@@ -10,6 +10,7 @@ from jax.interpreters import ad
 
 from jax_gradops._geometry import padded_shape
 from jax_gradops._lowering import ffi, lax_pad
+from jax_gradops._meshes import vary_together
 from jax_gradops._options import PadOptions
 from jax_gradops._primitives.definition import define
 from jax_gradops._primitives.problems import sum_if_shared
@@ -27,7 +28,7 @@ _value_grad_p = define(
 
 
 def pad(options: PadOptions, x: jax.Array, value: jax.Array) -> jax.Array:
-    return _pad_p.bind(x, value, options=options)
+    return _pad_p.bind(*vary_together(x, value), options=options)
 
 
 def unpad(options: PadOptions, dy: jax.Array) -> jax.Array:

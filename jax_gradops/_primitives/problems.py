@@ -63,7 +63,8 @@ def batch(
         return results, jax.tree.map(lambda _: None, results)
     shapes = [a.shape if dim is None else a.shape[:dim] + a.shape[dim + 1 :] for a, dim in pairs]
     size = axis_data.size
-    if mapped == list(range(per_example)):
+    # Merged with the mapped axis, a sharded batch would be gathered, so it is merged only to gain.
+    if mapped == list(range(per_example)) and (len(mapped) < len(operands) or shapes[0][1] == 1):
         axis, inner = 1, shapes[0][1]
         folded = [a if dim is None else _merge(jnp.moveaxis(a, dim, 1), 1) for a, dim in pairs]
     else:
