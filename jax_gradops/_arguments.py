@@ -12,14 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jax_gradops._geometry import PADDING_NAMES, ROUNDINGS, Axis, Window
+from jax_gradops._geometry import PADDING_NAMES, ROUNDINGS, SIZE_LIMIT, Axis, Window
 from jax_gradops._layout import Layout, Shape
 
 Sizes = SupportsIndex | Sequence[SupportsIndex] | np.ndarray
 Padding = str | SupportsIndex | Sequence[Sizes] | np.ndarray
 
-# The handlers' limit on sizes, strides, dilations and padding.
-SIZE_LIMIT = 2**40
 # The most cells that a flat index or a winner can tell apart.
 INDEX_LIMIT = 2**31 - 1
 

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 PADDING_NAMES = ("VALID", "SAME", "SAME_LOWER", "CAUSAL")
 ROUNDINGS = ("floor", "ceil", "round")
+# The handlers' limit on sizes, strides, dilations and padding.
+SIZE_LIMIT = 2**40
 
 
 @dataclass(frozen=True)
@@ -159,6 +161,12 @@ def adaptive_windows(size: int, outputs: int) -> tuple[NDArray[np.int64], NDArra
     edges = np.arange(outputs + 1, dtype=np.int64) * size
     starts, stops = edges[:-1] // outputs, -(-edges[1:] // outputs)
     return starts, stops - starts
+
+
+def check_elements(name: str, shape: Sequence[int]) -> None:
+    """XLA aborts the process when an array's size overflows, even if one of its axes is empty."""
+    if math.prod(max(1, size) for size in shape if isinstance(size, int | np.integer)) > SIZE_LIMIT:
+        raise ValueError(f"{name} must have at most {SIZE_LIMIT} elements; got {tuple(shape)}")
 
 
 def padded_shape(shape: Sequence[int], low: Sequence[int], high: Sequence[int]) -> tuple[int, ...]:

@@ -103,6 +103,7 @@ def _parse(
     implementation: object,
 ) -> PatchOptions:
     taps = arguments.parse_sizes("window", window, form.rank)
+    arguments.check_indexable("window", taps)
     geometry = arguments.parse_window(size, taps, stride, padding, dilation)
     route = arguments.parse_implementation(implementation)
     return PatchOptions(route, geometry, form.channels_first)

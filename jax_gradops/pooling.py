@@ -195,13 +195,13 @@ def _parse(
     form = arguments.parse_layout_by_sizes(layout, name, shape, window=window)
     batch, input_size, channels = form.split(name, shape)
     taps = arguments.parse_sizes("window", window, form.rank)
+    arguments.check_indexable("window", taps)
     steps = taps if stride is None else stride
     geometry = arguments.parse_window(input_size, taps, steps, padding, dilation, rounding)
     return form, geometry, Parts(batch, geometry.output_size, channels)
 
 
 def _max_options(geometry: Window, implementation: object) -> WindowOptions:
-    arguments.check_indexable("window", geometry.shape)
     return WindowOptions(arguments.parse_implementation(implementation), geometry)
 
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jax_gradops._geometry import Window
+from jax_gradops._geometry import Window, check_elements
 
 Pairs = Sequence[tuple[int, int]]
 
@@ -16,7 +16,10 @@ def crop_and_pad(x: jax.Array, window: Window, widths: Pairs, fill: Any) -> jax.
     """Crops `x`, of shape (..., *spatial, C), to its covered cells and pads those by `widths`."""
     cells = [slice(axis.covered.start, axis.covered.stop) for axis in window.axes]
     config = [(0, 0, 0)] * (x.ndim - window.rank - 1) + [(*pair, 0) for pair in widths]
-    return lax.pad(x[..., *cells, :], jnp.array(fill, x.dtype), [*config, (0, 0, 0)])
+    x, config = x[..., *cells, :], [*config, (0, 0, 0)]
+    padded = [size + low + high for size, (low, high, _) in zip(x.shape, config, strict=True)]
+    check_elements("the padded input, which the XLA route builds,", padded)
+    return lax.pad(x, jnp.array(fill, x.dtype), config)
 
 
 def _split_margins(window: Window) -> tuple[Pairs, Pairs]:

@@ -8,6 +8,7 @@ import jax
 from jax.extend.core import Primitive
 from jax.interpreters import batching
 
+from jax_gradops._geometry import check_elements
 from jax_gradops._lowering import route
 from jax_gradops._options import Options, ResizeOptions, WindowOptions
 from jax_gradops._primitives.problems import batch, count_problems
@@ -61,6 +62,7 @@ def define(
         route.dtype_obstacle(operands[0].dtype, options)
         problems = count_problems(operand.shape for operand in operands)
         shape = (problems, *shape_rule(options, *operands))
+        check_elements(f"the result of {name}", shape)
         result = operands[0].update(shape=shape, weak_type=False)
         if second_dtype is None:
             return result
