@@ -52,12 +52,18 @@ LAYER_LABELS = {"layer": 17, "pass": 16}
 LAYOUT_LETTERS = {CHANNELS_LAST: "L", CHANNELS_FIRST: "F"}
 
 
-def describe_run(limits: Limits, memory_is_kept: bool) -> str:
-    page_faults = "leave out" if memory_is_kept else "include"
+def describe_versions() -> str:
     return (
         f"jax_gradops ({_cpu.isa()}) and jax {version('jax')}; "
         f"PyTorch {torch.__version__} on {torch.get_num_threads()} threads, in its faster layout "
-        "(L: channels last, F: channels first).\n"
+        "(L: channels last, F: channels first)."
+    )
+
+
+def describe_run(limits: Limits, memory_is_kept: bool) -> str:
+    page_faults = "leave out" if memory_is_kept else "include"
+    return (
+        f"{describe_versions()}\n"
         f"Limit on {limits.cores} cores: {limits.flops_per_second / 1e9:.0f} GFLOP/s "
         "(half that in float64), "
         f"{limits.bytes_per_second / 1e9:.1f} GB/s read plus written. "

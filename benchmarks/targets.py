@@ -1,7 +1,7 @@
 """Speed targets: for some families' means, and for every row of the others."""
 
 from benchmarks.case import CHANNELS_LAST, LAYOUTS
-from benchmarks.contenders import OURS
+from benchmarks.contenders import OURS, STOCK, TORCH
 from benchmarks.measure import Measurement
 
 # Family -> the least geometric mean of PyTorch's time over ours, channels last and channels first.
@@ -25,6 +25,19 @@ PEER_TARGET_AT_COPY_SPEED = 0.9
 COPY_SPEED_SHARE = 0.8
 # The most that a half type may take, as a multiple of our float32 time.
 HALF_TYPE_TARGET = 1.2
+
+# The most that these may take, as multiples of their baselines in benchmarks/costs.
+ENABLED_TARGET = 1.1
+PER_EXAMPLE_TARGET = 1.3
+ENSEMBLE_TARGET = 1.0
+
+# (Network, peer) -> the least ratio of the peer's training step to the one under `enable()`.
+STEP_TARGETS = {
+    ("resnet18", STOCK): 3.0,
+    ("resnet18", TORCH): 1.4,
+    ("mobilenetv2", STOCK): 10.0,
+    ("mobilenetv2", TORCH): 0.8,
+}
 
 
 def family_target(layout: str, family: str, pass_name: str) -> float | None:

@@ -1,0 +1,1 @@
+"""Times whole training steps: `python -m benchmarks.steps --help`."""

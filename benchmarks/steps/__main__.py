@@ -1,0 +1,154 @@
+"""Times training steps of Flax models as stock JAX and under enable(), beside PyTorch."""
+
+import argparse
+import resource
+import statistics
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tqdm import tqdm
+
+from benchmarks import timing
+from benchmarks.allocator import keep_freed_memory
+from benchmarks.case import LAYOUTS
+from benchmarks.check import WrongResultError
+from benchmarks.contenders import OURS, STOCK, TORCH
+from benchmarks.options import positive
+from benchmarks.report import LAYOUT_LETTERS, at_least_cells, describe_versions, number
+from benchmarks.steps.breakdown import OUR_PREFIX, Operation, seconds_by_operation
+from benchmarks.steps.training import NETWORKS, Task, Trainer, check_first_steps
+from benchmarks.table import Table
+from benchmarks.targets import STEP_TARGETS
+
+STEP_NUMBERS = (
+    *("enabled, ms", "stock JAX, ms", "PyTorch, ms"),
+    *("stock/enabled", "target", "met", "PyTorch/enabled", "target", "met"),
+    *("faults, enabled", "faults, PyTorch", "gradients differ"),
+)
+
+
+class Cost(NamedTuple):
+    """That of one step."""
+
+    seconds: float
+    page_faults: float
+    system_seconds: float  # Summed over the threads.
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    options = parse_options(argv)
+    memory_is_kept = options.keep_memory and keep_freed_memory()
+    print(describe_versions())
+    print(
+        f"Batch {options.batch} at {options.size}x{options.size}, float32, SGD with momentum. "
+        f"Times {'leave out' if memory_is_kept else 'include'} the page faults of fresh buffers."
+    )
+    table = Table({"network": 11}, STEP_NUMBERS, options.markdown)
+    print("", table.header(), sep="\n", flush=True)
+    breakdowns = []
+    for name in tqdm(options.names or NETWORKS, unit="network", leave=False, disable=None):
+        task = Task(NETWORKS[name], options.batch, options.size)
+        trainers = [task.torch_trainer(layout) for layout in LAYOUTS]
+        trainers.append(enabled := task.jax_trainer(OURS))
+        if not options.no_stock:
+            trainers.append(task.jax_trainer(STOCK))
+        try:
+            difference = check_first_steps(name, trainers)
+        except WrongResultError as error:
+            sys.exit(f"Wrong result: {error}")
+        costs = time_in_turns(trainers, options.rounds, options.stock_rounds)
+        tqdm.write(table.row([name, *_step_cells(name, costs), f"{difference:.0e}"]))
+        sys.stdout.flush()
+        if options.breakdown:
+            operations = seconds_by_operation(enabled.step, enabled.program, options.rounds)
+            breakdowns.append(describe_breakdown(name, costs[enabled], operations, options))
+    for breakdown in breakdowns:
+        print("", breakdown, sep="\n")
+
+
+def time_in_turns(
+    trainers: Sequence[Trainer], rounds: int, stock_rounds: int
+) -> dict[Trainer, Cost]:
+    """Medians over the rounds."""
+    costs = defaultdict(list)
+    for done in range(max(rounds, stock_rounds)):
+        for trainer in trainers:
+            if done < (stock_rounds if trainer.library == STOCK else rounds):
+                costs[trainer].append(_time_step(trainer))
+    return {
+        trainer: Cost(*map(statistics.median, zip(*steps, strict=True)))
+        for trainer, steps in costs.items()
+    }
+
+
+def _time_step(trainer: Trainer) -> Cost:
+    time.sleep(timing.PAUSE_SECONDS)
+    before, start = resource.getrusage(resource.RUSAGE_SELF), time.perf_counter()
+    trainer.step()
+    seconds, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF)
+    return Cost(seconds, after.ru_minflt - before.ru_minflt, after.ru_stime - before.ru_stime)
+
+
+def _step_cells(name: str, costs: Mapping[Trainer, Cost]) -> list[str]:
+    fastest = {trainer.library: trainer for trainer in sorted(costs, key=costs.__getitem__)[::-1]}
+    seconds = {library: costs[trainer].seconds for library, trainer in fastest.items()}
+    cells = [
+        number(1e3 * seconds[OURS]),
+        number(1e3 * seconds[STOCK] if STOCK in seconds else None),
+        f"{number(1e3 * seconds[TORCH])} {LAYOUT_LETTERS[fastest[TORCH].layout]}",
+    ]
+    for peer in (STOCK, TORCH):
+        target = STEP_TARGETS.get((name, peer))
+        cells += at_least_cells(seconds[peer] / seconds[OURS], target) if peer in seconds else "---"
+    return [*cells, *(f"{costs[fastest[library]].page_faults:.0f}" for library in (OURS, TORCH))]
+
+
+def describe_breakdown(
+    name: str, cost: Cost, operations: Mapping[Operation, float], options: argparse.Namespace
+) -> str:
+    by_kind: dict[str, float] = defaultdict(float)
+    for operation, seconds in operations.items():
+        by_kind[operation.kind] += seconds
+    total = sum(by_kind.values())
+    parts = {}
+    for label, is_ours in (("our kernels", True), ("XLA's other work", False)):
+        kinds = [kind for kind in by_kind if kind.startswith(OUR_PREFIX) == is_ours]
+        parts[label] = sum(by_kind[kind] for kind in kinds)
+        parts |= {f"- {k}": by_kind[k] for k in sorted(kinds, key=lambda k: -by_kind[k])}
+    slowest = sorted(operations, key=lambda operation: -operations[operation])[: options.slowest]
+    parts |= {f"{op.name} {op.result}, {op.kind}": operations[op] for op in slowest}
+    table = Table({"part": max(map(len, parts))}, ("time, ms", "share"), options.markdown)
+    title = (
+        f"{name} under enable(): {1e3 * cost.seconds:.0f} ms a step, {1e3 * total:.0f} ms in its "
+        f"operations when traced. {cost.page_faults:.0f} page faults; "
+        f"{1e3 * cost.system_seconds:.0f} ms in the operating system, over all threads:"
+    )
+    rows = (table.row([part, number(1e3 * s), f"{s / total:.0%}"]) for part, s in parts.items())
+    return "\n".join([title, "", table.header(), *rows])
+
+
+def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.steps", description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help=f"of {', '.join(NETWORKS)} (default: all)")
+    add("--batch", type=positive, default=8, help="(default: %(default)s)")
+    add("--size", type=positive, default=224, help="of the images (default: %(default)s)")
+    add("--rounds", type=positive, default=5, help="steps each (default: %(default)s)")
+    add("--stock-rounds", type=positive, default=1, help="stock JAX's (default: %(default)s)")
+    add("--no-stock", action="store_true", help="skip stock JAX, which takes most of the time")
+    add("--keep-memory", action="store_true", help="make malloc keep freed memory: no page faults")
+    add("--breakdown", action="store_true", help="show where the enabled step's time goes")
+    add("--slowest", type=positive, default=0, help="with --breakdown, list this many operations")
+    add("--markdown", action="store_true", help="print Markdown tables")
+    options = parser.parse_args(argv)
+    for name in options.names:
+        if name not in NETWORKS:
+            parser.error(f"no network {name!r}; choose from {', '.join(NETWORKS)}")
+    return options
+
+
+if __name__ == "__main__":
+    main()

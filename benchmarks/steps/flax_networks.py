@@ -1,0 +1,84 @@
+"""Three image classifiers in ordinary Flax. Nothing here knows of jax_gradops."""
+
+from collections.abc import Sequence
+
+import jax
+from flax import linen as nn
+
+from benchmarks.steps.stages import CLASSES, LAYER_SCALE, Stage
+
+
+class ConvNorm(nn.Module):
+    channels: int
+    window: int
+    stride: int = 1
+    groups: int = 1
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        x = nn.Conv(
+            self.channels,
+            (self.window, self.window),
+            self.stride,
+            padding=self.window // 2,
+            feature_group_count=self.groups,
+            use_bias=False,
+        )(x)
+        return nn.BatchNorm(use_running_average=False, momentum=0.9)(x)
+
+
+class ResNet(nn.Module):
+    stages: Sequence[Stage]
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        x = nn.relu(ConvNorm(64, 7, stride=2)(x))
+        x = nn.max_pool(x, (3, 3), (2, 2), padding=[(1, 1), (1, 1)])
+        for stage in self.stages:
+            for stride in stage.strides:
+                y = nn.relu(ConvNorm(stage.channels, 3, stride)(x))
+                y = ConvNorm(stage.channels, 3)(y)
+                if x.shape != y.shape:
+                    x = ConvNorm(stage.channels, 1, stride)(x)
+                x = nn.relu(x + y)
+        return nn.Dense(CLASSES)(x.mean(axis=(1, 2)))
+
+
+class MobileNetV2(nn.Module):
+    stages: Sequence[Stage]
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        x = nn.relu6(ConvNorm(32, 3, stride=2)(x))
+        for stage in self.stages:
+            for stride in stage.strides:
+                wide = x.shape[-1] * stage.expansion
+                y = nn.relu6(ConvNorm(wide, 1)(x)) if stage.expansion > 1 else x
+                y = nn.relu6(ConvNorm(wide, 3, stride, groups=wide)(y))
+                y = ConvNorm(stage.channels, 1)(y)
+                x = x + y if x.shape == y.shape else y
+        x = nn.relu6(ConvNorm(1280, 1)(x))
+        return nn.Dense(CLASSES)(x.mean(axis=(1, 2)))
+
+
+class LayerScale(nn.Module):
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return x * self.param("scale", nn.initializers.constant(LAYER_SCALE), x.shape[-1:])
+
+
+class ConvNeXt(nn.Module):
+    stages: Sequence[Stage]
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        for index, stage in enumerate(self.stages):
+            channels = stage.channels
+            shrink = nn.Conv(channels, (stage.stride, stage.stride), stage.stride, padding="VALID")
+            x = shrink(nn.LayerNorm()(x)) if index else nn.LayerNorm()(shrink(x))
+            for _ in range(stage.blocks):
+                y = nn.Conv(channels, (7, 7), feature_group_count=channels)(x)
+                y = nn.Dense(channels * stage.expansion)(nn.LayerNorm()(y))
+                y = nn.Dense(channels)(nn.gelu(y, approximate=False))
+                x = x + LayerScale()(y)
+        return nn.Dense(CLASSES)(nn.LayerNorm()(x.mean(axis=(1, 2))))

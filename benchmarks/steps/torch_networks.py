@@ -1,0 +1,104 @@
+"""The networks of flax_networks.py in PyTorch, each listing its layers in the order they run."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from benchmarks.steps.stages import CLASSES, LAYER_SCALE, Stage
+
+LAYER_NORM_EPSILON = 1e-6  # Flax's default, and ConvNeXt's.
+
+
+class Residual(nn.Module):
+    def __init__(self, branch: Sequence[nn.Module], shortcut: Sequence[nn.Module] = ()) -> None:
+        super().__init__()
+        self.branch, self.shortcut = nn.Sequential(*branch), nn.Sequential(*shortcut)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.branch(x) + self.shortcut(x)
+
+
+class AlongChannels(nn.Sequential):
+    """Layers that act on the last axis."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+class LayerScale(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.full((channels,), LAYER_SCALE))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x * self.weight
+
+
+def resnet(stages: Sequence[Stage]) -> nn.Module:
+    width = 64
+    layers = [_conv_norm(3, width, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, padding=1)]
+    for stage in stages:
+        for stride in stage.strides:
+            branch = [
+                _conv_norm(width, stage.channels, 3, stride),
+                nn.ReLU(inplace=True),
+                _conv_norm(stage.channels, stage.channels, 3),
+            ]
+            keeps_shape = stride == 1 and width == stage.channels
+            shortcut = [] if keeps_shape else [_conv_norm(width, stage.channels, 1, stride)]
+            layers += [Residual(branch, shortcut), nn.ReLU(inplace=True)]
+            width = stage.channels
+    return nn.Sequential(*layers, _global_mean(), nn.Linear(width, CLASSES))
+
+
+def mobilenet_v2(stages: Sequence[Stage]) -> nn.Module:
+    width = 32
+    layers = [_conv_norm(3, width, 3, 2), nn.ReLU6(inplace=True)]
+    for stage in stages:
+        for stride in stage.strides:
+            wide = width * stage.expansion
+            branch = [
+                *([_conv_norm(width, wide, 1), nn.ReLU6(inplace=True)] if wide > width else []),
+                _conv_norm(wide, wide, 3, stride, groups=wide),
+                nn.ReLU6(inplace=True),
+                _conv_norm(wide, stage.channels, 1),
+            ]
+            layers += [Residual(branch)] if stride == 1 and width == stage.channels else branch
+            width = stage.channels
+    layers += [_conv_norm(width, 1280, 1), nn.ReLU6(inplace=True)]
+    return nn.Sequential(*layers, _global_mean(), nn.Linear(1280, CLASSES))
+
+
+def convnext(stages: Sequence[Stage]) -> nn.Module:
+    width, layers = 3, []
+    for index, stage in enumerate(stages):
+        shrink = nn.Conv2d(width, stage.channels, stage.stride, stage.stride)
+        norm = AlongChannels(_layer_norm(width if index else stage.channels))
+        layers += [norm, shrink] if index else [shrink, norm]
+        width = stage.channels
+        for _ in range(stage.blocks):
+            mix = AlongChannels(
+                _layer_norm(width),
+                nn.Linear(width, width * stage.expansion),
+                nn.GELU(),
+                nn.Linear(width * stage.expansion, width),
+                LayerScale(width),
+            )
+            layers.append(Residual([nn.Conv2d(width, width, 7, padding=3, groups=width), mix]))
+    return nn.Sequential(*layers, _global_mean(), _layer_norm(width), nn.Linear(width, CLASSES))
+
+
+def _conv_norm(
+    inputs: int, outputs: int, window: int, stride: int = 1, groups: int = 1
+) -> nn.Module:
+    conv = nn.Conv2d(inputs, outputs, window, stride, window // 2, groups=groups, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs))
+
+
+def _layer_norm(channels: int) -> nn.Module:
+    return nn.LayerNorm(channels, eps=LAYER_NORM_EPSILON)
+
+
+def _global_mean() -> nn.Module:
+    return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())

@@ -1,0 +1,168 @@
+"""One training step of a network in each library, from the same weights and the same batch."""
+
+import copy
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import torch
+from flax import linen
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+import jax_gradops as jg
+from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST, Role
+from benchmarks.check import WrongResultError
+from benchmarks.contenders import OURS, TORCH, from_layout
+from benchmarks.steps import flax_networks, stages, torch_networks
+
+LEARNING_RATE, MOMENTUM = 1e-3, 0.9
+LOSS_TOLERANCE = 1e-4
+# Over the norm of all the gradients. Rounding flips a few ReLUs, and batch norm spreads that.
+GRADIENT_TOLERANCE = 0.05
+
+
+@dataclass(frozen=True)
+class Network:
+    in_flax: Callable[[Sequence[stages.Stage]], linen.Module]
+    in_torch: Callable[[Sequence[stages.Stage]], torch.nn.Module]
+    stages: Sequence[stages.Stage]
+
+
+NETWORKS = {
+    "resnet18": Network(flax_networks.ResNet, torch_networks.resnet, stages.RESNET_18),
+    "mobilenetv2": Network(
+        flax_networks.MobileNetV2, torch_networks.mobilenet_v2, stages.MOBILENET_V2
+    ),
+    "convnext_t": Network(flax_networks.ConvNeXt, torch_networks.convnext, stages.CONVNEXT_T),
+}
+
+
+class Trainer(NamedTuple):
+    library: str
+    layout: str
+    step: Callable[[], float]  # Returns the loss, once the weights are updated.
+    first_gradients: Callable[[], list[np.ndarray]]  # Valid after one step; in Flax's layout.
+    program: str = ""  # XLA's, as text.
+
+
+class Task:
+    """A network's first weights, and a batch."""
+
+    def __init__(self, network: Network, batch: int, size: int) -> None:
+        rng = np.random.default_rng(0)
+        self.images = rng.standard_normal((batch, size, size, 3), np.float32)
+        self.labels = rng.integers(stages.CLASSES, size=batch)
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            self.torch_model = network.in_torch(network.stages)
+        self.flax_model = network.in_flax(network.stages)
+        self.shapes, self.paths = _trace_parameters(self.flax_model, self.images)
+        in_flax = [flatten_dict(self.shapes["params"])[path].shape for path in self.paths]
+        self.weights = [_in_flax_layout(weight) for weight in self.torch_model.parameters()]
+        if in_flax != [weight.shape for weight in self.weights]:
+            raise WrongResultError("the Flax and PyTorch networks have different parameters")
+
+    def jax_trainer(self, library: str) -> Trainer:
+        optimizer = optax.sgd(LEARNING_RATE, MOMENTUM)
+
+        def train_step(state: Any, images: jax.Array, labels: jax.Array) -> tuple[Any, jax.Array]:
+            params, statistics, optimizer_state = state
+
+            def loss_of(params: Any) -> tuple[jax.Array, Any]:
+                variables = {"params": params, **statistics}
+                logits, updated = self.flax_model.apply(variables, images, mutable="batch_stats")
+                losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+                return losses.mean(), updated
+
+            (loss, statistics), grads = jax.value_and_grad(loss_of, has_aux=True)(params)
+            updates, optimizer_state = optimizer.update(grads, optimizer_state)
+            return (optax.apply_updates(params, updates), statistics, optimizer_state), loss
+
+        params = unflatten_dict(dict(zip(self.paths, self.weights, strict=True)))
+        others = {name: tree for name, tree in self.shapes.items() if name != "params"}
+        zeros = jax.tree.map(
+            lambda leaf: np.zeros(leaf.shape, leaf.dtype),
+            (others, jax.eval_shape(optimizer.init, params)),
+        )
+        # Copies, as the step donates them.
+        state, *batch = jax.tree.map(jnp.array, ((params, *zeros), self.images, self.labels))
+        with jg.enabled() if library == OURS else nullcontext():
+            compiled = jax.jit(train_step, donate_argnums=0).lower(state, *batch).compile()
+
+        def step() -> float:
+            nonlocal state
+            state, loss = jax.block_until_ready(compiled(state, *batch))
+            return float(loss)
+
+        def first_gradients() -> list[np.ndarray]:
+            momentum = flatten_dict(optax.tree_utils.tree_get(state[2], "trace"))
+            return [np.array(momentum[path]) for path in self.paths]
+
+        return Trainer(library, CHANNELS_LAST, step, first_gradients, compiled.as_text() or "")
+
+    def torch_trainer(self, layout: str) -> Trainer:
+        order = torch.channels_last if layout == CHANNELS_LAST else torch.contiguous_format
+        model = copy.deepcopy(self.torch_model).to(memory_format=order)
+        images = torch.from_numpy(self.images).permute(0, 3, 1, 2).clone(memory_format=order)
+        labels = torch.from_numpy(self.labels)
+        optimizer = torch.optim.SGD(model.parameters(), LEARNING_RATE, MOMENTUM)
+
+        def step() -> float:
+            optimizer.zero_grad()
+            loss = torch.nn.functional.cross_entropy(model(images), labels)
+            loss.backward()
+            optimizer.step()
+            return loss.item()
+
+        return Trainer(
+            TORCH, layout, step, lambda: [_in_flax_layout(p.grad) for p in model.parameters()]
+        )
+
+
+def check_first_steps(name: str, trainers: Sequence[Trainer]) -> float:
+    """Takes each one's first step, and raises unless its loss and gradients are the first one's.
+
+    Returns the largest difference of the gradients.
+    """
+    reference, *others = trainers
+    expected_loss, expected = reference.step(), _joined(reference.first_gradients())
+    differences = []
+    for trainer in others:
+        loss, gradients = trainer.step(), _joined(trainer.first_gradients())
+        difference = float(np.linalg.norm(gradients - expected) / np.linalg.norm(expected))
+        if not (
+            abs(loss / expected_loss - 1) <= LOSS_TOLERANCE and difference <= GRADIENT_TOLERANCE
+        ):
+            raise WrongResultError(
+                f"{name}, {trainer.library} ({trainer.layout}) against {reference.library}: the "
+                f"loss is {loss:.6g} for {expected_loss:.6g}, and the gradients are off by "
+                f"{difference:.2g} of their norm"
+            )
+        differences.append(difference)
+    return max(differences)
+
+
+def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate([array.ravel() for array in arrays])
+
+
+def _in_flax_layout(weight: torch.Tensor) -> np.ndarray:
+    array = weight.detach().numpy()
+    return array if array.ndim == 1 else from_layout(CHANNELS_FIRST, Role.WEIGHT, array)
+
+
+def _trace_parameters(model: linen.Module, images: np.ndarray) -> tuple[Any, list[tuple[str, ...]]]:
+    """The shapes of the variables, and the parameters' paths in the order that they are made."""
+    paths = []
+
+    def init() -> Any:
+        variables = model.init(jax.random.key(0), images)
+        paths.extend(flatten_dict(variables["params"]))  # Leaving the trace sorts them.
+        return variables
+
+    return jax.eval_shape(init), paths

@@ -1,0 +1,70 @@
+"""The benchmark of whole training steps, on networks cut down to a block or two."""
+
+import dataclasses
+import math
+
+import pytest
+import torch
+
+from benchmarks.case import CHANNELS_LAST
+from benchmarks.check import WrongResultError
+from benchmarks.steps import __main__ as command_line
+from benchmarks.steps.breakdown import Span, share_out
+from benchmarks.steps.stages import Stage
+from benchmarks.steps.training import NETWORKS, Task, check_first_steps
+
+# Each has every kind of block of its network.
+SHORT_STAGES = {
+    "resnet18": [Stage(8, 2, 2)],
+    "mobilenetv2": [Stage(8, 1, 1), Stage(8, 1, 1, 2), Stage(4, 1, 2, 2)],
+    "convnext_t": [Stage(4, 1, 4, 2), Stage(8, 1, 2, 2)],
+}
+
+
+def shortened(name):
+    return dataclasses.replace(NETWORKS[name], stages=SHORT_STAGES[name])
+
+
+@pytest.mark.parametrize(
+    ("name", "published"),
+    [("resnet18", 11_689_512), ("mobilenetv2", 3_504_872), ("convnext_t", 28_589_128)],
+)
+def test_networks_have_their_published_sizes(name, published):
+    with torch.device("meta"):
+        model = NETWORKS[name].in_torch(NETWORKS[name].stages)
+    assert sum(math.prod(weight.shape) for weight in model.parameters()) == published
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_step_agrees_with_pytorch_and_is_broken_down(name, monkeypatch, capsys):
+    monkeypatch.setitem(NETWORKS, name, shortened(name))
+    stock = [] if name == "convnext_t" else ["--no-stock"]
+    options = ["--batch", "4", "--size", "64", "--rounds", "1", "--breakdown", "--slowest", "2"]
+    command_line.main([name, *options, *stock, "--markdown"])
+    text = capsys.readouterr().out
+    row = next(line for line in text.splitlines() if line.startswith(f"| {name}")).split("|")
+    assert (row[3].strip() == "-") == bool(stock)
+    assert float(row[-2]) < 1e-2
+    for part in ("our kernels", "gradops_conv_weight_grad", "XLA element-wise"):
+        assert part in text
+
+
+def test_a_different_network_is_refused():
+    task = Task(shortened("resnet18"), batch=2, size=16)
+    right = task.torch_trainer(CHANNELS_LAST)
+    task.torch_model[2] = torch.nn.AvgPool2d(3, 2, padding=1)
+    with pytest.raises(WrongResultError, match="gradients are off by"):
+        check_first_steps("resnet18", [right, task.torch_trainer(CHANNELS_LAST)])
+    wider = lambda stages: NETWORKS["resnet18"].in_torch([Stage(9, 2, 2)])  # noqa: E731
+    with pytest.raises(WrongResultError, match="different parameters"):
+        Task(dataclasses.replace(shortened("resnet18"), in_torch=wider), batch=2, size=16)
+
+
+def test_time_goes_to_the_operations_that_hold_a_thread():
+    spans = [
+        Span("parallel", 0, 1, 8),
+        Span("a", 2, 6, 6),
+        Span("b", 4, 6, 6),
+        Span("a", 9, 10, 10),
+    ]
+    assert share_out(spans) == {"parallel": 4, "a": 4, "b": 1}
