@@ -1,0 +1,1 @@
+"""Times what enable() and transformations cost: `python -m benchmarks.costs --help`."""
