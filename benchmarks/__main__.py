@@ -4,11 +4,12 @@ import argparse
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
-from benchmarks import report
+from benchmarks import chart, report
 from benchmarks.allocator import keep_freed_memory
 from benchmarks.case import Case
 from benchmarks.check import WrongResultError
@@ -28,6 +29,7 @@ from benchmarks.options import (
     positive,
 )
 from benchmarks.table import Table
+from benchmarks.targets import GRADIENT_PASSES
 from benchmarks.timing import ROUNDS
 
 GPU_DEFAULTS = {"batch_factor": 16, "dtypes": ("float32", "bfloat16"), "no_tf32": False}
@@ -54,6 +56,8 @@ def run_on_cpu(options: argparse.Namespace) -> str:
         report.layer_table(options.markdown),
         report.layer_cells,
     )
+    if options.chart:
+        options.chart.write_text(chart.draw(chart.family_means(measurements)))
     return report.summarise(measurements, options.markdown)
 
 
@@ -111,6 +115,7 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     add_layout(parser)
     add_shared(parser, ROUNDS)
     add("--csv", default=LAYERS_CSV, help="a file of your own layers, in the form of layers.csv")
+    add("--chart", type=Path, metavar="FILE", help="also draw the families' gradients as an SVG")
     add("--device", choices=("cpu", "gpu"), default="cpu", help="where to run (default: cpu)")
     add = parser.add_argument_group("with --device gpu").add_argument
     add("--batch-factor", type=positive, help="multiplies every batch (default: %(default)s)")
@@ -126,8 +131,8 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     for name, default in GPU_DEFAULTS.items():
         if options.device != "gpu" and getattr(options, name) != default:
             parser.error(f"--{name.replace('_', '-')} needs --device gpu")
-    if options.device == "gpu" and options.layout == BOTH_LAYOUTS:
-        parser.error("--layout both needs --device cpu")
+    if options.device == "gpu" and (options.layout == BOTH_LAYOUTS or options.chart):
+        parser.error("--layout both and --chart need --device cpu")
     if options.split:
         options.passes = (*options.passes, *SPLIT_PASSES)
     try:
@@ -138,7 +143,19 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
         if layer.op not in CASES_BY_OP:
             known = ", ".join(CASES_BY_OP)
             parser.error(f"layer {layer.name!r}: op must be one of {known}; got {layer.op!r}")
+    if options.chart:
+        _check_chart(parser, options)
     return options
+
+
+def _check_chart(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    """Before the run, so that a mistake does not cost it."""
+    if not options.chart.parent.is_dir():
+        parser.error(f"--chart: there is no directory {options.chart.parent}")
+    drawn = (layer for layer in options.layers if layer.family in chart.FAMILY_TITLES)
+    passes = [name for name in options.passes if name in GRADIENT_PASSES]
+    if not any(cases_of(layer, passes) for layer in drawn):
+        parser.error(f"--chart needs the gradients of one of {', '.join(chart.FAMILY_TITLES)}")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from types import SimpleNamespace
+from xml.etree import ElementTree
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ import torch
 
 import jax_gradops as jg
 from benchmarks import __main__ as command_line
-from benchmarks import limits, random_layers, report, sweep, timing
+from benchmarks import chart, limits, random_layers, report, sweep, timing
 from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST
 from benchmarks.check import WrongResultError, check_results
 from benchmarks.contenders import (
@@ -338,6 +339,28 @@ def test_run_stops_at_a_wrong_result(run_tiny, monkeypatch):
     monkeypatch.setitem(command_line.CASES_BY_OP, "conv", faulty_cases)
     with pytest.raises(SystemExit, match=r"Wrong result: plane forward, ours .* off by"):
         run_tiny("plane", "--no-stock")
+
+
+def test_chart_draws_the_means_of_the_gradients_to_scale():
+    def row(pass_name, layout, ratio):
+        seconds = {OURS: 1, TORCH: ratio}
+        return Measurement(GROUPED, pass_name, seconds, CHANNELS_LAST, 1, 1, layout=layout)
+
+    rows = [row("dx+dw", CHANNELS_LAST, 2), row("dx+dw", CHANNELS_LAST, 8)]
+    rows += [row("dx+dw", CHANNELS_FIRST, 0.5), row("forward", CHANNELS_LAST, 100)]
+    svg = ElementTree.fromstring(chart.draw(chart.family_means(rows)))
+    *_, last, first = (float(bar.get("width")) for bar in svg.findall("{*}rect"))
+    assert last / first == pytest.approx(8, rel=0.01)
+    assert {"Grouped", "4.00\xd7", "0.50\xd7"} <= set(svg.itertext())
+
+
+def test_chart_is_written_or_refused_before_the_run(run_tiny, tmp_path, capsys):
+    path = tmp_path / "chart.svg"
+    with pytest.raises(SystemExit):
+        run_tiny("--passes", "forward", "--chart", str(path))
+    assert "--chart needs the gradients" in capsys.readouterr().err
+    run_tiny("plane", "--no-stock", "--passes", "dx+dw", "--chart", str(path))
+    assert "Grouped" in path.read_text()
 
 
 def test_random_layers_repeat_survive_csv_and_cover_the_odd_shapes(tmp_path):
