@@ -111,19 +111,38 @@ _TRANSPOSED_WEIGHT_GRAD = _Reading(
 )
 
 
+def _swapped(numbers: lax.ConvDimensionNumbers) -> bool:
+    """Whether `rhs` is HWOI or IOHW, as the usual weights are when JAX writes an input gradient."""
+    outputs, inputs, *spatial = numbers.rhs_spec
+    return (inputs < outputs) == (inputs < min(spatial))
+
+
 def _choose_reading(numbers: lax.ConvDimensionNumbers, slides: Sequence[_Slide]) -> _Reading:
-    (batch, feature, *_), (outputs, inputs, *spatial), _ = numbers
+    (batch, feature, *_), (_, inputs, *_), _ = numbers
     dilated = any(s.lhs_dilation > 1 for s in slides)
     sums_over_leading_axes = feature == inputs == 0
     window_outgrows_result = math.prod(s.rhs for s in slides) > math.prod(s.result for s in slides)
     if sums_over_leading_axes or (batch != 0 and window_outgrows_result):
         can_transpose = dilated and all(s.rhs_dilation == 1 or s.rhs == 1 for s in slides)
         return _TRANSPOSED_WEIGHT_GRAD if can_transpose else _WEIGHT_GRAD
-    # HWOI and IOHW are the usual weights, seen from the input gradient.
-    swapped = (inputs < outputs) == (inputs < min(spatial))
-    if (dilated or swapped) and all(s.stride == 1 for s in slides):
+    if (dilated or _swapped(numbers)) and all(s.stride == 1 for s in slides):
         return _INPUT_GRAD
     return _FORWARD
+
+
+def _reversals(
+    reading: _Reading, numbers: lax.ConvDimensionNumbers, groups: int
+) -> tuple[bool, bool]:
+    """Whether to reverse the weights before their axes move, and after.
+
+    XLA cancels only neighbouring steps. So these mirror what JAX's input gradient does to weights
+    (regroup, reverse), and what `lax.conv_transpose` may have done before (reverse, swap).
+    """
+    if reading is _INPUT_GRAD and groups == 1:
+        return False, True
+    if reading is _FORWARD and _swapped(numbers):
+        return True, True
+    return reading.transposed, False
 
 
 def _slides(equation: Equation, numbers: lax.ConvDimensionNumbers) -> list[_Slide]:
@@ -206,22 +225,32 @@ def translate(equation: Equation) -> Translation | str:
     dtype = jnp.promote_types(lhs.dtype, result.dtype)
     zeros = [(0, 0, slides[int(a)].lhs_dilation - 1 if a.isdigit() else 0) for a in theirs["lhs"]]
 
+    one_problem = groups[factors.problems] == 1
+    if one_problem:
+        # The axis comes and goes next to the kernel, where it keeps no two moves from cancelling.
+        ours = {name: axes[1:] for name, axes in ours.items()}
+    reverse_before, reverse_after = _reversals(reading, numbers, options.groups)
+
     def move(name: str, array: jax.Array, source: Axes, target: Axes) -> jax.Array:
-        if not (reading.transposed and name == reading.w):
-            return rearrange(array, source, target, groups)
-        # Next to the reversal in JAX's rule, where XLA cancels the pair.
-        return rearrange(lax.rev(array, _spatial(source)), source, target, groups)
+        if name == reading.w and reverse_before:
+            array = lax.rev(array, _spatial(source))
+        array = rearrange(array, source, target, groups)
+        return lax.rev(array, _spatial(target)) if name == reading.w and reverse_after else array
 
     def run(lhs: jax.Array, rhs: jax.Array) -> jax.Array:
         if not reading.transposed and any(between for _, _, between in zeros):
             lhs = lax.pad(lhs, lhs.dtype.type(0), zeros)
-        arrays = {"lhs": lhs.astype(dtype), "rhs": rhs.astype(dtype)}
+        arrays = {"lhs": lhs, "rhs": rhs}
         operands = [
-            move(name, arrays[name], theirs[name], ours[name])
+            move(name, arrays[name], theirs[name], ours[name]).astype(dtype)
             for name in (reading.x, reading.y, reading.w)
             if name in arrays
         ]
-        return move("result", reading.run(options, *operands), ours["result"], theirs["result"])
+        if one_problem:
+            result = lax.squeeze(reading.run(options, *(a[None] for a in operands)), [0])
+        else:
+            result = reading.run(options, *operands)
+        return move("result", result, ours["result"], theirs["result"])
 
     sizes = {
         "n": result.shape[numbers.out_spec[0]],
