@@ -8,9 +8,9 @@ import jax
 import numpy as np
 from jax.extend.core import Jaxpr, JaxprEqn
 
-from jax_gradops._dropin.rules import replacement
+from jax_gradops._dropin.equation import Equation
 from jax_gradops._dropin.state import takeover
-from jax_gradops._dropin.translation import call_of, equations_in, traced
+from jax_gradops._dropin.translation import call_of, choose, equations_in, traced
 from jax_gradops._lowering import route
 from jax_gradops._primitives.definition import PREFIX
 
@@ -131,7 +131,7 @@ def _own_step(equation: JaxprEqn, platform: str) -> Step:
 
 def _lax_steps(equation: JaxprEqn, platform: str) -> list[Step]:
     types = [variable.aval for variable in equation.invars]
-    run = replacement(platform, equation.primitive, types, equation.params)
+    run = choose(platform, Equation.of(equation.primitive, types, equation.params))
     if isinstance(run, str):
         return [_step(equation, reason=run)]
     steps = list(_steps(traced(run, types), platform))

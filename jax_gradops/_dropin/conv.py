@@ -9,16 +9,24 @@ and `o` are a group's input and output features, and the digits are the spatial 
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jax_gradops._dropin import thresholds
 from jax_gradops._dropin.axes import Axes, rearrange
-from jax_gradops._dropin.equation import Equation, Translation, sharded_axes
+from jax_gradops._dropin.equation import (
+    NOT_BY_BATCH,
+    Equation,
+    Translation,
+    beyond_limits,
+    sharded_axes,
+)
 from jax_gradops._geometry import Axis, Window
 from jax_gradops._options import ConvOptions
 from jax_gradops._primitives.conv import conv_forward, conv_input_grad, conv_weight_grad
@@ -189,15 +197,57 @@ def _precision(params: dict[str, Any]) -> lax.Precision:
     return max(params["precision"] or [lax.Precision.DEFAULT], key=lambda level: level.value)
 
 
+@dataclass(frozen=True)
+class _Pass:
+    """One of our passes, called on `lax`'s arrays."""
+
+    reading: _Reading
+    options: ConvOptions
+    # The axes of "lhs", "rhs" and "result", in `lax`'s order and in ours.
+    theirs: dict[str, Axes]
+    ours: dict[str, Axes]
+    groups: dict[str, int]
+    reversals: tuple[bool, bool]
+    # The zeros to put between the cells of `lhs`, where no stride of ours can stand for them.
+    holes: list[int]
+    dtype: np.dtype
+
+    def _move(self, name: str, array: jax.Array, source: Axes, target: Axes) -> jax.Array:
+        before, after = self.reversals if name == self.reading.w else (False, False)
+        array = lax.rev(array, _spatial(source)) if before else array
+        array = rearrange(array, source, target, self.groups)
+        return lax.rev(array, _spatial(target)) if after else array
+
+    def __call__(self, lhs: jax.Array, rhs: jax.Array) -> jax.Array:
+        if any(self.holes):
+            lhs = lax.pad(lhs, lhs.dtype.type(0), [(0, 0, count) for count in self.holes])
+        reading, arrays = self.reading, {"lhs": lhs, "rhs": rhs}
+        # A lone problem's axis comes and goes next to the kernel, where it parts no two moves.
+        lone = self.groups[reading.factors.problems] == 1
+        ours = {name: axes[1:] if lone else axes for name, axes in self.ours.items()}
+        operands = [
+            self._move(name, arrays[name], self.theirs[name], ours[name]).astype(self.dtype)
+            for name in (reading.x, reading.y, reading.w)
+            if name in arrays
+        ]
+        if lone:
+            result = lax.squeeze(reading.run(self.options, *(a[None] for a in operands)), [0])
+        else:
+            result = reading.run(self.options, *operands)
+        return self._move("result", result, ours["result"], self.theirs["result"])
+
+
 def translate(equation: Equation) -> Translation | str:
     params, (lhs, rhs), result = equation.params, equation.operands, equation.result
     numbers = params["dimension_numbers"]
+    groups = {"b": params["batch_group_count"], "f": params["feature_group_count"]}
     slides = _slides(equation, numbers)
     if not 1 <= len(slides) <= 3:
         return f"the kernels take 1 to 3 spatial axes, not {len(slides)}"
-    if any(jax.export.is_symbolic_dim(size) for slide in slides for size in slide):
-        return "a spatial size is symbolic"
+    if any(map(jax.export.is_symbolic_dim, chain(groups.values(), *slides))):
+        return "a spatial size or a number of groups is symbolic"
     slides = [_Slide(*map(int, slide)) for slide in slides]
+    groups = {factor: int(count) for factor, count in groups.items()}
     reading = _choose_reading(numbers, slides)
     factors = reading.factors
 
@@ -206,11 +256,10 @@ def translate(equation: Equation) -> Translation | str:
         "rhs": _named(numbers.rhs_spec, "bfo", "i"),
         "result": _named(numbers.out_spec, "n", "bfo"),
     }
-    groups = {"b": params["batch_group_count"], "f": params["feature_group_count"]}
     for name, operand in (("lhs", lhs), ("rhs", rhs)):
         for axis in sharded_axes(operand):
             if factors.examples not in theirs[name][axis] or groups[factors.problems] > 1:
-                return "an axis other than the batch is sharded"
+                return NOT_BY_BATCH
 
     spatial = [axis for axis in theirs["lhs"] if axis.isdigit()]
     options = ConvOptions(
@@ -221,41 +270,26 @@ def translate(equation: Equation) -> Translation | str:
         channels_first=_leads(factors.inputs, theirs[reading.x]),
         filters_first=_leads(factors.filters, theirs[reading.w]),
     )
-    ours = _our_axes(reading, options, spatial)
-    dtype = jnp.promote_types(lhs.dtype, result.dtype)
-    zeros = [(0, 0, slides[int(a)].lhs_dilation - 1 if a.isdigit() else 0) for a in theirs["lhs"]]
-
-    one_problem = groups[factors.problems] == 1
-    if one_problem:
-        # The axis comes and goes next to the kernel, where it keeps no two moves from cancelling.
-        ours = {name: axes[1:] for name, axes in ours.items()}
-    reverse_before, reverse_after = _reversals(reading, numbers, options.groups)
-
-    def move(name: str, array: jax.Array, source: Axes, target: Axes) -> jax.Array:
-        if name == reading.w and reverse_before:
-            array = lax.rev(array, _spatial(source))
-        array = rearrange(array, source, target, groups)
-        return lax.rev(array, _spatial(target)) if name == reading.w and reverse_after else array
-
-    def run(lhs: jax.Array, rhs: jax.Array) -> jax.Array:
-        if not reading.transposed and any(between for _, _, between in zeros):
-            lhs = lax.pad(lhs, lhs.dtype.type(0), zeros)
-        arrays = {"lhs": lhs, "rhs": rhs}
-        operands = [
-            move(name, arrays[name], theirs[name], ours[name]).astype(dtype)
-            for name in (reading.x, reading.y, reading.w)
-            if name in arrays
-        ]
-        if one_problem:
-            result = lax.squeeze(reading.run(options, *(a[None] for a in operands)), [0])
-        else:
-            result = reading.run(options, *operands)
-        return move("result", result, ours["result"], theirs["result"])
-
-    sizes = {
+    if reason := beyond_limits(options.window):
+        return reason
+    stuffed = {} if reading.transposed else dict(enumerate(params["lhs_dilation"]))
+    run = _Pass(
+        reading,
+        options,
+        theirs,
+        _our_axes(reading, options, spatial),
+        groups,
+        _reversals(reading, numbers, options.groups),
+        [stuffed.get(int(axis), 1) - 1 if axis.isdigit() else 0 for axis in theirs["lhs"]],
+        jnp.promote_types(lhs.dtype, result.dtype),
+    )
+    # XLA's convolution reads outside its input under negative padding.
+    if any(min(slide.low, slide.high) < 0 for slide in slides):
+        return Translation(run, drawback=None)
+    sizes = groups | {
         "n": result.shape[numbers.out_spec[0]],
         "i": rhs.shape[numbers.rhs_spec[1]],
         "o": rhs.shape[numbers.rhs_spec[0]] // math.prod(groups.values()),
-    } | groups
+    }
     counts = (factors.problems, factors.examples, factors.inputs, factors.filters)
     return Translation(run, thresholds.of_conv(options, *(sizes[factor] for factor in counts)))

@@ -3,10 +3,16 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 import jax
 from jax.extend.core import Primitive
+
+from jax_gradops._arguments import INDEX_LIMIT, SIZE_LIMIT
+from jax_gradops._geometry import Window
+
+NOT_BY_BATCH = "an axis other than the batch is explicitly sharded"
 
 
 @dataclass(frozen=True)
@@ -16,6 +22,8 @@ class Equation:
     primitive: Primitive
     operands: tuple[Any, ...]
     items: tuple[tuple[str, Any], ...]
+    # Its derivative is being taken, so that is what a replacement must beat.
+    differentiated: bool = False
 
     @staticmethod
     def of(primitive: Primitive, types: Sequence[Any], params: Mapping[str, Any]) -> "Equation":
@@ -35,6 +43,13 @@ class Translation(NamedTuple):
 
     run: Callable[..., jax.Array]
     drawback: str | None
+
+
+def beyond_limits(window: Window) -> str | None:
+    numbers = ((a.size, a.extent, a.stride, a.dilation, a.low, a.high) for a in window.axes)
+    if max(map(abs, chain(*numbers))) > SIZE_LIMIT or window.taps > INDEX_LIMIT:
+        return "the window, its steps or its padding are beyond the kernels' limits"
+    return None
 
 
 def sharded_axes(array_type: Any) -> set[int]:

@@ -11,7 +11,13 @@ from jax import lax
 from jax.extend.core import primitives
 
 from jax_gradops._dropin import thresholds
-from jax_gradops._dropin.equation import Equation, Translation, sharded_axes
+from jax_gradops._dropin.equation import (
+    NOT_BY_BATCH,
+    Equation,
+    Translation,
+    beyond_limits,
+    sharded_axes,
+)
 from jax_gradops._geometry import Axis, Window
 from jax_gradops._layout import Shape
 from jax_gradops._options import AvgPoolOptions, WindowOptions
@@ -105,8 +111,10 @@ def translate(equation: Equation) -> Translation | str:
     if any(jax.export.is_symbolic_dim(number) for axis in axes for number in axis):
         return "a spatial size is symbolic"
     if any(sharded_axes(array) - set(grouping.batch[:1]) for array in equation.operands):
-        return "an axis other than the batch is sharded"
+        return NOT_BY_BATCH
     window = Window(tuple(Axis(*map(int, axis)) for axis in axes))
+    if reason := beyond_limits(window):
+        return reason
 
     operation: _Run
     if equation.primitive in _REDUCTIONS:
@@ -120,4 +128,21 @@ def translate(equation: Equation) -> Translation | str:
         return grouping.split(result, equation.result.shape)
 
     _, examples, *_, channels = grouping.merged(x.shape)
-    return Translation(run, thresholds.of_pool(window, examples, channels))
+    return Translation(run, _drawback(equation, window, examples, channels))
+
+
+def _drawback(equation: Equation, window: Window, examples: int, channels: int) -> str | None:
+    """None also where stock JAX, however fast, fails."""
+    if equation.primitive is primitives.reduce_window_sum_p:
+        # XLA would round a half type after every step of the sum.
+        if equation.result.dtype.itemsize < 4:
+            return thresholds.of_cumulative(window)
+        return thresholds.of_pool(window, examples, channels)
+    if equation.differentiated or equation.primitive in _SELECTIONS:
+        # JAX has no gradient for these.
+        if any(axis.dilation > 1 or min(axis.low, axis.high) < 0 for axis in window.axes):
+            return None
+        return thresholds.of_max_pool_derivative(window, examples, channels)
+    if equation.primitive is primitives.reduce_window_min_p:
+        return thresholds.of_min_pool(window, examples, channels)
+    return thresholds.of_pool(window, examples, channels)

@@ -6,6 +6,7 @@ what our primitives can use: the winners and stride of a pool, and an axis of se
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ import jax
 from jax.extend.core import Primitive, mapped_aval, primitives
 from jax.interpreters import ad, mlir
 
-from jax_gradops._dropin import initial_value, jax_internals, pool
+from jax_gradops._dropin import jax_internals, pool
 from jax_gradops._dropin.equation import Equation
 from jax_gradops._dropin.state import takeover
 from jax_gradops._dropin.translation import PRIMITIVES, choose
@@ -23,40 +24,27 @@ from jax_gradops._lowering.backends import BACKENDS
 _Rule = Callable[..., Any]
 
 
-def replacement(
-    platform: str, primitive: Primitive, types: Sequence[Any], params: dict[str, Any]
-) -> Callable[..., jax.Array] | str:
-    """What runs in the place of any `lax` convolution or window reduction, or why nothing does."""
-    if primitive is primitives.reduce_window_p and (separated := initial_value.separate(params)):
-        return separated
-    if primitive not in PRIMITIVES:
-        return "the kernels reduce one array of floats by max, min or add"
-    return choose(platform, Equation.of(primitive, types, params))
-
-
-def _while_tracing(
-    primitive: Primitive, types: Sequence[Any], params: dict[str, Any]
-) -> Callable[..., jax.Array] | None:
+def _while_tracing(equation: Equation) -> Callable[..., jax.Array] | None:
     if not takeover.value:
         return None
     # Only speed hangs on this guess at the platform: our primitives lower for all of them.
-    run = replacement(jax.export.default_export_platform(), primitive, types, params)
+    run = choose(jax.export.default_export_platform(), equation)
     return None if isinstance(run, str) else run
 
 
 def _lowering(primitive: Primitive, platform: str, stock: _Rule) -> _Rule:
     def lower(ctx: Any, *operands: Any, **params: Any) -> Any:
         if takeover.value:
-            run = replacement(platform, primitive, ctx.avals_in, params)
+            run = choose(platform, Equation.of(primitive, ctx.avals_in, params))
             if not isinstance(run, str):
                 return mlir.lower_fun(run, multiple_results=False)(ctx, *operands)
-        return stock(ctx, *operands, **params)
+        return _without_takeover(stock)(ctx, *operands, **params)
 
     return lower
 
 
 def _without_takeover(lower: _Rule) -> _Rule:
-    """For our own primitives, whose XLA route must reach XLA and not come back here."""
+    """What is left to XLA, by us or by our primitives' XLA route, must not come back here."""
 
     def shielded(*args: Any, **params: Any) -> Any:
         with takeover(False):
@@ -67,7 +55,8 @@ def _without_takeover(lower: _Rule) -> _Rule:
 
 def _jvp(primitive: Primitive, stock: _Rule) -> _Rule:
     def jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> Any:
-        run = _while_tracing(primitive, [jax.typeof(primal) for primal in primals], params)
+        equation = Equation.of(primitive, [jax.typeof(primal) for primal in primals], params)
+        run = _while_tracing(replace(equation, differentiated=True))
         if run is None:
             return stock(primals, tangents, **params)
         moving = {i: t for i, t in enumerate(tangents) if not isinstance(t, ad.Zero)}
@@ -84,9 +73,9 @@ def _jvp(primitive: Primitive, stock: _Rule) -> _Rule:
 def _batcher(primitive: Primitive, stock: _Rule) -> _Rule:
     def batch(axis_data: Any, operands: Sequence[Any], dims: Sequence[Any], **params: Any) -> Any:
         # With one operand shared, JAX's rule makes a larger batch or more filters, which is best.
-        if takeover.value and None not in dims and axis_data.size != 0:
+        if None not in dims and axis_data.size != 0:
             each = list(map(partial(mapped_aval, axis_data.size), dims, map(jax.typeof, operands)))
-            if run := _while_tracing(primitive, each, params):
+            if run := _while_tracing(Equation.of(primitive, each, params)):
                 return jax.vmap(run, tuple(dims))(*operands), 0
         return stock(axis_data, operands, dims, **params)
 

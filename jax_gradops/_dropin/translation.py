@@ -7,12 +7,14 @@ from typing import Any
 import jax
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params, primitives
 
-from jax_gradops._dropin import conv, jax_internals, pool
+from jax_gradops._dropin import conv, initial_value, jax_internals, pool
 from jax_gradops._dropin.equation import Equation, Translation
 from jax_gradops._lowering import ffi, route
 from jax_gradops._options import Options
 
 PRIMITIVES = (primitives.conv_general_dilated_p, *pool.PRIMITIVES)
+
+_OTHER_REDUCTION = "the kernels reduce one array of floats by max, min or add"
 
 
 @lru_cache(maxsize=4096)
@@ -40,6 +42,10 @@ def translate(equation: Equation) -> Translation | str:
 
 def choose(platform: str, equation: Equation) -> Callable[..., jax.Array] | str:
     """What `enable()` runs in the equation's place on `platform`, or why it stays with XLA."""
+    if equation.primitive is primitives.reduce_window_p:
+        return initial_value.separate(equation.params) or _OTHER_REDUCTION
+    if equation.primitive not in PRIMITIVES:
+        return _OTHER_REDUCTION
     translation = translate(equation)
     if isinstance(translation, str):
         return translation
