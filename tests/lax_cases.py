@@ -3,14 +3,38 @@
 The references work from the definitions in XLA's semantics, and share no code with the package.
 """
 
+import contextlib
 import itertools
 import math
+import re
 from dataclasses import dataclass
 
 import jax
 import numpy as np
+import pytest
 from jax import lax
 from support import small_integers
+
+import jax_gradops as jg
+from jax_gradops._dropin import thresholds, translation
+
+
+def xla_operations(lowered):
+    """The convolutions and pools that a lowered program leaves to XLA."""
+    return re.findall(
+        r"stablehlo\.(convolution|reduce_window|select_and_scatter)", lowered.as_text()
+    )
+
+
+@contextlib.contextmanager
+def at_any_size():
+    """`enabled()`, even where XLA is faster."""
+    with pytest.MonkeyPatch.context() as patch, jg.enabled():
+        for name in dir(thresholds):
+            if name.startswith("of_"):
+                patch.setattr(thresholds, name, lambda *_: None)
+        patch.setattr(translation, "translate", translation.translate.__wrapped__)
+        yield
 
 
 def _outputs(size, taps, stride, low, high, base_dilation, dilation):
@@ -57,6 +81,8 @@ class LaxConv:
     filters: int
     feature_groups: int
     batch_groups: int
+
+    has_kernels = True
 
     @staticmethod
     def draw(rng):
@@ -172,6 +198,11 @@ class LaxWindow:
                 axis = (*axis[:3], max(axis[3], 0), max(axis[4], 0), *axis[5:])
             axes.append(axis)
         return LaxWindow(tuple(axes), reduction)
+
+    @property
+    def has_kernels(self):
+        pooled = sum(axis[1:5] != (1, 1, 0, 0) for axis in self.axes)
+        return 1 <= pooled <= 3 and all(axis[5] == 1 for axis in self.axes)
 
     @property
     def identity(self):

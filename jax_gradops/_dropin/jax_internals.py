@@ -29,10 +29,7 @@ def _replace_lowering(undo: ExitStack, primitive: Primitive, platform: str, wrap
         undo.callback(table.__setitem__, primitive, table[primitive])
     else:
         undo.callback(table.pop, primitive, None)
-    if primitive not in private._uncacheable_primitives:
-        undo.callback(private._uncacheable_primitives.discard, primitive)
-    # Cached, one lowering would serve both the user's equation and its like in our XLA route.
-    mlir.register_lowering(primitive, rule, platform=platform, cacheable=False)
+    mlir.register_lowering(primitive, rule, platform=platform)
 
 
 def replace_rules(
@@ -43,7 +40,8 @@ def replace_rules(
     """Replaces all of the rules or none. Closing the result puts JAX's own back."""
     with ExitStack() as undo:
         try:
-            set_takeover_everywhere(takeover.get_global())
+            # What the functions below need is looked up now, so that it cannot fail later.
+            _ = takeover.set_global, mlir.ModuleContext.__dataclass_fields__["lowering_cache"]
             for primitive, platform, wrap in lowerings:
                 _replace_lowering(undo, primitive, platform, wrap)
             for primitive, wrap in jvps.items():
@@ -61,6 +59,11 @@ def replace_rules(
 
 def set_takeover_everywhere(on: bool) -> None:
     takeover.set_global(on)
+
+
+def with_own_cache(ctx: Any) -> Any:
+    """A lowering context that shares no lowered equation with the rest of the program."""
+    return ctx.replace(module_context=ctx.module_context.replace(lowering_cache={}))
 
 
 def with_type(array: jax.Array, wanted: Any) -> jax.Array:

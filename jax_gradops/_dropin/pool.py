@@ -133,16 +133,19 @@ def translate(equation: Equation) -> Translation | str:
 
 def _drawback(equation: Equation, window: Window, examples: int, channels: int) -> str | None:
     """None also where stock JAX, however fast, fails."""
-    if equation.primitive is primitives.reduce_window_sum_p:
-        # XLA would round a half type after every step of the sum.
-        if equation.result.dtype.itemsize < 4:
-            return thresholds.of_cumulative(window)
-        return thresholds.of_pool(window, examples, channels)
-    if equation.differentiated or equation.primitive in _SELECTIONS:
-        # JAX has no gradient for these.
-        if any(axis.dilation > 1 or min(axis.low, axis.high) < 0 for axis in window.axes):
-            return None
-        return thresholds.of_max_pool_derivative(window, examples, channels)
+    is_sum = equation.primitive is primitives.reduce_window_sum_p
+    is_derivative = equation.differentiated or equation.primitive in _SELECTIONS
+    if (is_sum or not is_derivative) and (reason := thresholds.of_cumulative(window)):
+        return reason
+    # XLA rounds a half type after every step of a sum.
+    if is_sum and equation.result.dtype.itemsize < 4:
+        return None
+    # JAX has no gradient of a max or min that is dilated or cropped.
+    irregular = any(axis.dilation > 1 or min(axis.low, axis.high) < 0 for axis in window.axes)
+    if is_derivative and not is_sum:
+        return None if irregular else thresholds.of_choice_derivative(window, examples, channels)
+    if is_derivative:
+        return thresholds.of_sum_derivative(window, examples, channels)
     if equation.primitive is primitives.reduce_window_min_p:
         return thresholds.of_min_pool(window, examples, channels)
     return thresholds.of_pool(window, examples, channels)

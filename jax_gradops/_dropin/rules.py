@@ -46,9 +46,9 @@ def _lowering(primitive: Primitive, platform: str, stock: _Rule) -> _Rule:
 def _without_takeover(lower: _Rule) -> _Rule:
     """What is left to XLA, by us or by our primitives' XLA route, must not come back here."""
 
-    def shielded(*args: Any, **params: Any) -> Any:
+    def shielded(ctx: Any, *operands: Any, **params: Any) -> Any:
         with takeover(False):
-            return lower(*args, **params)
+            return lower(jax_internals.with_own_cache(ctx), *operands, **params)
 
     return shielded
 

@@ -17,7 +17,8 @@ from jax_gradops._options import ConvOptions
 DENSE_PRODUCTS = 6000
 GROUPED_PRODUCTS = 512
 POOL_VISITS = 4096
-MAX_POOL_DERIVATIVE_VISITS = 512
+# Lower, since a derivative is taken before `vmap` shows how many examples there are.
+DERIVATIVE_VISITS = 512
 
 # In a loop, XLA vectorises a filter of fewer taps than this along the signal.
 SHORT_FILTER_TAPS = 32
@@ -65,7 +66,7 @@ def of_pool(window: Window, examples: int, channels: int) -> str | None:
         return _TINY
     if channels == 1:
         return "XLA is faster along the last axis"
-    return of_cumulative(window)
+    return None
 
 
 def of_min_pool(window: Window, examples: int, channels: int) -> str | None:
@@ -75,6 +76,12 @@ def of_min_pool(window: Window, examples: int, channels: int) -> str | None:
     return of_pool(window, examples, channels)
 
 
-def of_max_pool_derivative(window: Window, examples: int, channels: int) -> str | None:
-    tiny = _below(MAX_POOL_DERIVATIVE_VISITS, examples, *window.output_size, window.taps, channels)
+def of_sum_derivative(window: Window, examples: int, channels: int) -> str | None:
+    if channels == 1:
+        return "XLA is faster along the last axis"
+    return of_choice_derivative(window, examples, channels)
+
+
+def of_choice_derivative(window: Window, examples: int, channels: int) -> str | None:
+    tiny = _below(DERIVATIVE_VISITS, examples, *window.output_size, window.taps, channels)
     return _TINY if tiny else None
