@@ -256,11 +256,6 @@ def translate(equation: Equation) -> Translation | str:
         "rhs": _named(numbers.rhs_spec, "bfo", "i"),
         "result": _named(numbers.out_spec, "n", "bfo"),
     }
-    for name, operand in (("lhs", lhs), ("rhs", rhs)):
-        for axis in sharded_axes(operand):
-            if factors.examples not in theirs[name][axis] or groups[factors.problems] > 1:
-                return NOT_BY_BATCH
-
     spatial = [axis for axis in theirs["lhs"] if axis.isdigit()]
     options = ConvOptions(
         implementation=None,
@@ -286,6 +281,9 @@ def translate(equation: Equation) -> Translation | str:
     # XLA's convolution reads outside its input under negative padding.
     if any(min(slide.low, slide.high) < 0 for slide in slides):
         return Translation(run, drawback=None)
+    for name, operand in (("lhs", lhs), ("rhs", rhs)):
+        if any(factors.examples not in theirs[name][axis] for axis in sharded_axes(operand)):
+            return Translation(run, NOT_BY_BATCH)
     sizes = groups | {
         "n": result.shape[numbers.out_spec[0]],
         "i": rhs.shape[numbers.rhs_spec[1]],

@@ -12,7 +12,7 @@ from jax.extend.core import Primitive
 from jax_gradops._arguments import INDEX_LIMIT, SIZE_LIMIT
 from jax_gradops._geometry import Window
 
-NOT_BY_BATCH = "an axis other than the batch is explicitly sharded"
+NOT_BY_BATCH = "XLA keeps a sharding of axes other than the batch, which the kernels would gather"
 
 
 @dataclass(frozen=True)

@@ -67,10 +67,8 @@ def with_own_cache(ctx: Any) -> Any:
 
 
 def with_type(array: jax.Array, wanted: Any) -> jax.Array:
-    """`array` with the dtype, weak type and explicit sharding of `wanted`."""
+    """`array` with the dtype and weak type of `wanted`."""
     array = array.astype(wanted.dtype)
-    if jax.typeof(array).sharding.spec != wanted.sharding.spec:
-        array = jax.sharding.reshard(array, wanted.sharding)
     if not wanted.weak_type:
         return array
     convert = primitives.convert_element_type_p

@@ -110,8 +110,6 @@ def translate(equation: Equation) -> Translation | str:
     axes = [(x.shape[axis], *numbers[axis]) for axis in grouping.spatial]
     if any(jax.export.is_symbolic_dim(number) for axis in axes for number in axis):
         return "a spatial size is symbolic"
-    if any(sharded_axes(array) - set(grouping.batch[:1]) for array in equation.operands):
-        return NOT_BY_BATCH
     window = Window(tuple(Axis(*map(int, axis)) for axis in axes))
     if reason := beyond_limits(window):
         return reason
@@ -127,6 +125,8 @@ def translate(equation: Equation) -> Translation | str:
         result = operation(window, *map(grouping.merge, operands))
         return grouping.split(result, equation.result.shape)
 
+    if any(sharded_axes(array) - set(grouping.batch[:1]) for array in equation.operands):
+        return Translation(run, NOT_BY_BATCH)
     _, examples, *_, channels = grouping.merged(x.shape)
     return Translation(run, _drawback(equation, window, examples, channels))
 

@@ -64,7 +64,7 @@ def of_cumulative(window: Window) -> str | None:
 def of_pool(window: Window, examples: int, channels: int) -> str | None:
     if _below(POOL_VISITS, examples, *window.output_size, window.taps, channels):
         return _TINY
-    if channels == 1:
+    if channels == 1 and window.rank == 1:
         return "XLA is faster along the last axis"
     return None
 
@@ -77,7 +77,7 @@ def of_min_pool(window: Window, examples: int, channels: int) -> str | None:
 
 
 def of_sum_derivative(window: Window, examples: int, channels: int) -> str | None:
-    if channels == 1:
+    if channels == 1 and window.rank == 1:
         return "XLA is faster along the last axis"
     return of_choice_derivative(window, examples, channels)
 

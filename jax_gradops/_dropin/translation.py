@@ -10,6 +10,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params, primitives
 from jax_gradops._dropin import conv, initial_value, jax_internals, pool
 from jax_gradops._dropin.equation import Equation, Translation
 from jax_gradops._lowering import ffi, route
+from jax_gradops._meshes import call_on_mesh
 from jax_gradops._options import Options
 
 PRIMITIVES = (primitives.conv_general_dilated_p, *pool.PRIMITIVES)
@@ -34,7 +35,8 @@ def translate(equation: Equation) -> Translation | str:
         return translation
 
     def run(*operands: jax.Array) -> jax.Array:
-        return jax_internals.with_type(translation.run(*operands), result)
+        array = call_on_mesh(translation.run, operands, lambda: result.sharding.spec)
+        return jax_internals.with_type(array, result)
 
     # The jit makes an eager call one dispatch, and traces a repeated layer once.
     return translation._replace(run=jax.jit(run, inline=True))
