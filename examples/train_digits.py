@@ -6,13 +6,12 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+import digits
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import lax
-from sklearn.datasets import load_digits
-from sklearn.model_selection import train_test_split
 from tqdm import trange
 
 import jax_gradops as jg
@@ -113,12 +112,7 @@ def init_layer(rng: np.random.Generator, shape: tuple[int, ...]) -> tuple[jax.Ar
 
 
 def main() -> None:
-    digits = load_digits()
-    small = digits.images[..., None] / 8 - 1
-    images = np.asarray(jax.image.resize(small, (len(small), 32, 32, 1), "bilinear"))
-    train_images, test_images, train_labels, test_labels = train_test_split(
-        images, digits.target, test_size=0.2, stratify=digits.target, random_state=0
-    )
+    train_images, test_images, train_labels, test_labels = digits.load(size=32)
 
     params, our_ms = train("jax_gradops", network, STEPS, train_images, train_labels)
     _, stock_ms = train("stock JAX", stock_network, STOCK_STEPS, train_images, train_labels)
