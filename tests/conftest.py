@@ -1,5 +1,6 @@
 """Options, markers, XLA's flags, and what changes when JAX's default platform is a GPU."""
 
+import math
 import os
 
 import jax
@@ -15,6 +16,8 @@ MARKERS = {
 def pytest_addoption(parser):
     parser.addoption("--optimized", action="store_true", help="compile as XLA does for users")
     parser.addoption("--long", action="store_true", help="run the size and load tests in full")
+    parser.addoption("--cases", type=int, default=20, help="how many each property test draws")
+    parser.addoption("--seed", type=int, default=0, help="from which the property tests draw")
 
 
 def xla_flags(config):
@@ -46,3 +49,36 @@ def cuda():
     """Makes "native" mean the CUDA kernels: on the GPU, or else emulated."""
     with cuda_kernels():
         yield
+
+
+@pytest.fixture
+def for_all(request):
+    """Runs `check` on arguments drawn from Hypothesis strategies, `share` times --cases times."""
+    # The GPU tests run without Hypothesis.
+    import hypothesis
+
+    def run(check, *strategies, share=1):
+        @hypothesis.seed(f"{request.node.name} {request.config.getoption('seed')}")
+        @hypothesis.settings(
+            # Its first case is always the simplest.
+            max_examples=1 + math.ceil(share * request.config.getoption("cases")),
+            deadline=None,
+            database=None,
+            derandomize=False,
+            report_multiple_bugs=False,
+            suppress_health_check=[hypothesis.HealthCheck.too_slow],
+        )
+        @hypothesis.given(hypothesis.strategies.tuples(*strategies))
+        def drawn(arguments):
+            check(*arguments)
+            request.node.user_properties.append(("case", 1))
+
+        drawn()
+
+    return run
+
+
+def pytest_terminal_summary(terminalreporter):
+    passed = terminalreporter.stats.get("passed", [])
+    if cases := sum(report.user_properties.count(("case", 1)) for report in passed):
+        terminalreporter.write_line(f"{cases} drawn cases held")
