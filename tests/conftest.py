@@ -10,6 +10,7 @@ from backends import cuda_kernels, on_gpu
 MARKERS = {
     "gpu": "runs the CUDA kernels when JAX's default platform is a GPU, which skips the rest",
     "sanitize": "a few gpu tests that touch every CUDA kernel, for compute-sanitizer",
+    "install": "builds and installs the package, so it runs only when asked for",
 }
 
 

@@ -17,7 +17,7 @@ import jax_gradops as jg
 THREADS, DEVICES, POOL_SIZES = 8, 4, (1, 2, 4)
 # The first two layers have enough work to be split among threads.
 IMAGES, WEIGHTS = (4, 32, 32, 3), [(3, 3, 3, 32), (5, 5, 32, 1), (3, 3, 32, 16), (1, 1, 16, 8)]
-# Allocators' free lists move by less than this. Over a long run it is about 40 bytes a handler call.
+# Allocators' free lists move by less than this. In a long run it is 40 bytes a handler call.
 MEMORY_NOISE = 4e6
 ROUNDS = 10
 

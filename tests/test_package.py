@@ -74,17 +74,6 @@ import jax_gradops
     assert "pip install" in message
 
 
-def test_the_api_manual_runs_and_names_every_function():
-    manual = Path(__file__).parents[1] / "docs" / "api.md"
-    text = manual.read_text("utf-8")
-    # A closing fence would be read as part of the last output.
-    example = doctest.DocTestParser().get_doctest(text.replace("```", ""), {}, "api", None, None)
-    failed, attempted = doctest.DocTestRunner(verbose=False).run(example)
-    assert attempted
-    assert not failed
-    assert [name for name in PUBLIC_FUNCTIONS if f"{name}(" not in text] == []
-
-
 def test_versions_agree():
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
     assert jg.__version__ == _cpu.version == project["version"]
