@@ -3,8 +3,10 @@
 #   make demo    train a small network
 #   make test    run the tests
 #   make bench   time real layers beside stock JAX and PyTorch
+#   make bench-steps, bench-sweep, bench-costs   time whole models, random layers, transformations
+#   make examples   run the examples that use Flax; one downloads a model
 #   make lint    check formatting, types and warnings
-#   make sanitize    run the C++ kernels on random shapes under ASan and UBSan
+#   make sanitize    one of the long checks: see checks.mk
 #   make gpu-check   build, test, sanitize and time on a GPU, with no network: see gpu.mk
 #
 # PYTHON=python3.12 picks the interpreter for a new .venv; ARGS="..." passes options on.
@@ -14,20 +16,29 @@ PYTHON ?= python3
 ARGS ?=
 GRADOPS_CUDA ?= AUTO
 GRADOPS_WERROR ?= OFF
+# The sets of packages that `make test` installs. A part of the suite may need fewer.
+TEST_EXTRAS ?= test bench demo models
 
 VENV := .venv
 BIN := $(VENV)/bin
 STAMPS := $(VENV)/stamps
-PIP_INSTALL := $(BIN)/python -m pip install --disable-pip-version-check
+PIP_INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --no-compile $(JAX_PACKAGES)
+PYTEST := $(BIN)/python -m pytest
+
+# Several builds compile the same kernels.
+ifneq ($(shell command -v ccache),)
+export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
+export CMAKE_CUDA_COMPILER_LAUNCHER ?= ccache
+export CCACHE_BASEDIR ?= $(CURDIR)
+endif
 
 EXTENSION_SOURCES := CMakeLists.txt pyproject.toml jax_gradops/_version.py \
 	$(shell find xla_ffi -type f)
 CXX_FILES := $(shell find xla_ffi tests benchmarks -name '*.cc' -o -name '*.cu' -o -name '*.h')
-IN_PARALLEL := --parallel $$(getconf _NPROCESSORS_ONLN)
 
 # A stamp's name holds the options of its build, so that other options build again.
 EXTENSION := $(STAMPS)/extension-cuda-$(GRADOPS_CUDA)-werror-$(GRADOPS_WERROR)
-EMULATOR := build/emulator/stamp-werror-$(GRADOPS_WERROR)
+EMULATOR := build/emulator-$(notdir $(VENV:.%=%))/stamp-werror-$(GRADOPS_WERROR)
 # With no GPU, any current build can run, and a new one need not wait for nvcc.
 HAS_GPU = $(shell nvidia-smi -L 2>/dev/null | grep -c '^GPU')
 RUNNABLE := $(if $(filter AUTO-0,$(GRADOPS_CUDA)-$(HAS_GPU)),$(STAMPS)/extension,$(EXTENSION))
@@ -36,36 +47,43 @@ RUNNABLE := $(if $(filter AUTO-0,$(GRADOPS_CUDA)-$(HAS_GPU)),$(STAMPS)/extension
 editable = --editable . --config-settings=cmake.define.GRADOPS_CUDA=$(1) \
 	--config-settings=cmake.define.GRADOPS_WERROR=$(GRADOPS_WERROR)
 
+# Configures and builds, given a folder, a target and options for CMake.
+cmake_build = $(BIN)/cmake -S . -B $(1) --log-level=WARNING -DGRADOPS_WERROR=$(GRADOPS_WERROR) $(3) && \
+	$(BIN)/cmake --build $(1) --target $(2) --parallel $$(getconf _NPROCESSORS_ONLN)
+
 # Prints the run-time requirements and those of the extra that it is given.
 PRINT_REQUIREMENTS := import sys, tomllib; \
 	project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
 	print(*project["dependencies"], *project["optional-dependencies"][sys.argv[1]], sep="\n")
 
-.PHONY: demo test bench lint sanitize
+.PHONY: demo test test-setup bench bench-steps bench-sweep bench-costs examples lint
 .NOTPARALLEL:
 
 demo: $(RUNNABLE) $(STAMPS)/extra-demo
 	$(BIN)/python examples/train_digits.py $(ARGS)
 
-test: $(EXTENSION) $(EMULATOR) $(addprefix $(STAMPS)/extra-,test bench demo models)
-	$(BIN)/python -m pytest -n auto $(ARGS)
+test: test-setup
+	$(PYTEST) -n auto $(ARGS)
+
+test-setup: $(addprefix $(STAMPS)/extra-,$(TEST_EXTRAS)) $(EXTENSION) $(EMULATOR)
 
 bench: $(RUNNABLE) $(STAMPS)/extra-bench
 	@$(BIN)/python -m benchmarks $(ARGS)
+
+bench-steps bench-sweep bench-costs: bench-%: $(RUNNABLE) $(STAMPS)/extra-bench
+	@$(BIN)/python -m benchmarks.$* $(ARGS)
+
+examples: $(RUNNABLE) $(STAMPS)/extra-demo $(STAMPS)/extra-models
+	$(BIN)/python examples/speed_up_flax.py
+	$(BIN)/python examples/dp_sgd.py
+	$(BIN)/python examples/saliency.py
 
 lint: $(STAMPS)/extra-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/clang-format --dry-run -Werror $(CXX_FILES)
 	$(BIN)/mypy
-	$(CXX) -std=c++20 -Wall -Wextra -Werror -Ixla_ffi -Itests -fsyntax-only \
-		benchmarks/*.cc tests/native/*.cc
-
-SANITIZERS := -O1 -fsanitize=address,undefined -fno-sanitize-recover=all
-sanitize: $(STAMPS)/extra-native
-	$(BIN)/cmake -S . -B build/sanitize -DGRADOPS_DRIVER=ON -DCMAKE_CXX_FLAGS="$(SANITIZERS)"
-	$(BIN)/cmake --build build/sanitize $(IN_PARALLEL)
-	build/sanitize/driver $(ARGS)
+	$(CXX) -std=c++20 -Wall -Wextra -Werror -fsyntax-only benchmarks/*.cc
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
@@ -83,9 +101,9 @@ $(EXTENSION) $(STAMPS)/extension: $(EXTENSION_SOURCES) | $(STAMPS)
 
 $(EMULATOR): $(EXTENSION_SOURCES) $(wildcard tests/emulator/*) $(STAMPS)/extra-native
 	@rm -f $(@D)/stamp-*
-	$(BIN)/cmake -S . -B $(@D) -DGRADOPS_EMULATOR=ON -DGRADOPS_WERROR=$(GRADOPS_WERROR) \
-		-DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE="$(abspath $(BIN))/python"
-	$(BIN)/cmake --build $(@D) $(IN_PARALLEL)
+	$(call cmake_build,$(@D),_emulator,-DGRADOPS_EMULATOR=ON \
+		-DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE="$(abspath $(BIN))/python" \
+		-DCMAKE_LIBRARY_OUTPUT_DIRECTORY="$(CURDIR)/build/emulator")
 	@touch $@
 
 # `pip install -e .[extra]` would compile the extension again for each extra.
@@ -94,4 +112,4 @@ $(STAMPS)/extra-%: pyproject.toml | $(STAMPS)
 	$(PIP_INSTALL) --requirement $@.txt
 	@touch $@
 
-include gpu.mk
+include checks.mk gpu.mk

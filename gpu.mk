@@ -18,6 +18,8 @@ GPU_VENV := $(GPU_DIR)/venv
 GPU_EXTENSION := $(GPU_VENV)/extension-werror-$(GRADOPS_WERROR)
 # Otherwise the first process to start JAX takes most of the GPU's memory.
 GPU_PYTHON := XLA_PYTHON_CLIENT_PREALLOCATE=false $(GPU_VENV)/bin/python
+# The other files import libraries that need not be there.
+GPU_TESTS = $(shell grep -l 'mark\.gpu' tests/test_*.py)
 OFFLINE_INSTALL := $(GPU_PYTHON) -m pip install --disable-pip-version-check --no-index
 
 # The families of the float32 layers, those with targets first.
@@ -49,7 +51,7 @@ gpu-ready: gpu-build
 	@$(call need,pytest pytest-xdist torch tqdm)
 
 gpu-test: gpu-ready
-	$(GPU_PYTHON) -m pytest -m gpu -n $(GPU_WORKERS) $(ARGS)
+	$(GPU_PYTHON) -m pytest $(GPU_TESTS) -m gpu -n $(GPU_WORKERS) $(ARGS)
 
 # XLA's pool would hide an overrun, and so would an allocation right behind. The API errors left
 # out are those of XLA's probing: we check our own launches.
@@ -58,7 +60,7 @@ gpu-memcheck gpu-racecheck: gpu-%: gpu-ready
 	XLA_PYTHON_CLIENT_ALLOCATOR=platform $(COMPUTE_SANITIZER) --tool $* --error-exitcode 1 \
 		--launch-timeout 120 --kernel-name kns=kernel_entry \
 		$(if $(filter memcheck,$*),--padding 256 --report-api-errors no) \
-		$(GPU_VENV)/bin/python -m pytest -m sanitize $(ARGS)
+		$(GPU_VENV)/bin/python -m pytest $(GPU_TESTS) -m sanitize $(ARGS)
 
 $(GPU_BENCHES): gpu-bench-%: gpu-ready
 	@$(GPU_PYTHON) -m benchmarks --device gpu $(subst -, --dtypes ,$*) $(ARGS)
