@@ -27,6 +27,9 @@ def plan_conv(
     padding_high: Sequence[int],
     groups: int,
     threads: int,
+    channels_first: bool = False,
+    filters_first: bool = False,
+    winograd: bool = False,
 ) -> tuple[str, int, int]:
     """Kernel name, task count and scratch bytes of "forward", "input_grad" or "weight_grad"."""
 

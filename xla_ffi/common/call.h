@@ -35,6 +35,9 @@ class Call {
   virtual Index integer(const char* name) const = 0;
   virtual double real(const char* name) const = 0;
   virtual bool flag(const char* name) const = 0;
+  virtual bool has(const char* name) const = 0;
+
+  bool optional_flag(const char* name) const { return has(name) && flag(name); }
 
   // Of the first result.
   Element element() const;

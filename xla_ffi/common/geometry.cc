@@ -76,26 +76,29 @@ Index product(Shape shape) {
 }
 
 ConvGeometry conv_geometry(ConvPass pass, Shape x, Shape w, Shape y, WindowAttributes attributes,
-                           Index groups) {
+                           Index groups, ConvFlags flags) {
   check_shape("x", x, kOtherAxes + 1, kOtherAxes + 3);
   check_shape("w", w, x.size, x.size);
   const Index rank = x.size - kOtherAxes, no_overhang[kAxes] = {};
-  attributes.window = w.slice({1, 1 + rank});
+  const Index first_tap = flags.filters_first ? 3 : 1;
+  attributes.window = w.slice({first_tap, first_tap + rank});
   attributes.overhang = {no_overhang, rank};
-  const Window window = checked_window(x, y, attributes);
+  const Window window = checked_window(x, y, attributes, "y", flags.channels_first);
 
   const Index problems = (pass == ConvPass::kForward ? y : pass == ConvPass::kInputGrad ? x : w)[0];
   check_problems("x", x, problems);
   check_problems("w", w, problems);
   check_problems("y", y, problems);
 
-  const Index last = x.size - 1;
-  require(groups >= 1 && x[last] % groups == 0 && y[last] % groups == 0, "groups is ", groups,
-          "; it must divide the ", x[last], " channels of x and the ", y[last], " of y");
-  require(w[last - 1] == x[last] / groups && w[last] == y[last], "w has shape ", w,
-          "; with groups=", groups, " its channel axes must be ", x[last] / groups, " and ",
-          y[last]);
-  return {window, problems, w[0], groups, w[last - 1], y[last] / groups};
+  const Index last = x.size - 1, channel_axis = flags.channels_first ? 2 : last;
+  const Index inputs = x[channel_axis], outputs = y[channel_axis];
+  require(groups >= 1 && inputs % groups == 0 && outputs % groups == 0, "groups is ", groups,
+          "; it must divide the ", inputs, " channels of x and the ", outputs, " of y");
+  require(w[flags.filters_first ? 2 : last - 1] == inputs / groups &&
+              w[flags.filters_first ? 1 : last] == outputs,
+          "w has shape ", w, "; with groups=", groups, " its channel axes must be ",
+          inputs / groups, " for inputs and ", outputs, " for outputs");
+  return {window, problems, w[0], groups, inputs / groups, outputs / groups, flags};
 }
 
 PoolGeometry pool_geometry(Shape x, Shape y, const WindowAttributes& attributes) {

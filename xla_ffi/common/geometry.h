@@ -1,5 +1,5 @@
-// Checked descriptions of windowed operations. Arrays are channels-last and row-major, with a
-// leading axis of independent problems.
+// Checked descriptions of windowed operations. Arrays are row-major, with a leading axis of
+// independent problems, and channels-last unless a flag says otherwise.
 #pragma once
 
 #include "common/arithmetic.h"
@@ -29,15 +29,32 @@ struct Window {
 
 enum class ConvPass { kForward, kInputGrad, kWeightGrad };
 
+// How a convolution's arrays are laid out, and how it may be computed.
+struct ConvFlags {
+  bool channels_first = false;  // (problems, batch, channels, *spatial)
+  bool filters_first = false;   // (problems, outputs, a group's inputs, *window)
+  bool winograd = false;        // is allowed
+};
+
+// The distances between neighbouring weights.
+struct WeightSteps {
+  Index tap, input, output;
+};
+
 struct ConvGeometry {
   Window window;
   Index problems;         // of the result
   Index weight_problems;  // `problems`, or 1 when they share their weights
   Index groups, group_inputs, group_outputs;
+  ConvFlags flags = {};
 
   GRADOPS_INLINE Index in_channels() const { return groups * group_inputs; }
   GRADOPS_INLINE Index out_channels() const { return groups * group_outputs; }
   GRADOPS_INLINE Index weights() const { return window.taps() * group_inputs * out_channels(); }
+  GRADOPS_INLINE WeightSteps weight_steps() const {
+    if (flags.filters_first) return {1, window.taps(), group_inputs * window.taps()};
+    return {group_inputs * out_channels(), out_channels(), 1};
+  }
   // Then every result is zero or its bias.
   GRADOPS_INLINE bool has_no_products() const {
     return problems == 0 || weights() == 0 || window.inputs() == 0 || window.outputs() == 0;
@@ -97,7 +114,7 @@ struct WindowAttributes {
 
 // These throw std::invalid_argument, naming what does not fit.
 ConvGeometry conv_geometry(ConvPass pass, Shape x, Shape w, Shape y, WindowAttributes attributes,
-                           Index groups);
+                           Index groups, ConvFlags flags);
 PoolGeometry pool_geometry(Shape x, Shape y, const WindowAttributes& attributes);
 PoolGeometry adaptive_geometry(Shape x, Shape y);
 PoolGeometry patch_geometry(Shape x, Shape cols, const WindowAttributes& attributes,

@@ -29,11 +29,12 @@ struct WeightGradCall {
   WeightGradArrays arrays;
 };
 
-// (problems, pixels, channels) -> (problems, channels).
+// (problems, pixels, channels, plane) -> (problems, channels).
 struct BiasGradCall {
   Index problems, pixels, channels;
   Operand dy;
   void* result;
+  Index plane = 1;  // more only channels-first, where `pixels` counts the images
 };
 
 // Patches are a pool's windows, kept whole instead of reduced.
@@ -51,6 +52,10 @@ enum class PoolPass {
 GRADOPS_INLINE constexpr bool is_backward(PoolPass pass) {
   return pass == PoolPass::kScatterWinners || pass == PoolPass::kAverageGrad ||
          pass == PoolPass::kCol2im;
+}
+
+GRADOPS_INLINE constexpr bool is_patches(PoolPass pass) {
+  return pass == PoolPass::kIm2col || pass == PoolPass::kCol2im;
 }
 
 struct PoolCall {

@@ -12,21 +12,23 @@ ConvGeometry checked_geometry(const Call& call, ConvPass pass, const Buffer& x, 
                                     call.integers("padding_low"),
                                     call.integers("padding_high"),
                                     {}};
+  const ConvFlags flags{call.optional_flag("channels_first"), call.optional_flag("filters_first"),
+                        call.optional_flag("winograd")};
   const ConvGeometry geometry =
-      conv_geometry(pass, x.shape, w.shape, y.shape, attributes, call.integer("groups"));
+      conv_geometry(pass, x.shape, w.shape, y.shape, attributes, call.integer("groups"), flags);
   call.check_operand("x", x);
   call.check_operand("w", w);
   call.check_operand("y", y);
   return geometry;
 }
 
-Operand checked_bias(const Call& call) {
+Operand checked_bias(const Call& call, Index channels) {
   if (call.operands.size() < 3) return {};
   const Buffer& bias = call.operands[2];
   check_shape("bias", bias.shape, 2, 2);
   call.check_operand("bias", bias);
-  require(bias.channels() == call.results[0].channels(), "bias has shape ", bias.shape,
-          "; the result has ", call.results[0].channels(), " channels");
+  require(bias.channels() == channels, "bias has shape ", bias.shape, "; the result has ", channels,
+          " channels");
   return bias.operand();
 }
 
@@ -36,8 +38,8 @@ Operation conv(ConvPass pass, const Call& call) {
   const bool forward = pass == ConvPass::kForward;
   const ConvGeometry geometry =
       checked_geometry(call, pass, forward ? source : result, w, forward ? result : source);
-  return ConvCall{
-      pass, geometry, {source.operand(), w.operand(), checked_bias(call), result.result()}};
+  const Operand bias = checked_bias(call, geometry.groups * group_results(geometry, pass));
+  return ConvCall{pass, geometry, {source.operand(), w.operand(), bias, result.result()}};
 }
 
 }  // namespace
@@ -56,13 +58,16 @@ Operation conv_weight_grad(const Call& call) {
 Operation bias_grad(const Call& call) {
   call.check_counts({1, 1});
   const Buffer &dy = call.operands[0], &dbias = call.results[0];
-  check_shape("dy", dy.shape, 2, kAxes + 2);
+  const bool channels_first = call.optional_flag("channels_first");
+  check_shape("dy", dy.shape, channels_first ? 3 : 2, kAxes + 2);
   check_shape("dbias", dbias.shape, 2, 2);
   call.check_operand("dy", dy);
-  require(dy.channels() == dbias.channels(), "dy has shape ", dy.shape, " and dbias has shape ",
-          dbias.shape, "; their channels differ");
-  const Index pixels = product(dy.shape.slice({1, dy.shape.size - 1}));
-  return BiasGradCall{dbias.problems(), pixels, dy.channels(), dy.operand(), dbias.data};
+  const Index rank = dy.shape.size, channel_axis = channels_first ? 2 : rank - 1;
+  require(dy.shape[channel_axis] == dbias.channels(), "dy has shape ", dy.shape,
+          " and dbias has shape ", dbias.shape, "; their channels differ");
+  return BiasGradCall{dbias.problems(), product(dy.shape.slice({1, channel_axis})),
+                      dbias.channels(), dy.operand(),
+                      dbias.data,       product(dy.shape.slice({channel_axis + 1, rank}))};
 }
 
 }  // namespace gradops::parse

@@ -7,7 +7,7 @@
 namespace gradops {
 namespace {
 
-enum class Method { kFill, kDense, kLanes, kScatter };
+enum class Method { kFill, kDense, kLanes, kScatter, kWinograd };
 
 struct Choice {
   Method method;
@@ -18,9 +18,11 @@ Choice choose_kernel(const ConvGeometry& geometry, ConvPass pass, const Machine&
   if (geometry.has_no_products()) return {Method::kFill, "empty"};
   const bool grouped = geometry.groups > 1;
   if (grouped && geometry.group_inputs == 1) return {Method::kLanes, "depthwise"};
-  if (grouped && 2 * group_results(geometry, pass) <= machine.lanes()) {
+  if (grouped &&
+      (2 * group_results(geometry, pass) <= machine.lanes() || (takes_turns(geometry, machine)))) {
     return {Method::kLanes, "narrow_groups"};
   }
+  if (winograd_wins(geometry, pass, machine)) return {Method::kWinograd, "winograd"};
   const bool few_channels = geometry.group_inputs <= 4;
   if (pass == ConvPass::kInputGrad && scatter_beats_dense(geometry, machine)) {
     return {Method::kScatter, few_channels ? "few_channels" : "scatter"};
@@ -43,17 +45,19 @@ Machine machine_for(const ConvGeometry& geometry, const Machine& machine) {
 ConvTasks plan_conv(Method method, const ConvGeometry& geometry, ConvPass pass,
                     const Machine& machine) {
   if (method == Method::kScatter) return plan_scatter(geometry, machine);
+  if (method == Method::kWinograd) return plan_winograd(geometry, pass, machine);
   return (method == Method::kLanes ? plan_lanes : plan_dense)(geometry, pass, machine);
 }
 
 GradTasks plan_grad(Method method, const ConvGeometry& geometry, const Machine& machine) {
+  if (method == Method::kWinograd) return plan_winograd_grad(geometry, machine);
   return (method == Method::kLanes ? plan_lanes_grad : plan_dense_grad)(geometry, machine);
 }
 
 // Problems with weights of their own go in waves, which bounds the packed weights.
 struct Waves {
-  Waves(const ConvGeometry& geometry, const PackPlan& pack, const Machine& machine)
-      : bytes_each(machine.bytes_of_sums(pack.panels.elements())),
+  Waves(const ConvGeometry& geometry, const Packing& packing, const Machine& machine)
+      : bytes_each(machine.bytes_of_sums(packing.elements)),
         packed(even_piece(geometry.weight_problems, kPackedWeightBytes / max(bytes_each, 1))),
         problems(geometry.weight_problems == 1 ? geometry.problems : packed) {}
   Index bytes() const { return packed * bytes_each; }
@@ -69,8 +73,9 @@ Index workers_for(const Tasks<Arrays>& tasks, Index problems, const Machine& mac
   return min(machine.threads, problems * tasks.per_problem);
 }
 
-void fill_result(Index problems, Index pixels, Index channels, const Operand& bias,
+void fill_result(Index problems, Index pixels, Image image, const Operand& bias,
                  const Result& result, const Machine& machine, const ThreadPool& pool) {
+  const Index channels = image.channels;
   if (pixels == 0 || channels == 0) return;
   const Index bytes = element_bytes(machine.element);
   const Index block = ceil_div(kStreamTileBytes, channels * bytes),
@@ -79,7 +84,7 @@ void fill_result(Index problems, Index pixels, Index channels, const Operand& bi
   parallel_for(pool, workers, problems * blocks, [&](Index task, Index) {
     const Range own = piece(take_coordinate(task, blocks), block, pixels);
     machine.kernels().fill(advance(result.data, task * result.problem_step * bytes),
-                           advance(bias.data, task * bias.problem_step * bytes), own, channels);
+                           advance(bias.data, task * bias.problem_step * bytes), own, image);
   });
 }
 
@@ -98,7 +103,7 @@ ConvSummary describe_conv(const ConvGeometry& geometry, ConvPass pass, const Mac
     return summary(tasks, partial_sum_bytes(geometry, tasks.slices, machine));
   }
   const ConvTasks tasks = plan_conv(method, geometry, pass, machine);
-  return summary(tasks, Waves(geometry, tasks.pack, machine).bytes());
+  return summary(tasks, Waves(geometry, tasks.packing, machine).bytes());
 }
 
 const char* run(const ConvCall& call, const Machine& host, const ThreadPool& pool) {
@@ -109,14 +114,13 @@ const char* run(const ConvCall& call, const Machine& host, const ThreadPool& poo
   if (method == Method::kFill) {
     const Window& window = geometry.window;
     fill_result(geometry.problems, pass == ConvPass::kForward ? window.outputs() : window.inputs(),
-                geometry.groups * group_results(geometry, pass), arrays.bias, arrays.result, host,
-                pool);
+                result_image(geometry, pass), arrays.bias, arrays.result, host, pool);
     return name;
   }
   const Machine machine = machine_for(geometry, host);
   const ConvTasks tasks = plan_conv(method, geometry, pass, machine);
-  const PackPlan& pack = tasks.pack;
-  const Waves waves(geometry, pack, machine);
+  const Packing& packing = tasks.packing;
+  const Waves waves(geometry, packing, machine);
   const Index workers = workers_for(tasks, geometry.problems, machine);
   const Scratch scratch(waves.bytes(), tasks.worker_bytes, workers);
   const Index bytes = element_bytes(machine.element);
@@ -124,24 +128,21 @@ const char* run(const ConvCall& call, const Machine& host, const ThreadPool& poo
   for (Index first = 0; first < geometry.problems; first += waves.problems) {
     const Index problems = min(waves.problems, geometry.problems - first);
     const Index packed = min(waves.packed, problems);
-    const Index pack_tasks = pack.panels.sets * pack.panels.count * pack.tap_blocks;
-    const Index packers = machine.for_moving(2.0 * packed * pack.panels.elements()).threads;
-    parallel_for(pool, packers, packed * pack_tasks, [&](Index task, Index) {
-      const Index problem = task / pack_tasks;
-      machine.kernels().pack(
-          pack,
-          advance(arrays.weights.data, (first + problem) * arrays.weights.problem_step * bytes),
-          scratch.shared() + problem * waves.bytes_each, task % pack_tasks);
-    });
-
     const auto from_first = [&](auto array) {
       array.data = advance(array.data, first * array.problem_step * bytes);
       return array;
     };
-    const ConvArrays wave{from_first(arrays.source),
-                          {scratch.shared(), waves.packed == 1 ? 0 : pack.panels.elements()},
-                          from_first(arrays.bias),
-                          from_first(arrays.result)};
+    ConvArrays wave{from_first(arrays.source), from_first(arrays.weights), from_first(arrays.bias),
+                    from_first(arrays.result)};
+    if (packing.tasks > 0) {
+      const Index packers = machine.for_moving(2.0 * packed * packing.elements).threads;
+      parallel_for(pool, packers, packed * packing.tasks, [&](Index task, Index) {
+        const Index problem = task / packing.tasks;
+        packing.run(advance(wave.weights.data, problem * wave.weights.problem_step * bytes),
+                    scratch.shared() + problem * waves.bytes_each, task % packing.tasks);
+      });
+      wave.weights = {scratch.shared(), waves.packed == 1 ? 0 : packing.elements};
+    }
     parallel_for(pool, workers, problems * tasks.per_problem, [&](Index task, Index worker) {
       tasks.run(wave, task, scratch.of_worker(worker));
     });
@@ -153,7 +154,7 @@ const char* run(const WeightGradCall& call, const Machine& host, const ThreadPoo
   const auto& [geometry, arrays] = call;
   const auto [method, name] = choose_kernel(geometry, ConvPass::kWeightGrad, host);
   if (method == Method::kFill) {
-    fill_result(geometry.problems, geometry.weights(), 1, {}, arrays.dw, host, pool);
+    fill_result(geometry.problems, geometry.weights(), {1, 1}, {}, arrays.dw, host, pool);
     return name;
   }
   const Machine machine = machine_for(geometry, host);

@@ -4,6 +4,23 @@
 
 namespace gradops {
 
+Image source_image(const ConvGeometry& geometry, ConvPass pass) {
+  const Window& window = geometry.window;
+  const Index pixels = pass == ConvPass::kInputGrad ? window.outputs() : window.inputs();
+  return {geometry.groups * group_sources(geometry, pass),
+          geometry.flags.channels_first ? pixels / max(window.axes[0].input, 1) : 1};
+}
+
+Image result_image(const ConvGeometry& geometry, ConvPass pass) {
+  return source_image(geometry,
+                      pass == ConvPass::kInputGrad ? ConvPass::kForward : ConvPass::kInputGrad);
+}
+
+Index halved(Index block, Index total, Index unit) {
+  if (block <= unit) unit = 1;
+  return even_piece(ceil_div(total, unit), ceil_div(ceil_div(block, unit), 2)) * unit;
+}
+
 Panels make_panels(Index sets, Index depth, Index columns, Index most_vectors,
                    const Machine& machine) {
   const Index vectors = machine.vectors(columns);
@@ -14,19 +31,27 @@ Panels make_panels(Index sets, Index depth, Index columns, Index most_vectors,
 PackPlan plan_pack(const ConvGeometry& geometry, ConvPass pass, const Panels& panels,
                    List<Index> taps) {
   constexpr Index kRowsPerTask = 256;
-  const Index out_channels = geometry.out_channels(), rows = group_sources(geometry, pass);
+  const Index rows = group_sources(geometry, pass);
+  const WeightSteps steps = geometry.weight_steps();
   const bool transposed = pass == ConvPass::kInputGrad;
   const Index tap_block = ceil_div(kRowsPerTask, rows);
   return {.panels = panels,
           .taps = taps,
-          .tap_step = geometry.group_inputs * out_channels,
+          .tap_step = steps.tap,
           .rows = rows,
-          .row_step = transposed ? 1 : out_channels,
+          .row_step = transposed ? steps.output : steps.input,
           .period = group_results(geometry, pass),
-          .column_step = transposed ? out_channels : 1,
-          .period_step = geometry.group_outputs,
+          .column_step = transposed ? steps.input : steps.output,
+          .period_step = geometry.group_outputs * steps.output,
+          .set_step = geometry.group_outputs * steps.output,
           .tap_block = tap_block,
           .tap_blocks = ceil_div(taps.size, tap_block)};
+}
+
+Packing packing_of(const PackPlan& plan, const Machine& machine) {
+  return {
+      plan.panels.sets * plan.panels.count * plan.tap_blocks, plan.panels.elements(),
+      [plan, kernel = machine.kernels().pack](auto... arguments) { kernel(plan, arguments...); }};
 }
 
 Slices choose_slices(const ConvGeometry& geometry, Index tiles, const Machine& machine) {
@@ -36,9 +61,10 @@ Slices choose_slices(const ConvGeometry& geometry, Index tiles, const Machine& m
   return {static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(count))), tiles};
 }
 
-TileRegions add_tile_regions(ScratchLayout& layout, const Tiling& tiling, Index staged_bytes) {
+TileRegions add_tile_regions(ScratchLayout& layout, const Tiling& tiling, Index staged_bytes,
+                             Index phases) {
   return {layout.add(staged_bytes), layout.add(tiling.most_copies * sizeof(Copy)),
-          layout.add(tiling.tile_positions / tiling.axes[kWidth].tile * sizeof(Row))};
+          layout.add(tiling.tile_positions / tiling.axes[kWidth].tile * phases * sizeof(Row))};
 }
 
 Index spread_pitch(Index channels, const Machine& machine) {

@@ -23,8 +23,15 @@ auto bind_plan(TaskKernel<Plan, Arrays> kernel, std::shared_ptr<Owner> owner) {
   };
 }
 
+// Rearranges one problem's weights into `elements` sums. With no tasks, kernels get them as they
+// are.
+struct Packing {
+  Index tasks = 0, elements = 0;
+  std::function<void(const void* weights, void* packed, Index task)> run;
+};
+
 struct ConvTasks : Tasks<ConvArrays> {
-  PackPlan pack;
+  Packing packing;
 };
 
 struct GradTasks : Tasks<WeightGradArrays> {
@@ -36,8 +43,21 @@ ConvTasks plan_dense(const ConvGeometry& geometry, ConvPass pass, const Machine&
 GradTasks plan_dense_grad(const ConvGeometry& geometry, const Machine& machine);
 ConvTasks plan_lanes(const ConvGeometry& geometry, ConvPass pass, const Machine& machine);
 GradTasks plan_lanes_grad(const ConvGeometry& geometry, const Machine& machine);
+// Whether the lane kernels can take the source as it is: see kernels/turns.h.
+bool takes_turns(const ConvGeometry& geometry, const Machine& machine);
 ConvTasks plan_scatter(const ConvGeometry& geometry, const Machine& machine);
 bool scatter_beats_dense(const ConvGeometry& geometry, const Machine& machine);
+
+ConvTasks plan_winograd(const ConvGeometry& geometry, ConvPass pass, const Machine& machine);
+GradTasks plan_winograd_grad(const ConvGeometry& geometry, const Machine& machine);
+bool winograd_wins(const ConvGeometry& geometry, ConvPass pass, const Machine& machine);
+
+// The weight gradient's source is x, and its result dy.
+Image source_image(const ConvGeometry& geometry, ConvPass pass);
+Image result_image(const ConvGeometry& geometry, ConvPass pass);
+
+// About half of `block`, a multiple of `unit` while it can be, that cuts `total` evenly.
+Index halved(Index block, Index total, Index unit = 1);
 
 Panels make_panels(Index sets, Index depth, Index columns, Index most_vectors,
                    const Machine& machine);
@@ -46,10 +66,13 @@ Panels make_panels(Index sets, Index depth, Index columns, Index most_vectors,
 PackPlan plan_pack(const ConvGeometry& geometry, ConvPass pass, const Panels& panels,
                    List<Index> taps);
 
+Packing packing_of(const PackPlan& plan, const Machine& machine);
+
 // Depends on the shape alone, as it fixes the order of the sums.
 Slices choose_slices(const ConvGeometry& geometry, Index tiles, const Machine& machine);
 
-TileRegions add_tile_regions(ScratchLayout& layout, const Tiling& tiling, Index staged_bytes);
+TileRegions add_tile_regions(ScratchLayout& layout, const Tiling& tiling, Index staged_bytes,
+                             Index phases = 1);
 
 // A distance of at least `channels` sums at which rows do not crowd into a few cache sets.
 Index spread_pitch(Index channels, const Machine& machine);

@@ -13,6 +13,11 @@ namespace gradops {
 // Kernels get ConvArrays with packed weights. Where a weight gradient has several slices, they get
 // as `dw` its partial sums, of the sum type, with a problem step for each slice of each problem.
 
+// An array is (batch, channels, plane), where channels-last arrays have a plane of one pixel.
+struct Image {
+  Index channels, plane;
+};
+
 // `sets` matrices of depth x columns, each cut into `count` panels of `width` columns. A panel is
 // contiguous, and the last of a set is only as many whole vectors wide as it needs.
 struct Panels {
@@ -24,13 +29,14 @@ struct Panels {
   GRADOPS_INLINE Index elements() const { return offset(sets, 0); }
 };
 
-// Row r of tap t, in column c counted across the sets, is the weight at
+// Row r of tap t, in column c of set s, is the weight at s * set_step +
 //   taps[t] * tap_step + r * row_step + c % period * column_step + c / period * period_step.
 struct PackPlan {
   Panels panels;
   List<Index> taps;
-  Index tap_step, rows, row_step, period, column_step, period_step;
+  Index tap_step, rows, row_step, period, column_step, period_step, set_step;
   Index tap_block, tap_blocks;
+  bool in_turns = false;  // see kernels/turns.h
 };
 
 // A stretch of a sum of products that steps evenly through its left operand.
@@ -46,6 +52,7 @@ struct TileRegions {
 // Tasks: problem x tile x block of groups x block of panels.
 struct DensePlan {
   Tiling tiling;
+  Image source, result;
   Panels panels;  // a set for each group
   List<Run> runs;
   List<Range> phase_runs;
@@ -68,6 +75,8 @@ struct Slices {
 // Tasks: problem x slice x block of groups x block of input channels x block of panels.
 struct DenseGradPlan {
   Tiling tiling;
+  Image x, dy;
+  WeightSteps weight_steps;
   Slices slices;
   Panels panels;  // of one tile of dy
   Index group_inputs;
@@ -87,6 +96,7 @@ struct WindowRow {
 // q * stride - low on.
 struct ScatterPlan {
   ConvGeometry geometry;
+  Image dy, dx;
   Panels panels;  // depth: a group's outputs; columns: taps x a group's inputs
   struct {
     Index first, count, tile, tiles;
@@ -97,15 +107,24 @@ struct ScatterPlan {
   Region sums, rows, staged, source_rows, product_rows, product;
 };
 
-// Taps that read neighbouring slots of a plane: the first one's slot and row in the packed weights.
+// The most results that a lane kernel makes at once.
+inline constexpr int kStripWidth = 14;
+// The taps of a run, and the runs or single taps whose gradients are summed at once.
+inline constexpr int kRunTaps = 3, kGradRuns = 3, kGradSingles = 10;
+
+// Taps that read neighbouring slots of a plane: where the first one's source and weight lie.
 struct LaneRun {
-  Index slot, plane, weight;
+  Index source, weight;
 };
 
-// The only run length that is built for permuted planes.
-inline constexpr int kShortRun = 3;
+enum class LaneAccess { kStreamed, kCopied, kGathered };
 
-enum class LaneAccess { kDirect, kPermuted, kGathered };
+// Where a streamed kernel prefetches: `lead` elements past `step` for each position before it. That
+// moves on by `rate` bytes for each whole vector that it makes.
+struct Lookahead {
+  double step;
+  Index lead, rate;
+};
 
 struct LanePhase {
   List<LaneRun> runs, singles;
@@ -116,15 +135,22 @@ struct LanePhase {
 // Tasks: problem x slice x block of vectors.
 struct LanePlan {
   Tiling tiling;
+  Image source, result;
+  WeightSteps weight_steps;
   Slices slices;
   Panels panels;  // one vector wide
   List<LanePhase> phases;
   LaneAccess access;
-  Index run_length;
-  Index groups, group_sources, group_results;
+  Index group_sources, group_results;
+  Index line_vectors;   // staged together
+  Index planes, turns;  // one of them is group_sources, and the other 1
+  Index plane_step, vector_step;
+  Index transposed_pixels;  // at once, channels-first
+  bool prefetches;
   Index vector_block, vector_blocks;
   TileRegions tile;
-  Region pointers, staged_dy, sums;
+  Lookahead source_ahead, result_ahead;
+  Region pointers, addresses[2], phase_rows, transposed, staged_results, sums;
 };
 
 // Adds up `rows` rows of `row_step` elements each, in the columns given.
@@ -133,6 +159,7 @@ struct ColumnSum {
   void* result;
   Index rows, row_step;
   Range columns;
+  Index plane = 1;  // the elements of a column in each row
 };
 
 }  // namespace gradops

@@ -4,6 +4,7 @@
 #include "common/element.h"
 #include "cpu/conv_plans.h"
 #include "cpu/pool_plans.h"
+#include "cpu/winograd_plan.h"
 
 namespace gradops {
 
@@ -12,6 +13,10 @@ using TaskKernel = void (*)(const Plan&, const Arrays&, Index task, std::byte* s
 using PoolKernel = void (*)(const PoolTile&);
 using PlanarKernel = void (*)(const Window&, const void* source, void* result, Range elements);
 using SumKernel = void (*)(const ColumnSum&);
+
+// to[j * to_step + i] = from[i * from_step + j]
+using TransposeKernel = void (*)(void* to, Index to_step, const void* from, Index from_step,
+                                 Index rows, Index columns);
 
 // A reduction in one step, or in two through partial results of the sum type.
 template <class Kernel>
@@ -22,16 +27,23 @@ struct Staged {
 // For one element type.
 struct Kernels {
   void (*pack)(const PackPlan&, const void* weights, void* packed, Index task);
-  void (*fill)(void* result, const void* bias, Range pixels, Index channels);
+  void (*fill)(void* result, const void* bias, Range pixels, Image image);
   TaskKernel<DensePlan, ConvArrays> dense;
   TaskKernel<DenseGradPlan, WeightGradArrays> dense_grad;
   TaskKernel<ScatterPlan, ConvArrays> scatter;
   TaskKernel<LanePlan, ConvArrays> lanes;
   TaskKernel<LanePlan, WeightGradArrays> lanes_grad;
+  TaskKernel<LanePlan, ConvArrays> streamed;
+  TaskKernel<LanePlan, WeightGradArrays> streamed_grad;
+  // These three are null for float64.
+  void (*pack_winograd)(const WinogradPlan&, const void* weights, void* packed, Index task);
+  TaskKernel<WinogradPlan, ConvArrays> winograd;
+  TaskKernel<WinogradPlan, WeightGradArrays> winograd_grad;
   Staged<SumKernel> sum_columns;
   PoolKernel max_pool, gather_winners, scatter_winners;
   Staged<PoolKernel> average;  // from_sums adds without dividing
   PoolKernel large_average, sum_windows, im2col;
+  TransposeKernel transpose;
   PlanarKernel planar_im2col, planar_col2im;
   void (*unpool)(const UnpoolBlock&, std::byte* scratch);
   void (*unpool_grad)(const UnpoolBlock&);
@@ -46,7 +58,7 @@ struct Isa {
   const char* name;
   Index vector_bytes;
   Index panel_vectors;  // of the widest register tile
-  Index strip_width;    // most results that a lane kernel makes at once
+  TransposeKernel transpose_bytes, transpose_ints;
   Kernels kernels[kElementCount];
 };
 

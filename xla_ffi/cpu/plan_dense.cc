@@ -29,15 +29,10 @@ void add_runs(List<Index> tap_slots, Index pitch, Index channels, Index longest,
   }
 }
 
-bool can_skip_staging(const Tiler& tiler, Index source_channels, const Machine& machine) {
+bool can_skip_staging(const Tiler& tiler, const Image& source, const Machine& machine) {
   // The rows of a register tile would all fall into the same L1 set.
-  const bool crowds = machine.bytes_of_sums(source_channels) % 4096 == 0;
-  return machine.sums_in_place() && !crowds && !tiler.reads_padding();
-}
-
-Index halved(Index block, Index total, Index unit = 1) {
-  if (block <= unit) unit = 1;
-  return even_piece(ceil_div(total, unit), ceil_div(ceil_div(block, unit), 2)) * unit;
+  const bool crowds = machine.bytes_of_sums(source.channels) % 4096 == 0;
+  return machine.sums_in_place() && source.plane == 1 && !crowds && !tiler.reads_padding();
 }
 
 // Cuts dw into blocks that fit in cache and are enough to go round. Keeping them square keeps down
@@ -93,7 +88,9 @@ ConvTasks plan_dense(const ConvGeometry& geometry, ConvPass pass, const Machine&
   plan.group_block = groups_per_stage(geometry, sources, machine);
   plan.group_blocks = ceil_div(geometry.groups, plan.group_block);
 
-  const bool in_place = can_skip_staging(tiler, geometry.groups * sources, machine);
+  plan.source = source_image(geometry, pass);
+  plan.result = result_image(geometry, pass);
+  const bool in_place = can_skip_staging(tiler, plan.source, machine);
   plan.pitch =
       in_place ? geometry.groups * sources : spread_pitch(plan.group_block * sources, machine);
 
@@ -134,7 +131,7 @@ ConvTasks plan_dense(const ConvGeometry& geometry, ConvPass pass, const Machine&
   plan.partial = layout.add(machine.bytes_of_sums(rows * panels.width));
   return {{tiling.tiles * plan.group_blocks * plan.panel_blocks, layout.bytes,
            bind_plan(machine.kernels().dense, owner)},
-          plan_pack(geometry, pass, panels, tiling.tap_weights)};
+          packing_of(plan_pack(geometry, pass, panels, tiling.tap_weights), machine)};
 }
 
 GradTasks plan_dense_grad(const ConvGeometry& geometry, const Machine& machine) {
@@ -145,6 +142,9 @@ GradTasks plan_dense_grad(const ConvGeometry& geometry, const Machine& machine) 
   const auto owner = std::make_shared<Owner>(Owner{Tiler(geometry.window, ConvPass::kWeightGrad)});
   DenseGradPlan& plan = owner->plan;
   plan.group_inputs = geometry.group_inputs;
+  plan.x = source_image(geometry, ConvPass::kWeightGrad);
+  plan.dy = result_image(geometry, ConvPass::kWeightGrad);
+  plan.weight_steps = geometry.weight_steps();
   const Tiling& tiling = plan.tiling = owner->tiler.tile({
       .positions = kGradTilePixels,
       .slots = kGradStageBytes / machine.bytes_of_sums(min(plan.group_inputs, machine.lanes())),

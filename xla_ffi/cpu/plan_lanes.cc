@@ -11,60 +11,69 @@ struct Owner {
   LanePlan plan = {};
 };
 
-// Calls visit(tap, whether it starts a run) for the runs and single taps that make up a phase.
-template <class Visit>
-void split_into_runs(const Tiling& tiling, const Phase& phase, Index length, Visit visit) {
-  for (Index tap = phase.taps.begin; tap < phase.taps.end;) {
-    const Index last = tap + length - 1;
-    // Slots ascend, so the ends tell whether all between are neighbours.
-    const bool is_run =
-        last < phase.taps.end && tiling.tap_slots[last] - tiling.tap_slots[tap] == length - 1;
-    visit(tap, is_run);
-    tap += is_run ? length : 1;
-  }
-}
-
-// Of the lengths that the kernels are built for, the one that needs the fewest loads.
-Index choose_run_length(const Tiling& tiling) {
-  Index best = 0, fewest = 0;
-  for (Index length : {kShortRun, 5, 7}) {
-    Index passes = 0;
-    for (const Phase& phase : tiling.phases) {
-      split_into_runs(tiling, phase, length, [&](Index, bool) { ++passes; });
-    }
-    if (best == 0 || passes < fewest) best = length, fewest = passes;
-  }
-  return best;
-}
-
-void list_runs(Owner& owner) {
+// Splits each phase into runs, of which there is a multiple of `run_unit`, and single taps.
+void list_runs(Owner& owner, Index run_unit, Index lanes) {
   LanePlan& plan = owner.plan;
   const Tiling& tiling = plan.tiling;
-  plan.run_length = plan.access == LaneAccess::kPermuted ? kShortRun : choose_run_length(tiling);
+  const Index slot_step = plan.access == LaneAccess::kStreamed ? 1 : lanes;
   owner.runs.reserve(2 * tiling.phases.size);
   for (const Phase& phase : tiling.phases) {
     std::vector<LaneRun>&runs = owner.runs.emplace_back(), &singles = owner.runs.emplace_back();
-    split_into_runs(tiling, phase, plan.run_length, [&](Index tap, bool is_run) {
-      for (Index plane = 0; plane < plan.group_sources; ++plane) {
+    for (Index tap = phase.taps.begin; tap < phase.taps.end;) {
+      const Index last = tap + kRunTaps - 1;
+      // Slots ascend, so the ends tell whether all between are neighbours.
+      const bool is_run =
+          last < phase.taps.end && tiling.tap_slots[last] - tiling.tap_slots[tap] == kRunTaps - 1;
+      for (Index plane = 0; plane < plan.planes; ++plane) {
         (is_run ? runs : singles)
-            .push_back({tiling.tap_slots[tap], plane, tap * plan.group_sources + plane});
+            .push_back({tiling.tap_slots[tap] * slot_step + plane * plan.plane_step,
+                        (tap * plan.group_sources + plane) * lanes});
       }
-    });
+      tap += is_run ? kRunTaps : 1;
+    }
+    for (; runs.size() % run_unit != 0; runs.pop_back()) {
+      for (Index t = 0; t < kRunTaps; ++t) {
+        singles.push_back({runs.back().source + t * slot_step,
+                           runs.back().weight + t * plan.group_sources * lanes});
+      }
+    }
     owner.phases.push_back({list_of(runs), list_of(singles)});
   }
   plan.phases = list_of(owner.phases);
 }
 
-LaneAccess choose_access(const LanePlan& plan, Index lanes) {
-  if (plan.group_sources == 1 && plan.group_results == 1) return LaneAccess::kDirect;
-  // The way that groups fall into vectors repeats after group_results vectors.
-  const Index channels = plan.groups * plan.group_results;
-  for (Index first = 0; first < min(channels, plan.group_results * lanes); first += lanes) {
-    const Index groups =
-        ceil_div(min(first + lanes, channels), plan.group_results) - first / plan.group_results;
-    if (groups * plan.group_sources > lanes) return LaneAccess::kGathered;
-  }
-  return LaneAccess::kPermuted;
+LaneAccess choose_access(const ConvGeometry& geometry, const Machine& machine) {
+  if (!takes_turns(geometry, machine)) return LaneAccess::kGathered;
+  if (geometry.group_inputs > 1) return LaneAccess::kCopied;
+  const Window& window = geometry.window;
+  const double taps_per_input =
+      1.0 * window.outputs() * window.taps() / window.inputs() / window.axes[1].window;
+  const bool streams = taps_per_input <= kMostStreamedTaps && !geometry.flags.channels_first;
+  return streams ? LaneAccess::kStreamed : LaneAccess::kCopied;
+}
+
+// Stays a row of positions ahead of the furthest tap.
+void plan_lookahead(LanePlan& plan, const Machine& machine) {
+  const Tiling& tiling = plan.tiling;
+  const Index vectors = plan.source.channels / machine.lanes();
+  if (vectors == 0 || plan.vector_blocks > 1 || tiling.has_gaps) return;
+  const auto lookahead = [&](Index TiledAxis::* size, bool has_taps) -> Lookahead {
+    double step = plan.source.channels, reach = 0;
+    for (const TiledAxis& axis : tiling.axes) {
+      step *= 1.0 * axis.*size / axis.positions;
+      reach = reach * axis.*size + (has_taps ? clamp(axis.most_offset, 0, axis.*size) : 0);
+    }
+    const double bytes = step * element_bytes(machine.element);
+    // Most of such an array is never read.
+    if (step > 2.0 * tiling.tap_slots.size * plan.source.channels) return {};
+    const bool strided =
+        tiling.axes[kWidth - 1].source_step * tiling.axes[kWidth - 1].result_step > 1;
+    const Index positions = 14 + (strided ? tiling.axes[kWidth].tile : 0);
+    return {step, static_cast<Index>(reach * plan.source.channels + positions * step),
+            static_cast<Index>(bytes / vectors / tiling.phases.size + 0.99)};
+  };
+  plan.source_ahead = lookahead(&TiledAxis::source_size, true);
+  plan.result_ahead = lookahead(&TiledAxis::result_size, false);
 }
 
 // All of the plan that the three passes share. The tile depends on the shape alone.
@@ -72,78 +81,116 @@ std::shared_ptr<Owner> plan_tiles(const ConvGeometry& geometry, ConvPass pass,
                                   const Machine& machine, ScratchLayout& layout) {
   const auto owner = std::make_shared<Owner>(Owner{Tiler(geometry.window, pass)});
   LanePlan& plan = owner->plan;
-  plan.groups = geometry.groups;
+  const Index lanes = machine.lanes(), vector_bytes = machine.isa.vector_bytes;
+  plan.source = source_image(geometry, pass);
+  plan.result = result_image(geometry, pass);
+  plan.weight_steps = geometry.weight_steps();
   plan.group_sources = group_sources(geometry, pass);
   plan.group_results = group_results(geometry, pass);
-  plan.access = choose_access(plan, machine.lanes());
-  const bool gathers = plan.access == LaneAccess::kGathered;
-  const Index slot_bytes = plan.group_sources * machine.isa.vector_bytes;
-  const Window& window = geometry.window;
-  const double position_bytes = element_bytes(machine.element) *
-                                (1.0 * window.inputs() * geometry.in_channels() +
-                                 1.0 * window.outputs() * geometry.out_channels()) /
-                                owner->tiler.positions();
-  const Index least = clamp(kLanePixelsPerTap * window.taps() / max(owner->tiler.phases(), 1),
-                            kLeastLanePixels, kMostLanePixels);
+  plan.access = choose_access(geometry, machine);
+  plan.planes = plan.access == LaneAccess::kGathered ? plan.group_sources : 1;
+  plan.turns = plan.group_sources / plan.planes;
+  const bool streams = plan.access == LaneAccess::kStreamed;
+  plan.line_vectors = kCacheLine / vector_bytes;
+  plan.prefetches =
+      !streams && !geometry.flags.channels_first && plan.group_sources == plan.group_results;
+
+  Index positions = kLanePixels;
+  // Channels-first, the planes of one image follow each other in memory.
+  if (geometry.flags.channels_first)
+    positions = clamp(owner->tiler.positions() / geometry.window.axes[0].input, kLeastLanePixels,
+                      positions);
   const Tiling& tiling = plan.tiling = owner->tiler.tile({
-      .positions =
-          clamp(static_cast<Index>(kLaneTileBytes / position_bytes), least, kMostLanePixels),
-      .slots = gathers ? kGatheredLaneBytes / slot_bytes : INT64_MAX,
-      .least_positions = least,
-      .width_unit = machine.isa.strip_width,
+      .positions = streams
+                       ? clamp(owner->tiler.positions() / kMostSlices, kLeastLanePixels, positions)
+                       : positions,
+      .slots =
+          streams ? INT64_MAX : kLaneStageBytes / (plan.line_vectors * plan.planes * vector_bytes),
+      .least_positions = kLeastLanePixels,
+      .width_unit = geometry.flags.channels_first ? 8 * kStripWidth : kStripWidth,
       .adjacent_width = true,
+      .in_order = streams,
   });
-  plan.panels = make_panels(1, tiling.tap_slots.size * plan.group_sources,
-                            plan.groups * plan.group_results, 1, machine);
-  list_runs(*owner);
-  // Without gathering, what is staged is a copy of the last pixels and a pixel of zeros.
-  const Index edge_elements = 2 * (plan.groups * plan.group_sources + machine.lanes());
-  plan.tile = add_tile_regions(
-      layout, tiling, gathers ? tiling.slots * slot_bytes : machine.bytes_of_sums(edge_elements));
-  plan.pointers = layout.add((tiling.slots + machine.isa.strip_width) * sizeof(void*));
+  plan.panels =
+      make_panels(1, tiling.tap_slots.size * plan.group_sources, plan.result.channels, 1, machine);
+  plan.plane_step = tiling.slots * lanes;
+  plan.vector_step = plan.planes * plan.plane_step;
+  list_runs(*owner, pass == ConvPass::kWeightGrad && !streams ? kGradRuns : 1, lanes);
+
+  const Index phases = max(tiling.phases.size, 1);
+  // What a streamed kernel stages is one pixel of zeros.
+  const Index staged = streams ? plan.source.channels : plan.line_vectors * plan.vector_step;
+  plan.tile = add_tile_regions(layout, tiling, machine.bytes_of_sums(staged), phases);
+  plan.phase_rows = layout.add(phases * sizeof(Rows));
+  if (streams) {
+    plan.pointers = layout.add(tiling.slots * sizeof(void*));
+    return owner;
+  }
+  for (Region& addresses : plan.addresses) {
+    addresses = layout.add((tiling.slots + phases * tiling.tile_positions) * sizeof(void*));
+  }
+  plan.staged_results = layout.add(tiling.tile_positions * plan.line_vectors * vector_bytes);
+  if (plan.source.plane > 1) {
+    const Index pixel_bytes = max(plan.planes, plan.line_vectors) * vector_bytes;
+    plan.transposed_pixels = max(tiling.axes[kWidth].slots, kTransposedLaneBytes / pixel_bytes);
+    plan.transposed = layout.add(plan.transposed_pixels * pixel_bytes);
+  }
   return owner;
 }
 
-// Vectors stay together, for long contiguous reads, as far as two tiles fit in L2 and the tasks are
-// enough.
+// Vectors stay together, for long contiguous reads, as far as the tasks are enough. Channels-first,
+// it is one line's tiles that follow each other in memory.
 void choose_vector_block(LanePlan& plan, Index other_tasks, Index most, const Machine& machine) {
   const Tiling& tiling = plan.tiling;
-  const Index vectors = plan.panels.count;
-  const Index tile_vectors = tiling.slots * plan.group_sources / plan.group_results +
-                             tiling.tile_positions * max(tiling.phases.size, 1);
-  most = min(most, cache_blocks().lane_tile /
-                       (tile_vectors * machine.lanes() * element_bytes(machine.element)));
+  const Index lines = ceil_div(plan.panels.count, plan.line_vectors);
+  if (plan.source.plane > 1 && tiling.tiles > tiling.axes[0].tiles) most = 1;
   plan.vector_block =
-      even_piece(vectors, min(most, vectors / ceil_div(machine.wanted_tasks(), other_tasks)));
-  plan.vector_blocks = ceil_div(vectors, plan.vector_block);
+      plan.line_vectors *
+      even_piece(lines, min(most / plan.line_vectors,
+                            lines / ceil_div(max(1, machine.wanted_tasks() / 2), other_tasks)));
+  plan.vector_blocks = ceil_div(plan.panels.count, plan.vector_block);
+  if (plan.access == LaneAccess::kStreamed) plan_lookahead(plan, machine);
 }
 
 }  // namespace
+
+bool takes_turns(const ConvGeometry& geometry, const Machine& machine) {
+  return geometry.group_inputs == geometry.group_outputs &&
+         machine.lanes() % geometry.group_inputs == 0;
+}
 
 ConvTasks plan_lanes(const ConvGeometry& geometry, ConvPass pass, const Machine& machine) {
   ScratchLayout layout;
   const auto owner = plan_tiles(geometry, pass, machine, layout);
   LanePlan& plan = owner->plan;
-  choose_vector_block(plan, geometry.problems * plan.tiling.tiles, plan.panels.count, machine);
+  choose_vector_block(plan, geometry.problems * plan.tiling.tiles, INT64_MAX, machine);
   const Index slices = ceil_div(machine.wanted_tasks(), geometry.problems * plan.vector_blocks);
   plan.slices = {min(slices, plan.tiling.tiles), plan.tiling.tiles};
+  PackPlan pack = plan_pack(geometry, pass, plan.panels, plan.tiling.tap_weights);
+  pack.in_turns = plan.turns > 1;
   return {{plan.slices.count * plan.vector_blocks, layout.bytes,
-           bind_plan(machine.kernels().lanes, owner)},
-          plan_pack(geometry, pass, plan.panels, plan.tiling.tap_weights)};
+           bind_plan(plan.access == LaneAccess::kStreamed ? machine.kernels().streamed
+                                                          : machine.kernels().lanes,
+                     owner)},
+          packing_of(pack, machine)};
 }
 
 GradTasks plan_lanes_grad(const ConvGeometry& geometry, const Machine& machine) {
   ScratchLayout layout;
   const auto owner = plan_tiles(geometry, ConvPass::kWeightGrad, machine, layout);
   LanePlan& plan = owner->plan;
-  plan.slices = choose_slices(geometry, plan.tiling.tiles, machine);
+  // Writing and adding a slice's sums costs as much as some tens of pixels.
+  const Index worth = geometry.window.outputs() / kLeastLaneSlicePixels;
+  plan.slices = {choose_slices(geometry, min(plan.tiling.tiles, worth), machine).count,
+                 plan.tiling.tiles};
   const Index vector_sum_bytes = plan.panels.depth * machine.isa.vector_bytes;
   choose_vector_block(plan, geometry.problems * plan.slices.count,
                       cache_blocks().grad_block / vector_sum_bytes, machine);
-  plan.staged_dy = layout.add(plan.tiling.tile_positions * machine.isa.vector_bytes);
   plan.sums = layout.add(plan.vector_block * vector_sum_bytes);
   return {{plan.slices.count * plan.vector_blocks, layout.bytes,
-           bind_plan(machine.kernels().lanes_grad, owner)},
+           bind_plan(plan.access == LaneAccess::kStreamed ? machine.kernels().streamed_grad
+                                                          : machine.kernels().lanes_grad,
+                     owner)},
           plan.slices.count};
 }
 

@@ -69,6 +69,8 @@ ConvTasks plan_scatter(const ConvGeometry& geometry, const Machine& machine) {
   const auto owner = std::make_shared<Owner>(Owner{tiles.plan});
   ScatterPlan& plan = owner->plan;
   plan.geometry = geometry;
+  plan.dy = source_image(geometry, ConvPass::kInputGrad);
+  plan.dx = result_image(geometry, ConvPass::kInputGrad);
   const Panels& panels = plan.panels = make_panels(geometry.groups, geometry.group_outputs,
                                                    geometry.window.taps() * geometry.group_inputs,
                                                    machine.isa.panel_vectors, machine);
@@ -88,10 +90,10 @@ ConvTasks plan_scatter(const ConvGeometry& geometry, const Machine& machine) {
   // To the packer this is one tap, with the input channels of all taps as its columns.
   static constexpr Index kOnlyTap = 0;
   PackPlan pack = plan_pack(geometry, ConvPass::kInputGrad, panels, {&kOnlyTap, 1});
-  pack.period = panels.columns;
+  pack.period_step = pack.tap_step;
   return {
       {tiles.count * geometry.groups, layout.bytes, bind_plan(machine.kernels().scatter, owner)},
-      pack};
+      packing_of(pack, machine)};
 }
 
 }  // namespace gradops

@@ -59,6 +59,16 @@ class SlidingSpans final : public AxisSpans {
     return min(axis_.output, ceil_div(inputs + axis_.extent() - 1, axis_.stride));
   }
 
+  Range inputs_near(Range outputs) const override {
+    const Index begin = clamp(outputs.begin * axis_.stride - axis_.low, 0, axis_.input);
+    const Index end = (outputs.end - 1) * axis_.stride - axis_.low + axis_.extent();
+    return {begin, clamp(end, begin, axis_.input)};
+  }
+
+  Index most_inputs_near(Index outputs) const override {
+    return min(axis_.input, (outputs - 1) * axis_.stride + axis_.extent());
+  }
+
  private:
   // The taps of the window at `start` that fall in [begin, end).
   Range taps_within(Index start, Index begin, Index end) const {
@@ -105,6 +115,13 @@ class AdaptiveSpans final : public AxisSpans {
   }
   Index most_outputs_near(Index inputs) const override {
     return min(axis_.output, outputs_near({0, inputs}).end + 1);
+  }
+
+  Range inputs_near(Range outputs) const override {
+    return touched(outputs, axis_.output, axis_.input);
+  }
+  Index most_inputs_near(Index outputs) const override {
+    return min(axis_.input, inputs_near({0, outputs}).end + 1);
   }
 
  private:

@@ -19,6 +19,9 @@ class AxisSpans {
   // All outputs whose windows may hold one of these inputs, and a bound on their number.
   virtual Range outputs_near(Range inputs) const = 0;
   virtual Index most_outputs_near(Index inputs) const = 0;
+  // The same for the inputs in the windows of these outputs.
+  virtual Range inputs_near(Range outputs) const = 0;
+  virtual Index most_inputs_near(Index outputs) const = 0;
 };
 
 // A winner's code is a sum over the axes: of its tap times `code_unit` in a sliding window, and of

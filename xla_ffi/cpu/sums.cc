@@ -14,18 +14,18 @@ struct SlicedSum {
   Index source_bytes;
   void* result;
   Index result_bytes;
-  Index problems, slices, rows, columns;
+  Index problems, slices, rows, columns, plane = 1;
 
   void run(const Machine& machine, const ThreadPool& pool) const {
-    const Index blocks = ceil_div(columns, kColumnBlock);
-    const Index workers = machine.for_moving(1.0 * problems * rows * columns).threads;
+    const Index block = ceil_div(kColumnBlock, max(plane, 1)), blocks = ceil_div(columns, block);
+    const Index workers = machine.for_moving(1.0 * problems * rows * columns * plane).threads;
     parallel_for(pool, workers, problems * slices * blocks, [&](Index task, Index) {
-      const Range own_columns = piece(take_coordinate(task, blocks), kColumnBlock, columns);
+      const Range own_columns = piece(take_coordinate(task, blocks), block, columns);
       void* const row = advance(result, task * columns * result_bytes);
       const Range own_rows = Slices{slices, rows}.tiles_of(take_coordinate(task, slices));
-      const Index first = task * source.problem_step + own_rows.begin * columns;
-      kernel(
-          {advance(source.data, first * source_bytes), row, own_rows.size(), columns, own_columns});
+      const Index first = task * source.problem_step + own_rows.begin * columns * plane;
+      kernel({advance(source.data, first * source_bytes), row, own_rows.size(), columns * plane,
+              own_columns, plane});
     });
   }
 };
@@ -47,7 +47,7 @@ void add_slices(const void* partial, Index problems, Index slices, Index size, v
 }
 
 const char* run(const BiasGradCall& call, const Machine& machine, const ThreadPool& pool) {
-  const auto& [problems, pixels, channels, dy, result] = call;
+  const auto& [problems, pixels, channels, dy, result, plane] = call;
   if (problems == 0 || channels == 0) return "bias";
   constexpr Index kLeastSliceRows = 256;
   const Index affordable = min(kPartialSumBytes / machine.bytes_of_sums(channels), kMostSlices);
@@ -63,7 +63,8 @@ const char* run(const BiasGradCall& call, const Machine& machine, const ThreadPo
             .problems = problems,
             .slices = slices,
             .rows = pixels,
-            .columns = channels}
+            .columns = channels,
+            .plane = plane}
       .run(machine, pool);
   if (sliced) add_slices(scratch.shared(), problems, slices, channels, result, machine, pool);
   return "bias";

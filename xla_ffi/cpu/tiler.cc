@@ -172,7 +172,7 @@ Tiling Tiler::tile(const TileLimits& limits) {
     const AxisTaps& axis = axes_[i];
     const Index step = axis.tiled.source_step;
     positions[i] = axis.tiled.positions;
-    halo[i] = (axis.tiled.most_offset - axis.tiled.least_offset) / step;
+    halo[i] = limits.in_order ? 0 : (axis.tiled.most_offset - axis.tiled.least_offset) / step;
   }
   const Extents tile = choose_tile(positions, halo, limits.width_unit, [&](const Extents& tile) {
     if (volume(tile) > limits.positions) return false;

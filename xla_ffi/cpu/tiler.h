@@ -15,6 +15,7 @@ struct TileLimits {
   // Neighbours along the width get neighbouring slots, and taps are ordered by slot. The order then
   // depends on the tile, so these limits must depend on the shape alone.
   bool adjacent_width = false;
+  bool in_order = false;  // tiles are stretches of memory, whatever their halo
   bool in_place = false;  // only if the pass never reads padding
 };
 

@@ -72,17 +72,6 @@ Rows list_rows(const Tiling& tiling, const Box& box, const Phase& phase, Row* st
   return {{storage, out - storage}, present.axes[kWidth].size()};
 }
 
-Box source_box(const Tiling& tiling, const Box& box) {
-  Box source;
-  for (int i = 0; i < kAxes; ++i) {
-    const TiledAxis& axis = tiling.axes[i];
-    const Index first = box.axes[i].begin * axis.source_step + axis.least_offset;
-    const Index last = (box.axes[i].end - 1) * axis.source_step + axis.most_offset;
-    source.axes[i] = {clamp(first, 0, axis.source_size), clamp(last + 1, 0, axis.source_size)};
-  }
-  return source.size() <= 2 * tiling.slots ? source : Box{};
-}
-
 Box result_box(const Tiling& tiling, const Box& box) {
   Box result;
   for (int i = 0; i < kAxes; ++i) {

@@ -74,9 +74,6 @@ List<Copy> list_copies(const Tiling& tiling, const Box& box, Copy* storage);
 // The positions of a tile that exist in a phase. Needs room for tile_positions rows.
 Rows list_rows(const Tiling& tiling, const Box& box, const Phase& phase, Row* storage);
 
-// The source pixels that a tile reads, or none where a box round them would be mostly unread.
-Box source_box(const Tiling& tiling, const Box& box);
-
 // The result pixels of a tile in all phases and gaps.
 Box result_box(const Tiling& tiling, const Box& box);
 

@@ -26,6 +26,22 @@ inline constexpr Index kLeastDenseTilePixels = 192, kMostDenseTilePixels = 384;
 // A tile of a pool or a copy: the larger of what it reads and writes, and its results.
 inline constexpr Index kStreamTileBytes = 256 * kKiB, kStreamTilePixels = 4096;
 
+// With more scratch than this for each thread, a channels-first pool leaves its planes where they
+// are.
+inline constexpr Index kMostPlanarBytes = 8 * kMiB;
+
+// Winograd's method: transforming one vector to or from a point, and finding a tile's pixels, in
+// such moves.
+inline constexpr Index kWinogradPointWork = 8, kWinogradTileMoves = 1;
+// With fewer channels in a group, the transforms outweigh the products.
+inline constexpr Index kLeastWinogradChannels = 16;
+// A block's columns, and its tiles: the least that is worth keeping in L2, those of a block that
+// does not fit there, and those of one that transforms its own weights.
+inline constexpr Index kWinogradColumns = 128;
+inline constexpr Index kLeastWinogradTiles = 18, kStreamedWinogradTiles = 48,
+                       kUnpackedWinogradTiles = 128;
+inline constexpr Index kWinogradStripTiles = 16;  // staged at once
+
 // The float32 sums of a task that unpools a half type, unless one channel needs more.
 inline constexpr Index kUnpoolSumBytes = 4 * kMiB;
 
@@ -35,20 +51,24 @@ inline constexpr Index kUnpoolSumBytes = 4 * kMiB;
 inline constexpr Index kPartialSumBytes = 2 * kMiB, kMostSlices = 64;
 // A tile of a dense weight gradient, which is summed in registers, and one vector of its channels.
 inline constexpr Index kGradTilePixels = 112, kGradStageBytes = 320 * kKiB;
+// The terms of a Winograd product that are summed apart: channels, or a weight gradient's tiles.
+inline constexpr Index kWinogradDepth = 128, kWinogradGradTiles = 64;
 // A tile of the scattering input gradient, and the part of its product that is made at once.
 inline constexpr Index kScatterTilePixels = 4096, kScatterTileBytes = 256 * kKiB;
 inline constexpr Index kScatterRows = 96, kScatterColumns = 256;
-// A lane kernel's tile with all its channels, and one vector of it if that is gathered. Tiles
-// outgrow both where the window's halo would dominate.
-inline constexpr Index kLaneTileBytes = 256 * kKiB, kGatheredLaneBytes = 16 * kKiB;
-inline constexpr Index kLanePixelsPerTap = 4, kLeastLanePixels = 56, kMostLanePixels = 256;
+// A lane kernel's tile, and what it stages of that at once.
+inline constexpr Index kLanePixels = 800, kLeastLanePixels = 56, kLaneStageBytes = 64 * kKiB;
+inline constexpr Index kLeastLaneSlicePixels = 384;
+inline constexpr Index kTransposedLaneBytes = 16 * kKiB;
+// A depthwise layer with more products for each input than this is worth staging.
+inline constexpr Index kMostStreamedTaps = 12;
 
 // Shares of this machine's L2 cache, in bytes.
 struct CacheBlocks {
-  Index dense_stage;  // the staged source of a dense tile
-  Index panel_chunk;  // the weights that all rows of a tile use before the next ones
-  Index grad_block;   // the part of a weight gradient that a task sums
-  Index lane_tile;    // a lane kernel's tile, source and result; the next is fetched beside it
+  Index dense_stage;     // the staged source of a dense tile
+  Index panel_chunk;     // the weights that all rows of a tile use before the next ones
+  Index grad_block;      // the part of a weight gradient that a task sums
+  Index winograd_tiles;  // the transformed sources and results of a block of tiles
 };
 
 const CacheBlocks& cache_blocks();

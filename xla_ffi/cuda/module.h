@@ -25,6 +25,7 @@ class DescribedCall final : public Call {
   Index integer(const char* name) const override { return attribute<Index>(name); }
   double real(const char* name) const override { return attribute<double>(name); }
   bool flag(const char* name) const override { return attribute<bool>(name); }
+  bool has(const char* name) const override { return attributes_.contains(name); }
 
  private:
   static void describe(const Arrays& arrays, std::vector<Buffer>& buffers) {

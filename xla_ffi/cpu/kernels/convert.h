@@ -23,7 +23,7 @@ GRADOPS_INLINE Vec<float> widen(HalfBits half, Float16) {
   return _mm512_maskz_cvtph_ps(0xffff, (__m256i)half);
 #elif defined(__AVX2__)
   return _mm256_cvtph_ps((__m128i)half);
-#elif defined(__aarch64__)
+#elif defined(__aarch64__) && !defined(GRADOPS_VECTOR_BYTES)
   return vcvt_f32_f16((float16x4_t)half);
 #else
   const Ints<float> bits = resize_lanes<Ints<float>>(half), size = bits & 0x7fff;
@@ -40,7 +40,7 @@ GRADOPS_INLINE HalfBits narrow(Vec<float> v, Float16) {
   return (HalfBits)_mm512_maskz_cvtps_ph(0xffff, v, _MM_FROUND_TO_NEAREST_INT);
 #elif defined(__AVX2__)
   return (HalfBits)_mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT);
-#elif defined(__aarch64__)
+#elif defined(__aarch64__) && !defined(GRADOPS_VECTOR_BYTES)
   return (HalfBits)vcvt_f16_f32(v);
 #else
   const FloatBits bits = (FloatBits)v, size = bits & 0x7fffffff;
@@ -54,11 +54,14 @@ GRADOPS_INLINE HalfBits narrow(Vec<float> v, Float16) {
 #endif
 }
 
-// With a count, these touch that many elements at most; missing lanes load as zero.
+// With a count, these touch that many elements at most; missing lanes load as zero. Integers
+// are only carried, as the bits of a float.
 template <class E>
 GRADOPS_INLINE Vec<E> load(const E* from, Index count = kLanes<E>) {
   if constexpr (kIsHalf<E>) {
     return widen(read_lanes<HalfBits>(from, count), E{});
+  } else if constexpr (std::is_integral_v<E>) {
+    return (Vec<E>)resize_lanes<Ints<E>>(read_lanes<Lanes<E, kLanes<E>>>(from, count));
   } else {
     return read_lanes<Vec<E>>(from, count);
   }
@@ -68,6 +71,8 @@ template <class E>
 GRADOPS_INLINE void store(E* to, Vec<E> v, Index count = kLanes<E>) {
   if constexpr (kIsHalf<E>) {
     write_lanes(to, narrow(v, E{}), count);
+  } else if constexpr (std::is_integral_v<E>) {
+    write_lanes(to, resize_lanes<Lanes<E, kLanes<E>>>((Ints<E>)v), count);
   } else {
     write_lanes(to, v, count);
   }
@@ -79,6 +84,15 @@ GRADOPS_INLINE Sum<E> load_one(const E* from) {
     return load(from, 1)[0];
   } else {
     return *from;
+  }
+}
+
+template <class E>
+GRADOPS_INLINE void store_one(E* to, Sum<E> value) {
+  if constexpr (kIsHalf<E>) {
+    store(to, broadcast<Vec<E>>(value), 1);
+  } else {
+    *to = value;
   }
 }
 
@@ -104,8 +118,15 @@ GRADOPS_INLINE void convert_padded(Sum<E>* to, const E* from, Index count) {
 }
 
 template <class E>
+GRADOPS_INLINE void fill_with(E* to, Index count, Sum<E> value) {
+  Index i = 0;
+  for (; i + kLanes<E> <= count; i += kLanes<E>) store(to + i, broadcast<Vec<E>>(value));
+  if (i < count) store(to + i, broadcast<Vec<E>>(value), count - i);
+}
+
+template <class E>
 GRADOPS_INLINE void zero(E* to, Index count) {
-  for (Index i = 0; i < count; i += kLanes<E>) store(to + i, Vec<E>{}, count - i);
+  fill_with(to, count, 0);
 }
 
 template <class E>

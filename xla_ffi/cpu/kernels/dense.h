@@ -8,18 +8,15 @@
 namespace gradops::GRADOPS_ISA {
 
 // Lists where each position of a phase reads and writes. Returns their number.
-inline Index list_positions(const DensePlan& plan, const Box& box, const Phase& phase,
-                            std::byte* scratch) {
+inline Index list_positions(const DensePlan& plan, const Rows& rows, std::byte* scratch) {
   const TiledAxis& width = plan.tiling.axes[kWidth];
-  const Index result_channels = plan.panels.sets * plan.panels.columns;
-  const Rows rows = list_rows(plan.tiling, box, phase, plan.tile.rows.in<Row>(scratch));
   Index* const source_rows = plan.source_rows.in<Index>(scratch);
   Index* const result_rows = plan.result_rows.in<Index>(scratch);
   Index count = 0;
   for (const Row& row : rows.rows) {
     for (Index i = 0; i < rows.width; ++i, ++count) {
       source_rows[count] = (row.slot + i * width.slot_step) * plan.pitch;
-      result_rows[count] = (row.pixel + i * width.result_step) * result_channels;
+      result_rows[count] = (row.pixel + i * width.result_step) * plan.result.channels;
     }
   }
   pad_rows(source_rows, count);
@@ -39,23 +36,26 @@ void dense(const DensePlan& plan, const ConvArrays& arrays, Index task, std::byt
   const Box box = tile_box(tiling, take_coordinate(task, tiling.tiles));
   const Index problem = task;
 
-  const E* const source = arrays.source.of<E>(problem) + groups.begin * plan.group_sources;
-  const T* const staged =
-      tiling.in_place ? reinterpret_cast<const T*>(source)
-                      : stage(tiling, box, source, panels.sets * plan.group_sources,
-                              groups.size() * plan.group_sources, plan.pitch, plan.tile, scratch);
+  const auto source =
+      Pixels{arrays.source.of<E>(problem), plan.source}.from(groups.begin * plan.group_sources);
+  const T* const staged = tiling.in_place
+                              ? reinterpret_cast<const T*>(source.data)
+                              : stage(tiling, box, source, groups.size() * plan.group_sources,
+                                      plan.pitch, plan.tile, scratch);
   const E* const bias = arrays.bias.of<E>(problem);
-  E* const result = arrays.result.of<E>(problem);
+  const Pixels result{arrays.result.of<E>(problem), plan.result};
+  T* const partial = plan.partial.in<T>(scratch);
   for (Index group = groups.begin; group < groups.end; ++group) {
     const Index first = group * panels.columns;
-    fill_gaps(tiling, box, result, bias, panels.sets * panels.columns,
+    fill_gaps(tiling, box, result, bias,
               {first + panels.columns_of(own_panels.begin).begin,
                first + panels.columns_of(own_panels.end - 1).end});
   }
 
   for (Index p = 0; p < tiling.phases.size; ++p) {
     const Phase& phase = tiling.phases[p];
-    const Index positions = list_positions(plan, box, phase, scratch);
+    const Rows rows = list_rows(tiling, box, phase, plan.tile.rows.in<Row>(scratch));
+    const Index positions = list_positions(plan, rows, scratch);
     for (Index group = groups.begin; group < groups.end; ++group) {
       for (Index panel = own_panels.begin; panel < own_panels.end; ++panel) {
         const Range columns = panels.columns_of(panel);
@@ -72,9 +72,14 @@ void dense(const DensePlan& plan, const ConvArrays& arrays, Index task, std::byt
             .b = arrays.weights.of<T>(problem) + panels.offset(group, panel) + earlier_weights,
             .start = start,
             .start_step = 0,
-            .c = result + channel,
+            .c = plan.result.plane == 1 ? result.data + channel : nullptr,
             .c_rows = plan.result_rows.in<Index>(scratch)};
-        multiply(product, positions, columns.size(), plan.chunk_depth, plan.partial.in<T>(scratch));
+        multiply(product, positions, columns.size(), plan.chunk_depth, partial);
+        if (product.c) continue;
+        const Index width = round_up(columns.size(), kLanes<T>);
+        for_each_pixel_run(rows, tiling.axes[kWidth].result_step, [&](PixelRun run, Index before) {
+          result.from(channel).write(run, columns.size(), partial + before * width, width);
+        });
       }
     }
   }

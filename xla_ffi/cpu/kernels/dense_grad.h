@@ -20,7 +20,6 @@ void dense_grad(const DenseGradPlan& plan, const WeightGradArrays& arrays, Index
   const Range groups =
       piece(take_coordinate(task, plan.group_blocks), plan.group_block, panels.sets);
   const Index slice = take_coordinate(task, plan.slices.count), problem = task;
-  const Index out_channels = panels.sets * panels.columns;
 
   Index* const weight_rows = plan.weight_rows.in<Index>(scratch);
   Index row_count = 0;
@@ -40,13 +39,15 @@ void dense_grad(const DenseGradPlan& plan, const WeightGradArrays& arrays, Index
     }
   };
 
-  const E* const x = arrays.x.of<E>(problem) + groups.begin * plan.group_inputs + channels.begin;
+  const auto x = Pixels{arrays.x.of<E>(problem), plan.x}.from(groups.begin * plan.group_inputs +
+                                                              channels.begin);
+  const Pixels dy{arrays.dy.of<E>(problem), plan.dy};
   alignas(kVectorBytes) const T zeros[kPanelVectors * kLanes<T>] = {};
   const Range tiles = plan.slices.tiles_of(slice);
   for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
     const Box box = tile_box(tiling, tile);
-    const T* const staged = stage(tiling, box, x, panels.sets * plan.group_inputs,
-                                  groups.size() * channels.size(), plan.pitch, plan.tile, scratch);
+    const T* const staged =
+        stage(tiling, box, x, groups.size() * channels.size(), plan.pitch, plan.tile, scratch);
     const Rows rows = list_rows(tiling, box, tiling.phases[0], plan.tile.rows.in<Row>(scratch));
     Run* const runs = plan.runs.in<Run>(scratch);
     for (Index i = 0; i < rows.rows.size; ++i)
@@ -55,7 +56,7 @@ void dense_grad(const DenseGradPlan& plan, const WeightGradArrays& arrays, Index
     for_each_panel([&](Index group, Index column, Index columns, T* sums) {
       const Index vectors = ceil_div(columns, kLanes<T>);
       T* const packed = plan.packed.in<T>(scratch);
-      pack_positions(arrays.dy.of<E>(problem) + column, out_channels, rows, columns, packed);
+      pack_positions(dy.from(column), rows, columns, packed);
       const bool first = tile == tiles.begin;
       const Product<T> product{.a = staged + (group - groups.begin) * channels.size(),
                                .rows = weight_rows,
@@ -70,13 +71,14 @@ void dense_grad(const DenseGradPlan& plan, const WeightGradArrays& arrays, Index
     });
   }
 
+  const GradientSlice<E> dw{arrays.dw, plan.slices.count, problem, slice};
+  const WeightSteps& steps = plan.weight_steps;
   for_each_panel([&](Index, Index column, Index columns, const T* sums) {
     const Index width = round_up(columns, kLanes<T>);
     for (Index tap : tiling.tap_weights) {
-      for (Index c = channels.begin; c < channels.end; ++c, sums += width) {
-        const Index offset = (tap * plan.group_inputs + c) * out_channels + column;
-        write_slice<E>(arrays.dw, plan.slices, problem, slice, offset, sums, columns);
-      }
+      dw.write(tap * steps.tap + channels.begin * steps.input + column * steps.output, steps.input,
+               steps.output, sums, width, channels.size(), columns);
+      sums += channels.size() * width;
     }
   });
 }

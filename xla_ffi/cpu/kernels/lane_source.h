@@ -1,8 +1,8 @@
-// How the lane kernels read their source: through a pointer for each slot of a tile.
+// Stages a tile's source for the lane kernels: a cache line of result channels at a time, into a
+// buffer for each vector that is small enough for L1.
 //
-// Plane j of a slot has, in each lane, source channel j of that lane's group. For a depthwise layer
-// that is a plain load from the pixel, and for narrow groups a load and a permutation. Where one
-// vector of results needs more than one vector of sources, the planes are gathered into scratch.
+// Plane j of a slot has, in each lane, source channel j of that lane's group. A depthwise layer has
+// one plane, which is a plain copy; other planes are permutations of the source.
 #pragma once
 
 #include "cpu/kernels/prefetch.h"
@@ -10,30 +10,50 @@
 
 namespace gradops::GRADOPS_ISA {
 
-inline constexpr int kStripWidth = kRegisters == 32 ? 14 : 8;
+// Taking less than a whole cache line from each pixel would move it between L2 and L1 again.
+inline constexpr int kLineVectors = kCacheLine / kVectorBytes;
 
-// The planes of one vector of result channels.
-template <class In, bool kPermutes>
-struct Planes {
-  const In* const* slots;
-  Index offset, plane_step;
-  Ints<In> lanes;  // of plane 0, if it permutes
-
-  struct Reader {
-    const In* const* slots;
-    Index offset;
-    Ints<In> lanes;
-    GRADOPS_INLINE Vec<In> operator[](Index slot) const {
-      const Vec<In> loaded = load(slots[slot] + offset);
-      return kPermutes ? permute(loaded, lanes) : loaded;
+// Copies up to a line of channels of some pixels, each vector to a buffer of its own.
+template <class E>
+GRADOPS_INLINE void stage_line(Pixels<const E> source, PixelRun run, Index channels, Sum<E>* to,
+                               Index vector_step) {
+  if (source.image.plane == 1 && channels == kLineVectors * kLanes<E>) {
+    const E* from = source.data + run.first * source.image.channels;
+    const Index step = run.count > 1 ? run.step * source.image.channels : 0;
+#pragma GCC unroll 2
+    for (Index i = 0; i < run.count; ++i, from += step, to += kLanes<E>) {
+      GRADOPS_UNROLL
+      for (int v = 0; v < kLineVectors; ++v)
+        store(to + v * vector_step, load(from + v * kLanes<E>));
     }
-  };
-
-  GRADOPS_INLINE Reader from(Index slot, const LaneRun& run) const {
-    return {slots + slot + run.slot, offset + run.plane * plane_step,
-            lanes + static_cast<LaneInt<In>>(run.plane)};
+    return;
   }
-};
+  for (Index c = 0; c < channels; c += kLanes<E>, to += vector_step) {
+    const Index count = min(kLanes<E>, channels - c);
+    if (source.image.plane == 1) {
+      const E* const from = source.data + run.first * source.image.channels + c;
+      const Index step = run.count > 1 ? run.step * source.image.channels : 0;
+      if (count == kLanes<E>) {
+#pragma GCC unroll 4
+        for (Index i = 0; i < run.count; ++i) store(to + i * kLanes<E>, load(from + i * step));
+      } else {
+        for (Index i = 0; i < run.count; ++i)
+          store(to + i * kLanes<E>, load(from + i * step, count));
+      }
+    } else {
+      if (count < kLanes<E>) zero(to, run.count * kLanes<E>);
+      source.from(c).read(run, count, to, kLanes<E>);
+    }
+  }
+}
+
+// Reads the staged slots from `first` on.
+template <class T>
+GRADOPS_INLINE auto staged_slots(const T* first) {
+  asm("" : "+r"(first));  // or the compiler shares loads between runs, and spills
+  return [first](int slot)
+             __attribute__((always_inline)) { return load(first + slot * kLanes<T>); };
+}
 
 template <class E>
 class LaneSource {
@@ -43,61 +63,78 @@ class LaneSource {
  public:
   LaneSource(const LanePlan& plan, const E* source, std::byte* scratch)
       : plan_(plan),
-        source_(source),
+        source_{source, plan.source},
         scratch_(scratch),
-        channels_(plan.groups * plan.group_sources) {
-    if (plan.access == LaneAccess::kGathered) {
-      const Index slots = plan.tiling.slots;
-      const T** const pointers = plan.pointers.in<const T*>(scratch);
-      for (Index slot = 0; slot < slots + kStripWidth; ++slot) {
-        pointers[slot] = plan.tile.staged.in<T>(scratch) + min(slot, slots - 1) * kCount;
-      }
-      return;
-    }
-    // Loads are whole vectors, which may run into the next pixel. The last pixels have no next, so
-    // they are read from a copy, followed by the zeros that stand for padding.
-    Index pixels = 1;
-    for (const TiledAxis& axis : plan.tiling.axes) pixels *= axis.source_size;
-    first_copied_ = max(0, pixels - ceil_div(kCount, channels_));
-    const Index copied = (pixels - first_copied_) * channels_;
-    E* const copy = plan.tile.staged.in<E>(scratch);
-    convert(copy, source + first_copied_ * channels_, copied);
-    zero(copy + copied, channels_ + kCount);
-    zeros_ = copy + copied;
-  }
+        staged_(plan.tile.staged.in<T>(scratch)) {}
 
   void start_tile(const Box& box) {
-    const Tiling& tiling = plan_.tiling;
-    copies_ = list_copies(tiling, box, plan_.tile.copies.in<Copy>(scratch_));
-    if (plan_.access == LaneAccess::kGathered) {
-      for (Index j = 0; j < plan_.group_sources; ++j) {
-        zero_padding(copies_, tiling.slots, kCount, plane(j));
-      }
-      return;
-    }
-    const E** const pointers = plan_.pointers.in<const E*>(scratch_);
-    const E *const source = source_, *const zeros = zeros_,
-                   *const copy = plan_.tile.staged.in<E>(scratch_);
-    const Index step = tiling.axes[kWidth].segment_step, channels = channels_,
-                first_copied = first_copied_;
-    Index slot = 0;
-    for (const Copy run : copies_) {
-      while (slot < run.slot) pointers[slot++] = zeros;
-      for (Index i = 0, pixel = run.pixel; i < run.count; ++i, pixel += step) {
-        pointers[slot++] = pixel < first_copied ? source + pixel * channels
-                                                : copy + (pixel - first_copied) * channels;
+    copies_ = list_copies(plan_.tiling, box, plan_.tile.copies.in<Copy>(scratch_));
+    for (Index v = 0; v < plan_.line_vectors; ++v) {
+      for (Index j = 0; j < plan_.planes; ++j) {
+        zero_padding(copies_, plan_.tiling.slots, kCount,
+                     staged_ + v * plan_.vector_step + j * plan_.plane_step);
       }
     }
-    while (slot < tiling.slots + kStripWidth) pointers[slot++] = zeros;
   }
 
-  // Calls visit.operator()<run length>(planes) for these result channels of the tile.
-  template <class Visit>
-  GRADOPS_INLINE void read(Range channels, Visit visit) const {
-    const E* const* const pointers = plan_.pointers.in<const E*>(scratch_);
-    if (plan_.access == LaneAccess::kDirect) {
-      return with_run_length(Planes<E, false>{pointers, channels.begin, 0, {}}, visit);
+  // The planes of the first vector of these result channels; the next are vector_step further.
+  [[gnu::noinline]] const T* stage(Range channels) const {
+    const Index vector_step = plan_.vector_step;
+    if (plan_.access == LaneAccess::kCopied) {
+      const Index count = channels.size(), padded = round_up(count, kCount);
+      for_each_copy(channels, [&](auto source, PixelRun run, Index slot) {
+        // Transposed pixels are padded with zeros already.
+        stage_line(source, run, source_.image.plane > 1 ? padded : count, staged_ + slot * kCount,
+                   vector_step);
+      });
+      return staged_;
     }
+    for (Index v = 0; v * kCount < channels.size(); ++v) {
+      const Index first = channels.begin + v * kCount;
+      gather({first, min(first + kCount, channels.end)}, staged_ + v * vector_step);
+    }
+    return staged_;
+  }
+
+ private:
+  // Calls visit(channels-last pixels, run of them, slot) for each copy of these source channels.
+  template <class Visit>
+  GRADOPS_INLINE void for_each_copy(Range channels, Visit visit) const {
+    const Index step = plan_.tiling.axes[kWidth].segment_step;
+    const Pixels<const E> source = source_.from(channels.begin);
+    if (source.image.plane == 1) {
+      for (const Copy copy : copies_)
+        visit(source, PixelRun{copy.pixel, copy.count, step}, copy.slot);
+      return;
+    }
+    // Copies that lie close together in a plane are transposed as one.
+    T* const buffer = plan_.transposed.in<T>(scratch_);
+    const Pixels<const T> transposed{buffer, {round_up(channels.size(), kCount), 1}};
+    const auto transpose = [&](PixelRun run) {
+      if (channels.size() % kCount != 0) zero(buffer, run.count * transposed.image.channels);
+      source.read(run, channels.size(), buffer, transposed.image.channels);
+    };
+    const auto end_of = [&](const Copy& copy) { return copy.pixel + (copy.count - 1) * step + 1; };
+    for (const Copy *copy = copies_.begin(), *end; copy != copies_.end(); copy = end) {
+      Range joined{copy->pixel, end_of(*copy)};
+      for (end = copy + 1; end != copies_.end(); ++end) {
+        const Range more{min(joined.begin, end->pixel), max(joined.end, end_of(*end))};
+        if (more.size() > min(plan_.transposed_pixels, joined.size() + 2 * end->count * step))
+          break;
+        joined = more;
+      }
+      if (end == copy + 1) {
+        transpose({copy->pixel, copy->count, step});
+        visit(transposed, PixelRun{0, copy->count}, copy->slot);
+        continue;
+      }
+      transpose({joined.begin, joined.size()});
+      for (; copy != end; ++copy)
+        visit(transposed, PixelRun{copy->pixel - joined.begin, copy->count, step}, copy->slot);
+    }
+  }
+
+  void gather(Range channels, T* planes) const {
     Index group = channels.begin, within = take_coordinate(group, plan_.group_results);
     Index offsets[kCount] = {};
     for (Index lane = 0, offset = 0; lane < channels.size(); ++lane) {
@@ -105,101 +142,124 @@ class LaneSource {
       if (++within == plan_.group_results) within = 0, offset += plan_.group_sources;
     }
     const Index first = group * plan_.group_sources;
-    if (plan_.access == LaneAccess::kPermuted) {
-      return visit.template operator()<kShortRun>(
-          Planes<E, true>{pointers, first, 0, to_lanes(offsets)});
-    }
-    gather(source_ + first, offsets, offsets[channels.size() - 1] + plan_.group_sources);
-    const Index plane_step = plan_.tiling.slots * kCount;
-    with_run_length(Planes<T, false>{plan_.pointers.in<const T*>(scratch_), 0, plane_step, {}},
-                    visit);
-  }
-
- private:
-  T* plane(Index j) const {
-    return plan_.tile.staged.in<T>(scratch_) + j * plan_.tiling.slots * kCount;
-  }
-
-  static Ints<E> to_lanes(const Index* offsets) {
-    Ints<E> lanes{};
-    for (int lane = 0; lane < kCount; ++lane) lanes[lane] = static_cast<LaneInt<E>>(offsets[lane]);
-    return lanes;
-  }
-
-  template <class P, class Visit>
-  GRADOPS_INLINE void with_run_length(const P& planes, Visit visit) const {
-    if (plan_.run_length == 7) return visit.template operator()<7>(planes);
-    if (plan_.run_length == 5) return visit.template operator()<5>(planes);
-    visit.template operator()<kShortRun>(planes);
-  }
-
-  // The lanes' groups start at `offsets`, and end within `span` channels.
-  void gather(const E* source, const Index* offsets, Index span) const {
-    const Index planes = plan_.group_sources, plane_step = plan_.tiling.slots * kCount;
-    const Index step = plan_.tiling.axes[kWidth].segment_step;
-    const auto for_each_slot = [&](auto copy_slot) {
-      for (const Copy copy : copies_) {
-        T* const to = plane(0) + copy.slot * kCount;
-        for (Index i = 0; i < copy.count; ++i) {
-          copy_slot(to + i * kCount, source + (copy.pixel + i * step) * channels_);
-        }
-      }
-    };
-    if (span > 2 * kCount) {
-      return for_each_slot([=](T* to, const E* from) {
-        for (Index j = 0; j < planes; ++j) {
-          for (Index lane = 0; lane < kCount; ++lane) {
-            to[j * plane_step + lane] = load_one(from + offsets[lane] + j);
-          }
-        }
-      });
-    }
-    for_each_slot([=, first = to_lanes(offsets)](T* to, const E* from) {
-      const Vec<E> low = load(from, span);
-      const Vec<E> high = span > kCount ? load(from + kCount, span - kCount) : low;
-      Ints<E> lanes = first;
-      for (Index j = 0; j < planes; ++j, lanes += 1) {
-        store(to + j * plane_step, lanes < kLanes<E> ? permute(low, lanes) : permute(high, lanes));
-      }
+    const Index span = offsets[channels.size() - 1] + plan_.group_sources;
+    for_each_copy({first, first + span}, [&](auto source, PixelRun run, Index slot) {
+      const Index pitch = source.image.channels;
+      permute_pixels(source.data + run.first * pitch, run.count > 1 ? run.step * pitch : 0,
+                     run.count, offsets, span, planes + slot * kCount);
     });
   }
 
+  // The lanes' groups start at `offsets`, and end within `span` channels.
+  template <class In>
+  void permute_pixels(const In* from, Index pitch, Index count, const Index* offsets, Index span,
+                      T* to) const {
+    Ints<E> first{};
+    for (int lane = 0; lane < kCount; ++lane) first[lane] = static_cast<LaneInt<E>>(offsets[lane]);
+    for (Index j = 0; j < plan_.planes; ++j, first += 1, to += plan_.plane_step) {
+      if (span == kCount) {
+#pragma GCC unroll 2
+        for (Index i = 0; i < count; ++i)
+          store(to + i * kCount, permute(load(from + i * pitch), first));
+      } else if (span <= kCount * kCount) {
+        for (Index i = 0; i < count; ++i) {
+          Vec<E> plane{};
+          for (Index c = 0; c < span; c += kCount) {
+            const Vec<E> part = permute(load(from + i * pitch + c, span - c), first);
+            plane = first >= static_cast<LaneInt<E>>(c) ? part : plane;
+          }
+          store(to + i * kCount, plane);
+        }
+      } else {
+        for (Index i = 0; i < count; ++i) {
+          for (Index lane = 0; lane < kCount; ++lane) {
+            to[i * kCount + lane] = load_one(from + i * pitch + offsets[lane] + j);
+          }
+        }
+      }
+    }
+  }
+
   const LanePlan& plan_;
-  const E* const source_;
+  const Pixels<const E> source_;
   std::byte* const scratch_;
-  const Index channels_;
-  Index first_copied_ = 0;
-  const E* zeros_ = nullptr;
+  T* const staged_;
   List<Copy> copies_;
 };
 
-// Calls visit(box, prefetcher) for each tile of a slice. The prefetcher fetches the following tile
-// over the course of `work_per_position` for each position and vector.
-template <class E, class Visit>
-GRADOPS_INLINE void for_each_tile(const LanePlan& plan, Index slice, Range vectors, const E* source,
-                                  const E* result, Index work_per_position, Visit visit) {
-  const Tiling& tiling = plan.tiling;
-  const Range results{vectors.begin * kLanes<E>, plan.panels.columns_of(vectors.end - 1).end};
-  const Range sources{results.begin / plan.group_results * plan.group_sources,
-                      ceil_div(results.end, plan.group_results) * plan.group_sources};
-  const auto prefetcher_of = [&](const Box& box, Index work) {
-    return Prefetcher({source, tiling, &TiledAxis::source_size, plan.groups * plan.group_sources,
-                       source_box(tiling, box), sources},
-                      {result, tiling, &TiledAxis::result_size, plan.panels.columns,
-                       result_box(tiling, box), results},
-                      work);
+struct LaneTask {
+  Index problem, slice;
+  Range tiles, vectors, channels;
+
+  LaneTask(const LanePlan& plan, Index index) {
+    vectors =
+        piece(take_coordinate(index, plan.vector_blocks), plan.vector_block, plan.panels.count);
+    channels = {vectors.begin * plan.panels.width, plan.panels.columns_of(vectors.end - 1).end};
+    slice = take_coordinate(index, plan.slices.count);
+    tiles = plan.slices.tiles_of(slice);
+    problem = index;
+  }
+};
+
+inline List<Rows> list_phase_rows(const LanePlan& plan, const Box& box, std::byte* scratch) {
+  Rows* const phases = plan.phase_rows.in<Rows>(scratch);
+  Row* storage = plan.tile.rows.in<Row>(scratch);
+  for (Index p = 0; p < plan.tiling.phases.size; ++p) {
+    phases[p] = list_rows(plan.tiling, box, plan.tiling.phases[p], storage);
+    storage += phases[p].rows.size;
+  }
+  return {phases, plan.tiling.phases.size};
+}
+
+// The addresses of a tile's source and result pixels. Overwrites the lists of copies and rows.
+template <class E>
+List<std::uintptr_t> list_addresses(const LanePlan& plan, const Box& box, const E* source,
+                                    const E* result, std::uintptr_t* storage, std::byte* scratch) {
+  std::uintptr_t* out = storage;
+  const auto add = [&](const E* array, Index channels, PixelRun run) {
+    for (Index i = 0; i < run.count; ++i)
+      *out++ = address_of(array, (run.first + i * run.step) * channels);
   };
-  const Range tiles = plan.slices.tiles_of(slice);
-  Box next = tile_box(tiling, tiles.begin);
-  Prefetcher prefetcher = prefetcher_of(next, 0);
-  for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
-    prefetcher.finish();
-    const Box box = next;
-    if (tile + 1 < tiles.end) {
-      next = tile_box(tiling, tile + 1);
-      prefetcher = prefetcher_of(next, box.size() * vectors.size() * work_per_position);
+  const TiledAxis& width = plan.tiling.axes[kWidth];
+  for (const Copy& copy : list_copies(plan.tiling, box, plan.tile.copies.in<Copy>(scratch))) {
+    add(source, plan.source.channels, {copy.pixel, copy.count, width.segment_step});
+  }
+  for (const Rows& phase : list_phase_rows(plan, box, scratch)) {
+    for (const Row& row : phase.rows)
+      add(result, plan.result.channels, {row.pixel, phase.width, width.result_step});
+  }
+  return {storage, out - storage};
+}
+
+// Calls start_tile(box) for each tile of a task, and then visit(first vector, channels, prefetcher)
+// for each line of its channels. The prefetcher fetches the following line over the course of
+// `work_per_position` for each position and vector.
+template <class E, class Start, class Visit>
+GRADOPS_INLINE void for_each_line(const LanePlan& plan, const LaneTask& task, const E* source,
+                                  const E* result, Index work_per_position, std::byte* scratch,
+                                  Start start_tile, Visit visit) {
+  const auto addresses_of = [&](Index tile) {
+    if (!plan.prefetches || tile == task.tiles.end) return List<std::uintptr_t>{};
+    return list_addresses(plan, tile_box(plan.tiling, tile), source, result,
+                          plan.addresses[tile % 2].in<std::uintptr_t>(scratch), scratch);
+  };
+  const Index line = plan.line_vectors * kLanes<E>;
+  List<std::uintptr_t> next = addresses_of(task.tiles.begin);
+  for (Index tile = task.tiles.begin; tile < task.tiles.end; ++tile) {
+    const List<std::uintptr_t> own = next;
+    next = addresses_of(tile + 1);
+    const Box box = tile_box(plan.tiling, tile);
+    start_tile(box);
+    for (Index first = task.channels.begin; first < task.channels.end; first += line) {
+      const Range channels{first, min(first + line, task.channels.end)};
+      const bool last = channels.end == task.channels.end;
+      // A line's last channel, since its first may share a cache line with the line before.
+      const Index ahead = (last ? task.channels.begin : channels.end) + line - 1;
+      ListPrefetcher prefetcher(
+          last ? next : own, ahead * sizeof(E),
+          box.size() * ceil_div(channels.size(), kLanes<E>) * work_per_position);
+      visit(first / kLanes<E>, channels, prefetcher);
     }
-    visit(box, prefetcher);
   }
 }
 

@@ -2,21 +2,21 @@
 #pragma once
 
 #include "cpu/kernels/lane_source.h"
+#include "cpu/kernels/turns.h"
 
 namespace gradops::GRADOPS_ISA {
 
-inline constexpr int kNarrowStripWidth = kRegisters == 32 ? 8 : 6;
-
-// Each loaded slot serves every tap of the run that reads it.
-template <int kTaps, class T, int kResults, class Reader>
-GRADOPS_INLINE void add_run(Vec<T> (&sums)[kResults], const Reader slots, const T* weights,
+// Each of the slots(i) serves every tap of the run that reads it.
+template <int kTaps, class T, int kResults, class Slots>
+GRADOPS_INLINE void add_run(Vec<T> (&sums)[kResults], Slots slots, const T* weights,
                             Index weight_step) {
   Vec<T> taps[kTaps];
   GRADOPS_UNROLL
   for (int t = 0; t < kTaps; ++t) taps[t] = load(weights + t * weight_step);
   GRADOPS_UNROLL
   for (int s = 0; s < kResults + kTaps - 1; ++s) {
-    const Vec<T> value = slots[s];
+    Vec<T> value = slots(s);
+    if constexpr (kTaps > 1) keep_in_register(value);
     GRADOPS_UNROLL
     for (int t = 0; t < kTaps; ++t) {
       if (0 <= s - t && s - t < kResults) sums[s - t] += value * taps[t];
@@ -24,100 +24,129 @@ GRADOPS_INLINE void add_run(Vec<T> (&sums)[kResults], const Reader slots, const 
   }
 }
 
-// One phase of one vector of result channels.
+// One phase of a line of result channels.
 template <class T>
 struct LaneFilter {
+  Ints<T> turn;
   LanePhase phase;
-  const T* weights;
-  Index weight_step;
-  Vec<T> start;
+  Index vectors, turns;
+  const T *planes, *weights, *bias;
+  Index vector_step, vector_weights, weight_step;
+  List<Row> rows;
+  // Position i of a row goes to result + row * row_step + row's pixel * pixel_step + i * step.
+  T* result;
+  Index row_step, pixel_step, step;
 };
 
-// Makes kResults neighbouring results. It may read slots past the tile, for results not wanted.
-template <int kTaps, int kResults, class T, class P>
-[[gnu::noinline]] void slide(const LaneFilter<T>& filter, const P& planes, Index slot, T* result,
-                             Index result_step) {
-  Vec<T> sums[kResults];
-  GRADOPS_UNROLL
-  for (int r = 0; r < kResults; ++r) sums[r] = filter.start;
-  for (const LaneRun& run : filter.phase.runs) {
-    add_run<kTaps>(sums, planes.from(slot, run), filter.weights + run.weight * kLanes<T>,
-                   filter.weight_step);
-  }
-  for (const LaneRun& run : filter.phase.singles) {
-    add_run<1>(sums, planes.from(slot, run), filter.weights + run.weight * kLanes<T>, 0);
-  }
-  GRADOPS_UNROLL
-  for (int r = 0; r < kResults; ++r, result += result_step) store(result, sums[r]);
-}
-
-template <int kTaps, class E, class P>
-void slide_rows(const LanePlan& plan, const LaneFilter<Sum<E>>& filter, const P& planes,
-                const Rows& rows, E* result, Index channels, Prefetcher& prefetcher) {
-  using T = Sum<E>;
-  const Index result_channels = plan.panels.columns;
-  const Index step = rows.width > 1 ? plan.tiling.axes[kWidth].result_step * result_channels : 0;
-  for (Index first = 0; first < rows.width;) {
-    const Index left = rows.width - first;
-    const bool narrow =
-        left <= kNarrowStripWidth || (kStripWidth < left && left <= 2 * kNarrowStripWidth);
-    const auto make =
-        narrow ? slide<kTaps, kNarrowStripWidth, T, P> : slide<kTaps, kStripWidth, T, P>;
-    const Index made = narrow ? kNarrowStripWidth : kStripWidth, count = min(left, made);
-    for (const Row& row : rows.rows) {
-      prefetcher.after(count);
-      E* const to = result + row.pixel * result_channels + first * step;
-      if constexpr (std::is_same_v<E, T>) {
-        if (count == made && channels == kLanes<T>) {
-          make(filter, planes, row.slot + first, to, step);
-          continue;
+// Makes kResults neighbouring results in each row, from position `first` on.
+template <class T, int kResults>
+void slide(const LaneFilter<T>& filter, Index first, ListPrefetcher& prefetcher) {
+  for (Index i = 0; i < filter.rows.size; ++i) {
+    const Row row = filter.rows[i];
+    for (Index v = 0; v < filter.vectors; ++v) {
+      prefetcher.after(kResults);
+      const T* const slots =
+          filter.planes + v * filter.vector_step + (row.slot + first) * kLanes<T>;
+      const T* weights = filter.weights + v * filter.vector_weights;
+      Vec<T> sums[kResults];
+      GRADOPS_UNROLL
+      for (int r = 0; r < kResults; ++r) sums[r] = load(filter.bias + v * kLanes<T>);
+      for (Index turns = filter.turns; turns > 0; --turns, weights += kLanes<T>) {
+        if (filter.turns > 1) {
+          const Ints<T> turn = reloaded(filter.turn);
+          GRADOPS_UNROLL
+          for (int r = 0; r < kResults; ++r) sums[r] = permute(sums[r], turn);
+        }
+        for (const LaneRun& run : filter.phase.runs) {
+          // Without the registers for a run, its taps go one at a time.
+          constexpr int kTaps = kResults + kRunTaps < kRegisters ? kRunTaps : 1;
+          GRADOPS_UNROLL
+          for (int t = 0; t < kRunTaps; t += kTaps) {
+            add_run<kTaps>(sums, staged_slots(slots + run.source + t * kLanes<T>),
+                           weights + run.weight + t * filter.weight_step, filter.weight_step);
+          }
+        }
+        for (const LaneRun& run : filter.phase.singles) {
+          add_run<1>(sums, staged_slots(slots + run.source), weights + run.weight, 0);
         }
       }
-      alignas(kVectorBytes) T strip[kStripWidth * kLanes<T>];
-      make(filter, planes, row.slot + first, strip, kLanes<T>);
-      for (Index r = 0; r < count; ++r) store(to + r * step, load(strip + r * kLanes<T>), channels);
+      const Index step = filter.step;
+      T* to = filter.result + i * filter.row_step + row.pixel * filter.pixel_step + first * step +
+              v * kLanes<T>;
+      GRADOPS_UNROLL
+      for (int r = 0; r < kResults; ++r, to += step) store(to, sums[r]);
     }
+  }
+}
+
+template <class T, int... kLess>
+void slide_rows(const LaneFilter<T>& filter, Index width, ListPrefetcher& prefetcher,
+                std::integer_sequence<int, kLess...>) {
+  static constexpr decltype(&slide<T, 1>) kSlides[] = {slide<T, kLess + 1>...};
+  for (Index first = 0; first < width;) {
+    const Index count = even_piece(width - first, kStripWidth);
+    kSlides[count - 1](filter, first, prefetcher);
     first += count;
   }
 }
 
 template <class E>
-void lanes(const LanePlan& plan, const ConvArrays& arrays, Index task, std::byte* scratch) {
+void lanes(const LanePlan& plan, const ConvArrays& arrays, Index index, std::byte* scratch) {
   using T = Sum<E>;
   const Tiling& tiling = plan.tiling;
   const Panels& panels = plan.panels;
-  const Range vectors =
-      piece(take_coordinate(task, plan.vector_blocks), plan.vector_block, panels.count);
-  const Index slice = take_coordinate(task, plan.slices.count), problem = task;
+  const LaneTask task(plan, index);
+  const Index problem = task.problem;
   const E* const bias = arrays.bias.of<E>(problem);
-  E* const result = arrays.result.of<E>(problem);
+  const Pixels result{arrays.result.of<E>(problem), plan.result};
+  const Index result_step = tiling.axes[kWidth].result_step;
   LaneSource<E> source(plan, arrays.source.of<E>(problem), scratch);
 
-  const auto make_tile = [&](const Box& box, Prefetcher& prefetcher) {
-    fill_gaps(tiling, box, result, bias, panels.columns,
-              {vectors.begin * kLanes<T>, panels.columns_of(vectors.end - 1).end});
+  const auto make_phase = [&](LaneFilter<T>& filter, const Rows& rows, Range channels,
+                              ListPrefetcher& prefetcher) {
+    const Index pitch = filter.vectors * kLanes<T>;
+    const bool in_place =
+        std::is_same_v<E, T> && plan.result.plane == 1 && channels.size() == pitch;
+    filter.rows = rows.rows;
+    filter.result = in_place ? reinterpret_cast<T*>(result.data + channels.begin)
+                             : plan.staged_results.in<T>(scratch);
+    filter.row_step = in_place ? 0 : rows.width * pitch;
+    filter.pixel_step = in_place ? plan.result.channels : 0;
+    filter.step = !in_place ? pitch : rows.width > 1 ? result_step * plan.result.channels : 0;
+    slide_rows(filter, rows.width, prefetcher, std::make_integer_sequence<int, kStripWidth>());
+    if (in_place) return;
+    for_each_pixel_run(rows, result_step, [&](PixelRun run, Index before) {
+      result.from(channels.begin)
+          .write(run, channels.size(), filter.result + before * pitch, pitch);
+    });
+  };
+
+  List<Rows> phase_rows;
+  const auto start_tile = [&](const Box& box) {
+    fill_gaps(tiling, box, result, bias, task.channels);
     source.start_tile(box);
-    Rows rows{};
-    for (Index vector = vectors.begin; vector < vectors.end; ++vector) {
-      const Range channels = panels.columns_of(vector);
-      LaneFilter<T> filter{.phase = {},
-                           .weights = arrays.weights.of<T>(problem) + panels.offset(0, vector),
-                           .weight_step = plan.group_sources * kLanes<T>,
-                           .start = bias ? load(bias + channels.begin, channels.size()) : Vec<T>{}};
-      source.read(channels, [&]<int kTaps>(const auto& planes) {
-        for (Index p = 0; p < tiling.phases.size; ++p) {
-          if (vector == vectors.begin || tiling.phases.size > 1) {
-            rows = list_rows(tiling, box, tiling.phases[p], plan.tile.rows.in<Row>(scratch));
-          }
-          filter.phase = plan.phases[p];
-          slide_rows<kTaps>(plan, filter, planes, rows, result + channels.begin, channels.size(),
-                            prefetcher);
-        }
-      });
+    phase_rows = list_phase_rows(plan, box, scratch);
+  };
+  const auto make_line = [&](Index vector, Range channels, ListPrefetcher& prefetcher) {
+    alignas(kVectorBytes) T start[kLineVectors * kLanes<T>] = {};
+    if (bias) convert_padded(start, bias + channels.begin, channels.size());
+    LaneFilter<T> filter{};
+    filter.vectors = ceil_div(channels.size(), kLanes<T>);
+    filter.planes = source.stage(channels);
+    filter.weights = arrays.weights.of<T>(problem) + panels.offset(0, vector);
+    filter.bias = start;
+    filter.turns = plan.turns;
+    filter.turn = lanes_before<T>(1, plan.turns);
+    filter.vector_step = plan.vector_step;
+    filter.vector_weights = panels.offset(0, 1);
+    filter.weight_step = plan.group_sources * kLanes<T>;
+    for (Index p = 0; p < tiling.phases.size; ++p) {
+      filter.phase = plan.phases[p];
+      make_phase(filter, phase_rows[p], channels, prefetcher);
     }
   };
-  for_each_tile<E>(plan, slice, vectors, arrays.source.of<E>(problem), result, tiling.phases.size,
-                   make_tile);
+  for_each_line<E>(plan, task, arrays.source.of<E>(problem), result.data, tiling.phases.size,
+                   scratch, start_tile, make_line);
 }
 
 }  // namespace gradops::GRADOPS_ISA

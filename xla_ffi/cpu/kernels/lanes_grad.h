@@ -2,97 +2,166 @@
 #pragma once
 
 #include "cpu/kernels/lane_source.h"
+#include "cpu/kernels/turns.h"
 
 namespace gradops::GRADOPS_ISA {
 
-// Adds one tile to the gradients of a run of taps, which stay in registers throughout.
-template <int kTaps, class T, class P>
-[[gnu::noinline]] void correlate(const Rows& rows, const P& planes, const LaneRun& run, const T* dy,
-                                 T* gradients, Index gradient_step, Prefetcher& prefetcher) {
-  constexpr int kChunk = 7;
-  // Several sums for each tap, to hide the latency of the additions.
-  constexpr int kCopies = min(min(ceil_div(9, kTaps), (kRegisters - 1) / kTaps - 1), kChunk);
-  Vec<T> sums[kCopies][kTaps];
+// One vector of a staged tile, and the gradients that it adds to.
+template <class T>
+struct LaneTile {
+  Ints<T> turn;  // the lanes of dy, if it turns
+  Rows rows;
+  const T *planes, *dy;
+  T* gradients;
+  Index gradient_step;
+};
+
+// sums[t] += slots(i + t) * dy[i], for each i.
+template <class V, int kTaps, int kCount, class Slots>
+GRADOPS_INLINE void add_correlations(V (&sums)[kTaps], Slots slots, const V (&dy)[kCount]) {
   GRADOPS_UNROLL
-  for (int i = 0; i < kCopies * kTaps; ++i) sums[i / kTaps][i % kTaps] = Vec<T>{};
-  const Index width = rows.width;
-  for (const Row& row : rows.rows) {
-    prefetcher.after(width);
-    auto x = planes.from(row.slot, run);
-    Index left = width;
-    for (; left >= kChunk; left -= kChunk, x.slots += kChunk, dy += kChunk * kLanes<T>) {
-      Vec<T> window[kChunk];
-      GRADOPS_UNROLL
-      for (int s = 0; s < kChunk + kTaps - 1; ++s) {
-        if (s < kChunk) window[s] = load(dy + s * kLanes<T>);
-        const Vec<T> value = x[s];
-        GRADOPS_UNROLL
-        for (int t = 0; t < kTaps; ++t) {
-          if (0 <= s - t && s - t < kChunk) sums[(s - t) % kCopies][t] += value * window[s - t];
-        }
-      }
-    }
-    for (; left > 0; --left, ++x.slots, dy += kLanes<T>) {
-      GRADOPS_UNROLL
-      for (int t = 0; t < kTaps; ++t) sums[0][t] += x[t] * load(dy);
+  for (int s = 0; s < kCount + kTaps - 1; ++s) {
+    V value = slots(s);
+    if constexpr (kTaps > 1) keep_in_register(value);
+    GRADOPS_UNROLL
+    for (int t = 0; t < kTaps; ++t) {
+      if (0 <= s - t && s - t < kCount) sums[t] += value * dy[s - t];
     }
   }
+}
+
+template <int kChunk, bool kTurns, class T, int kRuns, int kTaps>
+GRADOPS_INLINE void correlate_chunk(Vec<T> (&sums)[kRuns][kTaps], const T* x,
+                                    const Index (&offsets)[kRuns], const T* dy, Ints<T> turn) {
+  Vec<T> window[kChunk];
   GRADOPS_UNROLL
-  for (int t = 0; t < kTaps; ++t, gradients += gradient_step) {
-    GRADOPS_UNROLL
-    for (int copy = 1; copy < kCopies; ++copy) sums[0][t] += sums[copy][t];
-    store(gradients, load(gradients) + sums[0][t]);
+  for (int i = 0; i < kChunk; ++i) {
+    window[i] = load(dy + i * kLanes<T>);
+    if constexpr (kTurns) window[i] = permute(window[i], turn);
+    keep_in_register(window[i]);
+  }
+  GRADOPS_UNROLL
+  for (int r = 0; r < kRuns; ++r) {
+    add_correlations(
+        sums[r],
+        [&](int s) __attribute__((always_inline)) { return load(x + offsets[r] + s * kLanes<T>); },
+        window);
+  }
+}
+
+// Adds one tile to the gradients of some runs of taps, which stay in registers throughout.
+template <class T, bool kTurns, int kRuns, int kTaps>
+void correlate(const LaneTile<T>& tile, const LaneRun* runs, ListPrefetcher& prefetcher) {
+  constexpr int kChunk = kTaps > 1 ? 4 : 1;
+  Vec<T> sums[kRuns][kTaps];
+  Index offsets[kRuns];
+  GRADOPS_UNROLL
+  for (int i = 0; i < kRuns * kTaps; ++i) sums[i / kTaps][i % kTaps] = Vec<T>{};
+  GRADOPS_UNROLL
+  for (int r = 0; r < kRuns; ++r) offsets[r] = runs[r].source;
+  const Index width = tile.rows.width;
+  const T* dy = tile.dy;
+  const Ints<T> turn = tile.turn;
+  for (const Row& row : tile.rows.rows) {
+    prefetcher.after(width);
+    const T* x = tile.planes + row.slot * kLanes<T>;
+    const auto add = [&]<int kCount>() __attribute__((always_inline)) {
+      asm("" : "+r"(x));  // one pointer for all runs, rather than an addition for each
+      correlate_chunk<kCount, kTurns>(sums, x, offsets, dy, turn);
+      x += kCount * kLanes<T>, dy += kCount * kLanes<T>;
+    };
+    for (Index chunk = width / kChunk; chunk > 0; --chunk) add.template operator()<kChunk>();
+    if (kChunk > 2 && width & 2) add.template operator()<2>();
+    if (kChunk > 1 && width & 1) add.template operator()<1>();
+  }
+  GRADOPS_UNROLL
+  for (int i = 0; i < kRuns * kTaps; ++i) {
+    T* const to = tile.gradients + runs[i / kTaps].weight + i % kTaps * tile.gradient_step;
+    store(to, load(to) + sums[i / kTaps][i % kTaps]);
+  }
+}
+
+template <class T, bool kTurns, int... kLess>
+void correlate_taps(const LaneTile<T>& tile, const LanePhase& phase, ListPrefetcher& prefetcher,
+                    std::integer_sequence<int, kLess...>) {
+  for (Index first = 0; first < phase.runs.size; first += kGradRuns) {
+    correlate<T, kTurns, kGradRuns, kRunTaps>(tile, &phase.runs[first], prefetcher);
+  }
+  static constexpr decltype(&correlate<T, kTurns, 1, 1>) kSingles[] = {
+      correlate<T, kTurns, kLess + 1, 1>...};
+  for (Index first = 0; first < phase.singles.size;) {
+    const Index count = even_piece(phase.singles.size - first, kGradSingles);
+    kSingles[count - 1](tile, &phase.singles[first], prefetcher);
+    first += count;
+  }
+}
+
+// `sums` are laid out like the task's packed weights.
+template <class E>
+void write_gradients(const LanePlan& plan, const LaneTask& task, const Sum<E>* sums,
+                     const Result& result) {
+  const GradientSlice<E> dw{result, plan.slices.count, task.problem, task.slice};
+  const WeightSteps& steps = plan.weight_steps;
+  const List<Index> taps = plan.tiling.tap_weights;
+  const Index planes = plan.group_sources;
+  for (Index vector = task.vectors.begin; vector < task.vectors.end; ++vector) {
+    const Range channels = plan.panels.columns_of(vector);
+    // Each stretch of taps that are neighbours in the window is one matrix for each plane.
+    for (Index first = 0, end; first < taps.size; first = end) {
+      for (end = first + 1; end < taps.size && taps[end] == taps[end - 1] + 1;) ++end;
+      for (Index j = 0; j < planes; ++j) {
+        dw.write(taps[first] * steps.tap + j * steps.input + channels.begin * steps.output,
+                 steps.tap, steps.output, sums + (first * planes + j) * kLanes<E>,
+                 planes * kLanes<E>, end - first, channels.size());
+      }
+    }
+    sums += plan.panels.offset(0, 1);
   }
 }
 
 template <class E>
-void lanes_grad(const LanePlan& plan, const WeightGradArrays& arrays, Index task,
+void lanes_grad(const LanePlan& plan, const WeightGradArrays& arrays, Index index,
                 std::byte* scratch) {
   using T = Sum<E>;
-  const Tiling& tiling = plan.tiling;
-  const Panels& panels = plan.panels;
+  const LaneTask task(plan, index);
   const LanePhase& phase = plan.phases[0];
-  const Range vectors =
-      piece(take_coordinate(task, plan.vector_blocks), plan.vector_block, panels.count);
-  const Index slice = take_coordinate(task, plan.slices.count), problem = task;
-  const Index planes = plan.group_sources;
-
-  T* const staged_dy = plan.staged_dy.in<T>(scratch);
+  const Index dy_step = plan.tiling.tile_positions * kLanes<T>;
+  T* const staged_dy = plan.staged_results.in<T>(scratch);
   T* const sums = plan.sums.in<T>(scratch);
-  zero(sums, panels.offset(0, vectors.size()));
-  const E *const x = arrays.x.of<E>(problem), *const dy = arrays.dy.of<E>(problem);
+  zero(sums, plan.panels.offset(0, task.vectors.size()));
+  const E* const x = arrays.x.of<E>(task.problem);
+  const Pixels dy{arrays.dy.of<E>(task.problem), plan.result};
   LaneSource<E> source(plan, x, scratch);
-  const auto add_tile = [&](const Box& box, Prefetcher& prefetcher) {
+  Rows rows{};
+  const auto start_tile = [&](const Box& box) {
     source.start_tile(box);
-    const Rows rows = list_rows(tiling, box, tiling.phases[0], plan.tile.rows.in<Row>(scratch));
-    for (Index vector = vectors.begin; vector < vectors.end; ++vector) {
-      const Range channels = panels.columns_of(vector);
-      pack_positions(dy + channels.begin, panels.columns, rows, channels.size(), staged_dy);
-      T* const gradients = sums + panels.offset(0, vector - vectors.begin);
-      source.read(channels, [&]<int kTaps>(const auto& source_planes) {
-        for (const LaneRun& run : phase.runs) {
-          correlate<kTaps>(rows, source_planes, run, staged_dy, gradients + run.weight * kLanes<T>,
-                           planes * kLanes<T>, prefetcher);
-        }
-        for (const LaneRun& run : phase.singles) {
-          correlate<1>(rows, source_planes, run, staged_dy, gradients + run.weight * kLanes<T>, 0,
-                       prefetcher);
-        }
-      });
-    }
+    rows = list_phase_rows(plan, box, scratch)[0];
   };
-  for_each_tile(plan, slice, vectors, x, dy, phase.runs.size + phase.singles.size, add_tile);
-
-  const T* from = sums;
-  for (Index vector = vectors.begin; vector < vectors.end; ++vector) {
-    const Range channels = panels.columns_of(vector);
-    for (Index tap : tiling.tap_weights) {
-      for (Index plane = 0; plane < planes; ++plane, from += kLanes<T>) {
-        const Index offset = (tap * planes + plane) * panels.columns + channels.begin;
-        write_slice<E>(arrays.dw, plan.slices, problem, slice, offset, from, channels.size());
+  const auto add_line = [&](Index vector, Range channels, ListPrefetcher& prefetcher) {
+    const T* const staged = source.stage(channels);
+    for_each_pixel_run(rows, 1, [&](PixelRun run, Index before) {
+      stage_line(dy.from(channels.begin), run, channels.size(), staged_dy + before * kLanes<T>,
+                 dy_step);
+    });
+    for (Index v = 0; v * kLanes<T> < channels.size(); ++v) {
+      T* const gradients = sums + plan.panels.offset(0, vector + v - task.vectors.begin);
+      for (Index turn = 0; turn < plan.turns; ++turn) {
+        const LaneTile<T> tile{
+            lanes_before<T>(turn + 1, plan.turns), rows,
+            staged + v * plan.vector_step,         staged_dy + v * dy_step,
+            gradients + turn * kLanes<T>,          plan.group_sources * kLanes<T>};
+        constexpr std::make_integer_sequence<int, kGradSingles> kCounts;
+        plan.turns > 1 ? correlate_taps<T, true>(tile, phase, prefetcher, kCounts)
+                       : correlate_taps<T, false>(tile, phase, prefetcher, kCounts);
       }
     }
+  };
+  const Index passes = phase.runs.size / kGradRuns + ceil_div(phase.singles.size, kGradSingles);
+  for_each_line(plan, task, x, dy.data, passes * plan.turns, scratch, start_tile, add_line);
+  if (plan.turns > 1) {
+    reorder_turns(sums, task.vectors.size() * plan.tiling.tap_slots.size, plan.turns, true);
   }
+  write_gradients<E>(plan, task, sums, arrays.dw);
 }
 
 }  // namespace gradops::GRADOPS_ISA

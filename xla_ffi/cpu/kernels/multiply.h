@@ -33,6 +33,21 @@ struct Product {
   const Index* c_rows;
 };
 
+// One term for each sum of a register tile.
+template <class T, int kRows, int kVectors>
+GRADOPS_INLINE void add_products(Vec<T> (&sums)[kRows][kVectors], const T* a,
+                                 const Index (&rows)[kRows], const T* b) {
+  Vec<T> weights[kVectors];
+  GRADOPS_UNROLL
+  for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v * kLanes<T>);
+  GRADOPS_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    const T value = a[rows[r]];
+    GRADOPS_UNROLL
+    for (int v = 0; v < kVectors; ++v) sums[r][v] += weights[v] * value;
+  }
+}
+
 // One register tile of a product, from row `first` on.
 template <class T, int kVectors>
 [[gnu::noinline]] void multiply_tile(const Product<T>& p, Index first) {
@@ -55,15 +70,7 @@ template <class T, int kVectors>
     const T* const end = b + run->length * kWidth;
 #pragma GCC unroll 2
     do {
-      Vec<T> weights[kVectors];
-      GRADOPS_UNROLL
-      for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v * kLanes<T>);
-      GRADOPS_UNROLL
-      for (int r = 0; r < kRows; ++r) {
-        const T value = a[rows[r]];
-        GRADOPS_UNROLL
-        for (int v = 0; v < kVectors; ++v) sums[r][v] += weights[v] * value;
-      }
+      add_products(sums, a, rows, b);
       a += a_step;
       // Hides that the pointer steps evenly, or the compiler spends an addition on every row.
       asm("" : "+r"(a));
@@ -94,7 +101,8 @@ void multiply_rows(const Product<T>& p, Index row_count, Index vectors) {
 }
 
 // A product whose result has any type and any number of columns. The terms go in chunks of about
-// chunk_depth, so that a chunk of b stays in cache for all rows. `partial` holds the padded rows.
+// chunk_depth, so that a chunk of b stays in cache for all rows. `partial` holds the padded rows,
+// and keeps the result if c is null.
 template <class T, class Out>
 void multiply(const Product<T, Out>& whole, Index row_count, Index columns, Index chunk_depth,
               T* partial) {
@@ -112,6 +120,7 @@ void multiply(const Product<T, Out>& whole, Index row_count, Index columns, Inde
     p.start_step = width;
     begin = end;
   }
+  if (!whole.c) return multiply_rows(p, row_count, vectors);
   if constexpr (std::is_same_v<T, Out>) {
     if (columns == width) {
       p.c = whole.c;

@@ -3,6 +3,7 @@
 
 #include "cpu/conv_plans.h"
 #include "cpu/kernels/multiply.h"
+#include "cpu/kernels/turns.h"
 
 namespace gradops::GRADOPS_ISA {
 
@@ -31,11 +32,10 @@ void pack(const PackPlan& plan, const void* weights, void* packed, Index task) {
   const Index count = columns.size(), width = round_up(count, kLanes<E>);
 
   Index offsets[kPanelVectors * kLanes<E>];
-  Index period = set * panels.columns + columns.begin;
-  Index column = take_coordinate(period, plan.period);
+  Index period = columns.begin, column = take_coordinate(period, plan.period);
   bool contiguous = true;
   for (Index i = 0; i < count; ++i) {
-    offsets[i] = column * plan.column_step + period * plan.period_step;
+    offsets[i] = set * plan.set_step + column * plan.column_step + period * plan.period_step;
     contiguous &= offsets[i] == offsets[0] + i;
     if (++column == plan.period) column = 0, ++period;
   }
@@ -47,11 +47,23 @@ void pack(const PackPlan& plan, const void* weights, void* packed, Index task) {
       for (Index row = 0; row < plan.rows; ++row) {
         convert_padded(to + row * width, from + row * plan.row_step + offsets[0], count);
       }
+    } else if (plan.row_step > 1) {
+      if (count < width) zero(to, plan.rows * width);
+      for (Index i = 0; i < count; ++i) {
+        for (Index row = 0; row < plan.rows; ++row) {
+          to[row * width + i] = load_one(from + offsets[i] + row * plan.row_step);
+        }
+      }
     } else {
       for (Index i = 0; i < count; i += kLanes<E>) {
         pack_transposed(from, offsets + i, count - i, plan.rows, to + i, width);
       }
     }
+  }
+  if (plan.in_turns) {
+    reorder_turns(
+        static_cast<Sum<E>*>(packed) + panels.offset(set, panel) + taps.begin * plan.rows * width,
+        taps.size(), plan.rows, false);
   }
 }
 

@@ -146,7 +146,8 @@ void scatter(const ScatterPlan& plan, const ConvArrays& arrays, Index task, std:
   }
 
   const T* const weights = arrays.weights.of<T>(problem) + plan.panels.offset(group, 0);
-  const E* const dy = arrays.source.of<E>(problem) + group * geometry.group_outputs;
+  const auto dy =
+      Pixels{arrays.source.of<E>(problem), plan.dy}.from(group * geometry.group_outputs);
   WindowRow* const rows = plan.rows.in<WindowRow>(scratch);
   Index row_count = 0, staged_count = 0;
   const auto flush = [&] {
@@ -160,9 +161,8 @@ void scatter(const ScatterPlan& plan, const ConvArrays& arrays, Index task, std:
       for (int i = kWidth; i >= 0; --i) row.at[i] = take_coordinate(pixel, axes[i].output);
       row.count = min(pixels.size(), plan.row_block - staged_count);
       row.product_row = staged_count;
-      convert_pixels(plan.staged.in<T>(scratch) + staged_count * plan.pitch, plan.pitch,
-                     dy + pixels.begin * geometry.out_channels(), geometry.out_channels(),
-                     row.count, geometry.group_outputs);
+      dy.read({pixels.begin, row.count}, geometry.group_outputs,
+              plan.staged.in<T>(scratch) + staged_count * plan.pitch, plan.pitch);
       staged_count += row.count;
       pixels.begin += row.count;
       if (staged_count == plan.row_block) flush();
@@ -170,10 +170,9 @@ void scatter(const ScatterPlan& plan, const ConvArrays& arrays, Index task, std:
   });
   if (staged_count > 0) flush();
 
-  E* const dx = arrays.result.of<E>(problem) + group * channels;
+  const auto dx = Pixels{arrays.result.of<E>(problem), plan.dx}.from(group * channels);
   for_each_row(inputs, axes[1].input, axes[2].input, axes[3].input, [&](Range pixels) {
-    convert_pixels(dx + pixels.begin * geometry.in_channels(), geometry.in_channels(), sums,
-                   channels, pixels.size(), channels);
+    dx.write({pixels.begin, pixels.size()}, channels, sums, channels);
     sums += pixels.size() * channels;
   });
 }

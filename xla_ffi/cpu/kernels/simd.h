@@ -19,7 +19,10 @@
 
 namespace gradops::GRADOPS_ISA {
 
-#if defined(__AVX512F__)
+#if defined(GRADOPS_VECTOR_BYTES)
+// Tests build another instruction set's tiles from whatever the host has.
+inline constexpr int kVectorBytes = GRADOPS_VECTOR_BYTES, kRegisters = GRADOPS_REGISTERS;
+#elif defined(__AVX512F__)
 inline constexpr int kVectorBytes = 64, kRegisters = 32;
 #elif defined(__AVX2__)
 inline constexpr int kVectorBytes = 32, kRegisters = 16;
@@ -60,6 +63,20 @@ GRADOPS_INLINE V broadcast(T value) {
   return value - V{};  // adding zero would turn -0 into +0
 }
 
+// Stops the compiler from loading a value again for each use.
+template <class V>
+GRADOPS_INLINE void keep_in_register([[maybe_unused]] V& v) {
+#if defined(__x86_64__) && !defined(GRADOPS_VECTOR_BYTES)
+  asm("" : "+v"(v));
+#endif
+}
+
+// Stops the compiler from holding a value in a register that a loop cannot spare.
+template <class V>
+GRADOPS_INLINE V reloaded(const V& v) {
+  return *static_cast<const volatile V*>(&v);
+}
+
 // Reads the first `count` lanes, each a T, and zeroes the others. Touches no other memory.
 template <class V, class T>
 GRADOPS_INLINE V read_lanes(const T* from, Index count) {
@@ -85,6 +102,11 @@ GRADOPS_INLINE V read_lanes(const T* from, Index count) {
   return v;
 }
 
+template <int kFirst, class V, int... kLane>
+GRADOPS_INLINE auto half_of(V v, std::integer_sequence<int, kLane...>) {
+  return Lanes<std::remove_cvref_t<decltype(v[0])>, sizeof...(kLane)>{v[kFirst + kLane]...};
+}
+
 template <class V, class T>
 GRADOPS_INLINE void write_lanes(T* to, V v, Index count) {
   constexpr Index kCount = sizeof(V) / sizeof(T);
@@ -99,9 +121,15 @@ GRADOPS_INLINE void write_lanes(T* to, V v, Index count) {
   if constexpr (sizeof v == 16) return _mm_mask_storeu_epi8(to, mask, (__m128i)v);
 #endif
   // AVX2's masked store is slower than this on AMD.
-  GRADOPS_UNROLL
-  for (int i = 0; i < kCount - 1; ++i) {
-    if (i < count) to[i] = static_cast<T>(v[i]);
+  if constexpr (kCount > 1) {
+    auto rest = half_of<0>(v, std::make_integer_sequence<int, kCount / 2>());
+    if (count >= kCount / 2) {
+      write_lanes(to, rest, kCount / 2);
+      rest = half_of<kCount / 2>(v, std::make_integer_sequence<int, kCount / 2>());
+      to += kCount / 2, count -= kCount / 2;
+    }
+    if (count >= kCount / 2) __builtin_unreachable();
+    write_lanes(to, rest, count);
   }
 }
 
@@ -119,31 +147,54 @@ GRADOPS_INLINE V permute(V v, I index) {
 #endif
 }
 
-// Alternates the lanes of a and b, from lane kFirst of each on.
-template <int kFirst, class T, int... kLane>
-GRADOPS_INLINE Vec<T> interleave(Vec<T> a, Vec<T> b, std::integer_sequence<int, kLane...>) {
+template <class T, auto kSourceOf, int... kLane>
+GRADOPS_INLINE Vec<T> shuffle(Vec<T> a, Vec<T> b, std::integer_sequence<int, kLane...>) {
 #if defined(__clang__)
-  return __builtin_shufflevector(a, b, (kFirst + kLane / 2 + kLane % 2 * kLanes<T>)...);
+  return __builtin_shufflevector(a, b, kSourceOf(kLane)...);
 #else
-  return __builtin_shuffle(a, b, Ints<T>{(kFirst + kLane / 2 + kLane % 2 * kLanes<T>)...});
+  constexpr Ints<T> kSources{kSourceOf(kLane)...};
+  return __builtin_shuffle(a, b, kSources);
 #endif
 }
 
-template <class T>
-GRADOPS_INLINE void transpose(Vec<T> (&rows)[kLanes<T>]) {
-  constexpr int kHalf = kLanes<T> / 2;
-  constexpr std::make_integer_sequence<int, kLanes<T>> kAll;
+// Lane i of the result is lane kSourceOf(i) of a followed by b.
+template <class T, auto kSourceOf>
+GRADOPS_INLINE Vec<T> shuffle(Vec<T> a, Vec<T> b) {
+  return shuffle<T, kSourceOf>(a, b, std::make_integer_sequence<int, kLanes<T>>());
+}
+
+// Alternates pieces of kPiece lanes of a and b, from the lower or upper half of each kBlock lanes.
+template <int kPiece, int kBlock, bool kUpper, int kCount>
+constexpr int interleaved(int lane) {
+  return lane / kBlock * kBlock + kUpper * kBlock / 2 + lane % kBlock / (2 * kPiece) * kPiece +
+         lane % kPiece + lane / kPiece % 2 * kCount;
+}
+
+// Transposes, in pieces of kPiece lanes, within each square of kBlock rows and lanes.
+template <int kPiece, int kBlock, class T>
+GRADOPS_INLINE void transpose_pieces(Vec<T> (&rows)[kLanes<T>]) {
   GRADOPS_UNROLL
-  for (int round = 0; round < __builtin_ctz(kLanes<T>); ++round) {
+  for (int round = 0; round < __builtin_ctz(kBlock / kPiece); ++round) {
     Vec<T> mixed[kLanes<T>];
     GRADOPS_UNROLL
-    for (int i = 0; i < kHalf; ++i) {
-      mixed[2 * i] = interleave<0, T>(rows[i], rows[kHalf + i], kAll);
-      mixed[2 * i + 1] = interleave<kHalf, T>(rows[i], rows[kHalf + i], kAll);
+    for (int pair = 0; pair < kLanes<T> / 2; ++pair) {
+      const int block = pair / (kBlock / 2) * kBlock, i = pair % (kBlock / 2);
+      const int to = block + i / kPiece * 2 * kPiece + i % kPiece;
+      const Vec<T> a = rows[block + i], b = rows[block + kBlock / 2 + i];
+      mixed[to] = shuffle<T, interleaved<kPiece, kBlock, false, kLanes<T>>>(a, b);
+      mixed[to + kPiece] = shuffle<T, interleaved<kPiece, kBlock, true, kLanes<T>>>(a, b);
     }
     GRADOPS_UNROLL
     for (int i = 0; i < kLanes<T>; ++i) rows[i] = mixed[i];
   }
+}
+
+template <class T>
+GRADOPS_INLINE void transpose(Vec<T> (&rows)[kLanes<T>]) {
+  // Shuffles that stay within 16 bytes, or move those whole, are the cheap ones.
+  constexpr int kPiece = 16 / sizeof(T);
+  transpose_pieces<1, kPiece, T>(rows);
+  if constexpr (kPiece < kLanes<T>) transpose_pieces<kPiece, kLanes<T>, T>(rows);
 }
 
 // Converts integer lanes to another width. The values must fit; narrow lanes are unsigned.

@@ -1,8 +1,7 @@
 // Moves tiles between arrays and scratch.
 #pragma once
 
-#include "cpu/conv_plans.h"
-#include "cpu/kernels/convert.h"
+#include "cpu/kernels/pixels.h"
 
 namespace gradops::GRADOPS_ISA {
 
@@ -19,41 +18,45 @@ void zero_padding(List<Copy> copies, Index slots, Index pitch, T* staged) {
 
 // Stages `channels` channels of a tile, with slots `pitch` apart.
 template <class E>
-Sum<E>* stage(const Tiling& tiling, const Box& box, const E* source, Index source_channels,
-              Index channels, Index pitch, const TileRegions& regions, std::byte* scratch) {
+Sum<E>* stage(const Tiling& tiling, const Box& box, Pixels<const E> source, Index channels,
+              Index pitch, const TileRegions& regions, std::byte* scratch) {
   Sum<E>* const staged = regions.staged.in<Sum<E>>(scratch);
   const List<Copy> copies = list_copies(tiling, box, regions.copies.in<Copy>(scratch));
   zero_padding(copies, tiling.slots, pitch, staged);
-  const Index step = tiling.axes[kWidth].segment_step * source_channels;
-  for (const Copy& copy : copies) {
-    convert_pixels(staged + copy.slot * pitch, pitch, source + copy.pixel * source_channels, step,
-                   copy.count, channels);
+  const Index step = tiling.axes[kWidth].segment_step;
+  for (Index c = 0, block = source.channel_block(channels); c < channels; c += block) {
+    for (const Copy& copy : copies) {
+      source.from(c).read({copy.pixel, copy.count, step}, min(block, channels - c),
+                          staged + copy.slot * pitch + c, pitch);
+    }
   }
   return staged;
 }
 
-// Stages some columns of a tile of dy: whole vectors for each position, one after another.
-template <class E>
-void pack_positions(const E* dy, Index channels, const Rows& rows, Index columns, Sum<E>* packed) {
-  const Index width = round_up(columns, kLanes<E>);
-  if (columns < width) zero(packed, rows.rows.size * rows.width * width);
-  for (const Row& row : rows.rows) {
-    convert_pixels(packed, width, dy + row.pixel * channels, channels, rows.width, columns);
-    packed += rows.width * width;
+// Calls visit(pixels, positions before) for the rows, of which those that follow on are joined.
+template <class Visit>
+GRADOPS_INLINE void for_each_pixel_run(const Rows& rows, Index step, Visit visit) {
+  for (Index first = 0, end; first < rows.rows.size; first = end) {
+    for (end = first + 1; step == 1 && end < rows.rows.size &&
+                          rows.rows[end].pixel == rows.rows[end - 1].pixel + rows.width;)
+      ++end;
+    visit(PixelRun{rows.rows[first].pixel, (end - first) * rows.width, step}, first * rows.width);
   }
 }
 
-// Sets `count` channels of some pixels to the bias, or to zero if that is null.
+// Stages some columns of a tile of dy: whole vectors for each position, one after another.
 template <class E>
-void fill_pixels(E* result, const E* bias, Range pixels, Index channels, Index count) {
-  result += pixels.begin * channels;
-  if (bias) return convert_pixels(result, channels, bias, 0, pixels.size(), count);
-  zero_pixels(result, channels, pixels.size(), count);
+void pack_positions(Pixels<const E> dy, const Rows& rows, Index columns, Sum<E>* packed) {
+  const Index width = round_up(columns, kLanes<E>);
+  if (columns < width) zero(packed, rows.rows.size * rows.width * width);
+  for_each_pixel_run(rows, 1, [&](PixelRun run, Index before) {
+    dy.read(run, columns, packed + before * width, width);
+  });
 }
 
 template <class E>
-void fill(void* result, const void* bias, Range pixels, Index channels) {
-  fill_pixels(static_cast<E*>(result), static_cast<const E*>(bias), pixels, channels, channels);
+void fill(void* result, const void* bias, Range pixels, Image image) {
+  Pixels{static_cast<E*>(result), image}.fill(pixels, image.channels, static_cast<const E*>(bias));
 }
 
 // Calls visit(pixels) for each row of a box in an array of the given sizes.
@@ -73,26 +76,31 @@ GRADOPS_INLINE void for_each_row(const Box& box, Index depth, Index height, Inde
 // Gives the results that no tap reaches their value, by filling the whole tile before the phases
 // overwrite their part.
 template <class E>
-void fill_gaps(const Tiling& tiling, const Box& box, E* result, const E* bias, Index channels,
+void fill_gaps(const Tiling& tiling, const Box& box, Pixels<E> result, const E* bias,
                Range columns) {
   if (!tiling.has_gaps) return;
   const auto& axes = tiling.axes;
   for_each_row(result_box(tiling, box), axes[1].result_size, axes[2].result_size,
                axes[3].result_size, [&](Range pixels) {
-                 fill_pixels(result + columns.begin, bias ? bias + columns.begin : nullptr, pixels,
-                             channels, columns.size());
+                 result.from(columns.begin)
+                     .fill(pixels, columns.size(), bias ? bias + columns.begin : nullptr);
                });
 }
 
-// Writes part of one slice of a weight gradient, to the result or to the partial sums.
+// One slice of a weight gradient: the result itself, or one of its partial sums.
 template <class E>
-GRADOPS_INLINE void write_slice(const Result& dw, const Slices& slices, Index problem, Index slice,
-                                Index offset, const Sum<E>* sums, Index count) {
-  if (slices.count == 1) {
-    convert(dw.of<E>(problem) + offset, sums, count);
-  } else {
-    convert(dw.of<Sum<E>>(problem * slices.count + slice) + offset, sums, count);
+struct GradientSlice {
+  const Result& dw;
+  Index slices, problem, slice;
+
+  void write(Index offset, Index row_step, Index column_step, const Sum<E>* sums, Index pitch,
+             Index rows, Index columns) const {
+    const auto to = [&]<class To>(To* first) {
+      copy_matrix<To, Sum<E>>({first + offset, row_step, column_step}, {sums, pitch, 1}, rows,
+                              columns);
+    };
+    slices == 1 ? to(dw.of<E>(problem)) : to(dw.of<Sum<E>>(problem * slices + slice));
   }
-}
+};
 
 }  // namespace gradops::GRADOPS_ISA

@@ -6,8 +6,35 @@
 
 namespace gradops::GRADOPS_ISA {
 
+// Channels-first, a column has a run of elements in each row.
+template <class In, class Out>
+void sum_planes(const ColumnSum& sum) {
+  constexpr Index kBlock = 256 * kLanes<In>, kStep = 4 * kLanes<In>;
+  for (Index column = sum.columns.begin; column < sum.columns.end; ++column) {
+    Vec<In> total{};
+    for (Index row = 0; row < sum.rows; ++row) {
+      const In* const from =
+          static_cast<const In*>(sum.source) + row * sum.row_step + column * sum.plane;
+      for (Index i = 0; i < sum.plane;) {
+        const Index end = min(i + kBlock, sum.plane);
+        Vec<In> parts[4] = {};
+        for (; i + kStep <= end; i += kStep) {
+          GRADOPS_UNROLL
+          for (int v = 0; v < 4; ++v) parts[v] += load(from + i + v * kLanes<In>);
+        }
+        for (; i < end; i += kLanes<In>) parts[0] += load(from + i, end - i);
+        total += (parts[0] + parts[1]) + (parts[2] + parts[3]);
+      }
+    }
+    Sum<In> scalar = 0;
+    for (int lane = 0; lane < kLanes<In>; ++lane) scalar += total[lane];
+    store_one(static_cast<Out*>(sum.result) + column, scalar);
+  }
+}
+
 template <class In, class Out>
 void sum_columns(const ColumnSum& sum) {
+  if (sum.plane != 1) return sum_planes<In, Out>(sum);
   // Rows go in blocks, which keeps the reads close together and the rounding error small.
   constexpr Index kRowBlock = 64, kVectors = 64, kCount = kLanes<In>;
   for (Index first = sum.columns.begin; first < sum.columns.end; first += kVectors * kCount) {

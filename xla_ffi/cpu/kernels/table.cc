@@ -9,12 +9,14 @@
 #include "cpu/kernels/patches.h"
 #include "cpu/kernels/pool.h"
 #include "cpu/kernels/scatter.h"
+#include "cpu/kernels/streamed.h"
 #include "cpu/kernels/sum_columns.h"
 #include "cpu/kernels/unpool.h"
+#include "cpu/kernels/winograd.h"
 
 namespace gradops::GRADOPS_ISA {
 
-template <class E, class T = Sum<E>>
+template <class E, class T = Sum<E>, class Narrow = std::conditional_t<sizeof(E) == 8, float, E>>
 constexpr Kernels kKernels = {
     .pack = pack<E>,
     .fill = fill<E>,
@@ -23,6 +25,11 @@ constexpr Kernels kKernels = {
     .scatter = scatter<E>,
     .lanes = lanes<E>,
     .lanes_grad = lanes_grad<E>,
+    .streamed = streamed<E>,
+    .streamed_grad = streamed_grad<E>,
+    .pack_winograd = sizeof(E) == 8 ? nullptr : pack_winograd<Narrow>,
+    .winograd = sizeof(E) == 8 ? nullptr : winograd<Narrow>,
+    .winograd_grad = sizeof(E) == 8 ? nullptr : winograd_grad<Narrow>,
     .sum_columns = {sum_columns<E, E>, sum_columns<E, T>, sum_columns<T, E>},
     .max_pool = max_pool<E>,
     .gather_winners = reduce_with_winners<E, GatherReducer>,
@@ -33,6 +40,7 @@ constexpr Kernels kKernels = {
     .large_average = reduce_windows<E, LargeAverageReducer<E>>,
     .sum_windows = reduce_windows<E, SumReducer<E, E, SumOf::kAll>>,
     .im2col = im2col<Bits<E>>,
+    .transpose = transpose_elements<E>,
     .planar_im2col = planar_im2col<Bits<E>>,
     .planar_col2im = planar_col2im<E>,
     .unpool = unpool<E>,
@@ -46,7 +54,9 @@ extern constinit const Isa kIsa = {
     .name = GRADOPS_ISA_NAME,
     .vector_bytes = kVectorBytes,
     .panel_vectors = kPanelVectors,
-    .strip_width = kStripWidth,
+
+    .transpose_bytes = transpose_elements<std::uint8_t>,
+    .transpose_ints = transpose_elements<std::int32_t>,
     .kernels = {kKernels<float>, kKernels<double>, kKernels<BFloat16>, kKernels<Float16>},
 };
 

@@ -1,0 +1,137 @@
+// Copies small matrices between any two orders and element types.
+#pragma once
+
+#include "cpu/kernels/convert.h"
+
+namespace gradops::GRADOPS_ISA {
+
+template <class E>
+struct Matrix {
+  E* data;
+  Index row_step, column_step;
+  GRADOPS_INLINE Matrix transposed() const { return {data, column_step, row_step}; }
+};
+
+// Shuffles between a vector and every other element of two, of which the second starts at the last
+// lane of the first.
+template <int kCount>
+struct Spaced {
+  static constexpr int gathered(int lane) { return 2 * lane + (2 * lane >= kCount); }
+  static constexpr int low(int lane) { return lane % 2 ? kCount + lane : lane / 2; }
+  static constexpr int high(int lane) { return lane % 2 ? (kCount + lane - 1) / 2 : kCount + lane; }
+};
+
+// A vector of elements that are kSpacing apart. Only what lies between the first and the last of
+// `count` is touched.
+template <int kSpacing, class E>
+GRADOPS_INLINE Vec<E> load_spaced(const E* from, Index count) {
+  if constexpr (kSpacing == 1) return load(from, count);
+  const Index span = 2 * count - 1;
+  const Vec<E> high =
+      span >= kLanes<E> ? load(from + kLanes<E> - 1, span - kLanes<E> + 1) : Vec<E>{};
+  return shuffle<Sum<E>, Spaced<kLanes<E>>::gathered>(load(from, span), high);
+}
+
+// The elements in between are written again as they were.
+template <int kSpacing, class E>
+GRADOPS_INLINE void store_spaced(E* to, Vec<E> v, Index count) {
+  if constexpr (kSpacing == 1) return store(to, v, count);
+  constexpr int kCount = kLanes<E>;
+  const Index span = 2 * count - 1;
+  const Vec<E> low = shuffle<Sum<E>, Spaced<kCount>::low>(v, load(to, span));
+  if (span > kCount) {
+    const Vec<E> old = load(to + kCount - 1, span - kCount + 1);
+    store(to + kCount - 1, shuffle<Sum<E>, Spaced<kCount>::high>(v, old), span - kCount + 1);
+  }
+  store(to, low, span);
+}
+
+template <bool kWhole, int kToSpacing, int kFromSpacing, class To, class From>
+GRADOPS_INLINE void transpose_block(To* to, Index to_step, const From* from, Index from_step,
+                                    Index rows, Index columns) {
+  constexpr int kCount = kLanes<To>;
+  Vec<To> block[kCount];
+  if constexpr (kWhole) {
+    GRADOPS_UNROLL
+    for (int i = 0; i < kCount; ++i)
+      block[i] = load_spaced<kFromSpacing>(from + i * from_step, kCount);
+    transpose<Sum<To>>(block);
+    GRADOPS_UNROLL
+    for (int i = 0; i < kCount; ++i) store_spaced<kToSpacing>(to + i * to_step, block[i], kCount);
+  } else {
+    for (Index i = 0; i < kCount; ++i) {
+      block[i] = load_spaced<kFromSpacing>(from + min(i, rows - 1) * from_step, columns);
+    }
+    transpose<Sum<To>>(block);
+    for (Index i = 0; i < columns; ++i) store_spaced<kToSpacing>(to + i * to_step, block[i], rows);
+  }
+}
+
+// to[j * to_step + i * kToSpacing] = from[i * from_step + j * kFromSpacing]. A last block overlaps
+// the one before.
+template <int kToSpacing, int kFromSpacing, class To, class From>
+[[gnu::noinline]] void transpose_matrix(To* to, Index to_step, const From* from, Index from_step,
+                                        Index rows, Index columns) {
+  constexpr Index kCount = kLanes<To>;
+  const Index last_row = max(0, rows - kCount), last_column = max(0, columns - kCount);
+  const bool whole = min(rows, columns) >= kCount;
+  for (Index row = 0; row < rows; row += kCount) {
+    for (Index column = 0; column < columns; column += kCount) {
+      const Index i = min(row, last_row), j = min(column, last_column);
+      To* const corner = to + j * to_step + i * kToSpacing;
+      const From* const source = from + i * from_step + j * kFromSpacing;
+      if (whole) {
+        transpose_block<true, kToSpacing, kFromSpacing>(corner, to_step, source, from_step, kCount,
+                                                        kCount);
+      } else {
+        transpose_block<false, kToSpacing, kFromSpacing>(corner, to_step, source, from_step,
+                                                         min(rows, kCount), min(columns, kCount));
+      }
+    }
+  }
+}
+
+template <class To, class From>
+[[gnu::noinline]] void copy_matrix(Matrix<To> to, Matrix<const From> from, Index rows,
+                                   Index columns) {
+  if (to.column_step == 1 && from.column_step == 1) {
+    return convert_pixels(to.data, to.row_step, from.data, from.row_step, rows, columns);
+  }
+  if (to.row_step == 1 && from.row_step == 1) {
+    return convert_pixels(to.data, to.column_step, from.data, from.column_step, columns, rows);
+  }
+  // With fewer, single moves are faster.
+  constexpr Index kLeastTransposed = kIsHalf<To> || kIsHalf<From> ? 1 : kLanes<To> / 2;
+  if (min(rows, columns) >= kLeastTransposed) {
+    if (to.row_step == 1 && from.column_step == 1) {
+      return transpose_matrix<1, 1>(to.data, to.column_step, from.data, from.row_step, rows,
+                                    columns);
+    }
+    if (to.column_step == 1 && from.row_step == 1) {
+      return transpose_matrix<1, 1>(to.data, to.row_step, from.data, from.column_step, columns,
+                                    rows);
+    }
+  }
+  // The inner loop follows the side that is not scratch, which has the larger steps.
+  const bool down = columns < 4 || (rows >= 4 && max(to.row_step, from.row_step) <
+                                                     max(to.column_step, from.column_step));
+  if (down) to = to.transposed(), from = from.transposed();
+  const Index lines = down ? columns : rows, length = down ? rows : columns;
+  for (Index i = 0; i < lines; ++i) {
+    To* const line = to.data + i * to.row_step;
+    const From* const source = from.data + i * from.row_step;
+#pragma GCC unroll 4
+    for (Index j = 0; j < length; ++j) {
+      store_one(line + j * to.column_step, load_one(source + j * from.column_step));
+    }
+  }
+}
+
+template <class E>
+void transpose_elements(void* to, Index to_step, const void* from, Index from_step, Index rows,
+                        Index columns) {
+  transpose_matrix<1, 1>(static_cast<E*>(to), to_step, static_cast<const E*>(from), from_step, rows,
+                         columns);
+}
+
+}  // namespace gradops::GRADOPS_ISA

@@ -1,0 +1,225 @@
+// Plans the Winograd kernels, and says when and with which tile they beat the direct ones.
+#include <bit>
+#include <optional>
+
+#include "cpu/conv_planning.h"
+
+namespace gradops {
+namespace {
+
+struct Owner {
+  WinogradPlan plan;
+};
+
+WinogradAxis tiled_axis(const Axis& axis, ConvPass pass, Index tile) {
+  const bool transposed = pass == ConvPass::kInputGrad;
+  WinogradAxis tiled{.source_size = transposed ? axis.output : axis.input,
+                     .result_size = transposed ? axis.input : axis.output,
+                     .offset = transposed ? axis.low - (axis.extent() - 1) : -axis.low,
+                     .dilation = axis.dilation,
+                     .tile = tile,
+                     .tiles = 0,
+                     .plain_taps = tile == 1 ? axis.window : 1,
+                     .source_end = 0};
+  const Index span = tile * tiled.comb();
+  tiled.tiles =
+      tiled.result_size / span * tiled.comb() + min(tiled.comb(), tiled.result_size % span);
+  tiled.source_end = min(tiled.source_size, tiled.result_size + tiled.offset + axis.extent() - 1);
+  return tiled;
+}
+
+// All of the plan but its blocks, if the layer has the axes for this tile.
+std::optional<WinogradPlan> describe(const ConvGeometry& geometry, ConvPass pass,
+                                     WinogradTile kind) {
+  const auto& axes = geometry.window.axes;
+  WinogradPlan plan{};
+  plan.kind = kind;
+  plan.outer = axes[2].window == 3 ? 2 : 1;
+  const bool has_width = axes[kWidth].window == 3, has_outer = axes[plan.outer].window == 3;
+  if (kind == WinogradTile::k4 ? !has_width && !has_outer : !has_width || !has_outer) return {};
+  Extents tile{1, 1, 1, 1};
+  if (kind == WinogradTile::k4) {
+    tile[has_width ? kWidth : plan.outer] = 4;
+  } else {
+    tile[kWidth] = tile[plan.outer] = kind == WinogradTile::k4x4 ? 4 : 2;
+  }
+
+  const bool transposed = pass == ConvPass::kInputGrad;
+  const WeightSteps steps = geometry.weight_steps();
+  plan.source = source_image(geometry, pass);
+  plan.result = result_image(geometry, pass);
+  plan.groups = geometry.groups;
+  plan.depth = plan.group_sources = group_sources(geometry, pass);
+  plan.columns = group_results(geometry, pass);
+  plan.row_step = transposed ? steps.output : steps.input;
+  plan.column_step = transposed ? steps.input : steps.output;
+  plan.group_step = geometry.group_outputs * steps.output;
+  plan.first_weight = transposed ? (geometry.window.taps() - 1) * steps.tap : 0;
+  plan.tiles = plan.points = 1;
+  Index tap_step = transposed ? -steps.tap : steps.tap;
+  for (int i = kWidth; i >= 0; tap_step *= axes[i--].window) {
+    const WinogradAxis& axis = plan.axes[i] = tiled_axis(axes[i], pass, tile[i]);
+    plan.tap_steps[i] = tap_step;
+    plan.tiles *= axis.tiles;
+    plan.points *= axis.points();
+    plan.depth *= axis.plain_taps;
+  }
+  return plan;
+}
+
+// In vector multiply-adds, for one group of one problem.
+double work(const WinogradPlan& plan, const Machine& machine) {
+  const double tiles = plan.tiles, depth = plan.depth, columns = machine.vectors(plan.columns);
+  const double sources = depth / plan.group_sources * machine.vectors(plan.group_sources);
+  const double moves =
+      tiles * (sources * ceil_div(plan.columns, kWinogradColumns) + columns + kWinogradTileMoves) +
+      depth * columns;
+  return plan.points * (max(4, plan.tiles) * depth * columns + moves * kWinogradPointWork);
+}
+
+std::optional<WinogradPlan> choose_plan(const ConvGeometry& geometry, ConvPass pass,
+                                        const Machine& machine) {
+  if (!geometry.flags.winograd || machine.element == Element::kFloat64) return {};
+  if (min(geometry.group_inputs, geometry.group_outputs) < kLeastWinogradChannels) return {};
+  for (const Axis& axis : geometry.window.axes) {
+    if (axis.stride > 1 && axis.output > 1) return {};
+  }
+  // Close calls go to the direct kernels, which are more accurate.
+  double least = 0.9 * Tiler(geometry.window, pass).products() * group_sources(geometry, pass) *
+                 machine.vectors(group_results(geometry, pass));
+  std::optional<WinogradPlan> best;
+  for (WinogradTile kind : {WinogradTile::k2x2, WinogradTile::k4, WinogradTile::k4x4}) {
+    const std::optional<WinogradPlan> plan = describe(geometry, pass, kind);
+    if (plan && work(*plan, machine) < least) best = plan, least = work(*plan, machine);
+  }
+  return best;
+}
+
+// The smallest multiple of `unit` that cuts `total` into as few pieces as `most` would.
+Index even_block(Index total, Index most, Index unit) {
+  return even_piece(ceil_div(total, unit), most / unit) * unit;
+}
+
+void count_blocks(WinogradPlan& plan) {
+  plan.tile_blocks = ceil_div(plan.tiles, plan.tile_block);
+  plan.depth_blocks = ceil_div(plan.depth, plan.depth_block);
+  plan.column_blocks = ceil_div(plan.columns, plan.column_block);
+}
+
+// An odd number of cache lines between points spreads them over the cache's sets.
+PointMatrices point_matrices(Index rows, Index columns, const Machine& machine) {
+  constexpr Index kLine = kCacheLine / sizeof(float);
+  const Index pitch = spread_pitch(round_up(columns, machine.lanes()), machine);
+  return {pitch, (ceil_div(max(4, round_up(rows, 2)) * pitch, kLine) | 1) * kLine};
+}
+
+// Returns the bytes that a worker needs.
+Index lay_out(WinogradPlan& plan, const Machine& machine) {
+  const Index lanes = machine.lanes();
+  const auto in_place = [&](const Image& image, Index channels) {
+    return machine.element == Element::kFloat32 && image.plane == 1 && channels % lanes == 0;
+  };
+  plan.source_in_place = in_place(plan.source, plan.group_sources);
+  plan.result_in_place = in_place(plan.result, plan.columns);
+  // Whole vectors of a plain tap's channels may reach past the depth.
+  const Index slack = plan.group_sources % lanes == 0 ? 0 : lanes;
+  plan.source_points = point_matrices(plan.tile_block, plan.depth_block + slack, machine);
+  plan.weight_points = point_matrices(plan.depth_block, plan.column_block, machine);
+  plan.result_points = point_matrices(plan.tile_block, plan.column_block, machine);
+  plan.strip_pitch = spread_pitch(max(plan.depth_block, plan.column_block), machine);
+  plan.strip_tiles = min(plan.tile_block, kWinogradStripTiles);
+
+  ScratchLayout layout;
+  const auto add = [&](Index floats) { return layout.add(machine.bytes_of_sums(floats)); };
+  plan.sources = add(plan.source_points.elements(plan.points));
+  plan.weights = add(plan.packs_weights ? 0 : plan.weight_points.elements(plan.points));
+  plan.results = add(plan.result_points.elements(plan.points));
+  plan.staged = add(plan.strip_tiles * plan.points * plan.strip_pitch);
+  plan.zeros = add(plan.strip_pitch);
+  plan.bias = add(plan.strip_pitch);
+  return layout.bytes;
+}
+
+}  // namespace
+
+bool winograd_wins(const ConvGeometry& geometry, ConvPass pass, const Machine& machine) {
+  return choose_plan(geometry, pass, machine).has_value();
+}
+
+ConvTasks plan_winograd(const ConvGeometry& geometry, ConvPass pass, const Machine& machine) {
+  const auto owner = std::make_shared<Owner>(Owner{*choose_plan(geometry, pass, machine)});
+  WinogradPlan& plan = owner->plan;
+  const Index lanes = machine.lanes(), panel = lanes * machine.isa.panel_vectors;
+  // The depth's blocks fix the order of the sums; the others may follow the machine.
+  plan.depth_block = even_block(plan.depth, kWinogradDepth, lanes);
+  const Index weight_bytes = machine.bytes_of_sums(plan.points * plan.depth * plan.columns);
+  plan.packs_weights =
+      plan.tiles * (geometry.problems / geometry.weight_problems) > kUnpackedWinogradTiles &&
+      plan.groups * weight_bytes <= kPackedWeightBytes;
+  plan.column_block = even_block(plan.columns, kWinogradColumns, lanes);
+  const Index tile_bytes =
+      machine.bytes_of_sums(plan.points * (plan.depth_block + plan.column_block));
+  const Index cached_tiles = cache_blocks().winograd_tiles / tile_bytes;
+  const Index most_tiles = !plan.packs_weights                   ? kUnpackedWinogradTiles
+                           : cached_tiles >= kLeastWinogradTiles ? min(cached_tiles, 96)
+                                                                 : kStreamedWinogradTiles;
+  plan.tile_block = even_block(plan.tiles, most_tiles, plan.tiles > 4 * most_tiles ? 6 : 2);
+  // Smaller blocks repeat transforms, so settle for fewer tasks than elsewhere.
+  for (count_blocks(plan); geometry.problems * plan.groups * plan.tile_blocks * plan.column_blocks <
+                           machine.wanted_tasks() / 4;
+       count_blocks(plan)) {
+    const bool cuts_tiles =
+        plan.tile_block > 6 && (plan.column_block <= panel ||
+                                plan.tile_block * (plan.packs_weights ? 8 : 2) > plan.column_block);
+    if (cuts_tiles) {
+      plan.tile_block = even_block(plan.tiles, max(6, round_up(plan.tile_block / 2, 2)), 2);
+    } else if (plan.column_block > panel) {
+      plan.column_block = halved(plan.column_block, plan.columns, lanes);
+    } else {
+      break;
+    }
+  }
+  const Index worker_bytes = lay_out(plan, machine);
+
+  Packing packing;
+  if (plan.packs_weights) {
+    packing.tasks = plan.groups * plan.column_blocks * plan.depth_blocks;
+    packing.elements = packing.tasks * plan.weight_points.elements(plan.points);
+    packing.run = [owner, kernel = machine.kernels().pack_winograd](auto... arguments) {
+      kernel(owner->plan, arguments...);
+    };
+  }
+  return {{plan.groups * plan.tile_blocks * plan.column_blocks, worker_bytes,
+           bind_plan(machine.kernels().winograd, owner)},
+          packing};
+}
+
+GradTasks plan_winograd_grad(const ConvGeometry& geometry, const Machine& machine) {
+  const auto owner =
+      std::make_shared<Owner>(Owner{*choose_plan(geometry, ConvPass::kWeightGrad, machine)});
+  WinogradPlan& plan = owner->plan;
+  const Index lanes = machine.lanes();
+  // The blocks of tiles and their slices fix the order of the sums.
+  plan.tile_block = even_piece(plan.tiles, kWinogradGradTiles);
+  plan.depth_block = even_block(plan.depth, kWinogradDepth, lanes);
+  plan.column_block = even_block(plan.columns, kWinogradColumns, lanes);
+  count_blocks(plan);
+  plan.slices = {choose_slices(geometry, ceil_div(plan.tile_blocks, 2), machine).count,
+                 plan.tile_blocks};
+  const auto tasks = [&] {
+    return plan.slices.count * plan.groups * plan.depth_blocks * plan.column_blocks;
+  };
+  for (; geometry.problems * tasks() < machine.wanted_tasks() / 4; count_blocks(plan)) {
+    if (max(plan.depth_block, plan.column_block) <= 2 * lanes) break;
+    if (plan.depth_block >= plan.column_block) {
+      plan.depth_block = halved(plan.depth_block, plan.depth, lanes);
+    } else {
+      plan.column_block = halved(plan.column_block, plan.columns, lanes);
+    }
+  }
+  const Index worker_bytes = lay_out(plan, machine);
+  return {{tasks(), worker_bytes, bind_plan(machine.kernels().winograd_grad, owner)},
+          plan.slices.count};
+}
+
+}  // namespace gradops

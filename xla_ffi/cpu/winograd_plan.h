@@ -1,0 +1,60 @@
+// What the Winograd planner hands to its kernels.
+//
+// The width, and one axis before it, are cut into tiles of 1, 2 or 4 results. A tile of 2 or 4
+// along an axis with 3 taps is transformed into 4 or 6 "points", and each point of all tiles is one
+// matrix product. The taps along the other axes ("plain" taps) lengthen the depth of those
+// products.
+#pragma once
+
+#include "cpu/conv_plans.h"
+
+namespace gradops {
+
+// Tap t of result r reads the source at r + offset + t * dilation. The results of a tile are
+// `dilation` apart, so that many tiles interleave, as a "comb".
+struct WinogradAxis {
+  Index source_size, result_size, offset, dilation;
+  Index tile, tiles, plain_taps;
+  Index source_end;  // of the cells that some result reads
+
+  GRADOPS_INLINE Index points() const { return tile == 1 ? 1 : tile + 2; }
+  GRADOPS_INLINE Index transformed_taps() const { return tile == 1 ? 1 : 3; }
+  GRADOPS_INLINE Index comb() const { return tile == 1 ? 1 : dilation; }
+  GRADOPS_INLINE Index first_result(Index index) const {
+    return index + floor_div(index, comb()) * comb() * (tile - 1);
+  }
+};
+
+enum class WinogradTile { k4x4, k2x2, k4 };
+
+inline constexpr int kMostPoints = 36;
+
+// A row-major matrix for each point.
+struct PointMatrices {
+  Index pitch, point_step;
+  GRADOPS_INLINE Index elements(Index points) const { return points * point_step; }
+};
+
+// The products are (tiles x depth) (depth x columns), in blocks of each.
+// Tasks of the forward pass and input gradient: problem x group x block of tiles x block of
+// columns. Of the weight gradient: problem x slice x group x block of depth x block of columns.
+struct WinogradPlan {
+  WinogradTile kind;
+  WinogradAxis axes[kAxes];
+  int outer;  // the axis before the width that has tiles, if any has
+  Image source, result;
+  Index groups, group_sources, columns, depth, tiles, points;
+  // From one group's first weight, the distances along each axis's taps, and between groups.
+  Index first_weight, tap_steps[kAxes], row_step, column_step, group_step;
+
+  Index tile_block, tile_blocks, depth_block, depth_blocks, column_block, column_blocks;
+  Slices slices;  // of blocks of tiles
+  bool packs_weights;
+  bool source_in_place, result_in_place;
+  Index strip_tiles, strip_pitch;  // of staged pixels
+
+  PointMatrices source_points, weight_points, result_points;
+  Region sources, weights, results, staged, zeros, bias;
+};
+
+}  // namespace gradops
