@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import reference
 from backends import variants
@@ -51,6 +52,16 @@ def max_problem(reference_pool, shape, taps, dtype, values, rng):
     tangent, dy = draw(rng, shape, dtype), draw(rng, y.shape, dtype)
     dx = reference.scatter(dy, indices, shape)
     return (x, tangent, dy), (y, y, indices, dx, reference.gather(tangent, indices))
+
+
+def channels_first(convolve):
+    """`convolve` on channels-last arrays, computed in the other layout."""
+
+    def transposed(x, w, bias, **options):
+        x, w = jnp.moveaxis(x, -1, 1), jnp.moveaxis(w, (-1, -2), (0, 1))
+        return jnp.moveaxis(convolve(x, w, bias, **options, layout="channels_first"), 1, -1)
+
+    return transposed
 
 
 class Record:
@@ -110,6 +121,13 @@ class Case(Record):
 class Conv(Case):
     filters: int = 0
     groups: int = 1
+    first: bool = False
+    # Anything less allows Winograd's method, which is not exact.
+    precision: str = "highest"
+
+    def bind(self, convolve, route, **more):
+        options = self.options | more | {"precision": self.precision, "implementation": route}
+        return partial(channels_first(convolve) if self.first else convolve, **options)
 
     @property
     def options(self):
@@ -122,7 +140,7 @@ class Conv(Case):
         return self.x_shape, w, (self.filters,), self.y_shape(self.filters)
 
     def passes(self, route):
-        return with_gradients(partial(jg.conv, **self.options, implementation=route))
+        return with_gradients(self.bind(jg.conv, route))
 
     def check(self, route, dtype="float32"):
         def problem(rng):
@@ -158,8 +176,6 @@ class ConvTranspose(Conv):
         return [size + sum(p) - (n - 1) * s - d * (k - 1) - 1 for size, n, k, s, d, p in axes]
 
     def check(self, route, dtype="float32"):
-        options = self.options | {"output_padding": self.output_padding, "implementation": route}
-
         def problem(rng):
             dy, w, _, x = (draw(rng, shape, dtype) for shape in self.shapes)
             bias = draw(rng, self.channels, dtype)
@@ -167,7 +183,9 @@ class ConvTranspose(Conv):
             dbias = np.float64(dy).sum(tuple(range(dy.ndim - 1)))
             return (x, w, bias, dy), (y + np.float64(bias), dx, dw, dbias)
 
-        function = with_gradients(partial(jg.conv_transpose, **options))
+        function = with_gradients(
+            self.bind(jg.conv_transpose, route, output_padding=self.output_padding)
+        )
         return self._check(route, dtype, function, problem, dict.fromkeys(CONV_PASSES, 1))
 
 

@@ -1,5 +1,7 @@
 """Each convolution kernel on both sides of its tile edges, on every instruction set."""
 
+from dataclasses import replace
+
 import pytest
 from backends import on_gpu
 from cases import ConvTranspose, dense, depthwise, grouped
@@ -58,6 +60,7 @@ CASES = {
         *(grouped((n,), 9, 4, 4, padding=1, batch=1) for n in PIXELS[::2]),
         *(grouped((7, 6), 5, i, o, padding=1) for i, o in [(2, 1), (3, 2), (9, 2), (40, 1)]),
         grouped((9, 9), 6, 2, 2, window=1),
+        grouped((6, 17), 7, 2, 2, window=5, padding=2),
         grouped((5, 6, 7), 5, 2, 2, stride=(1, 2, 3), padding=2, dilation=(2, 1, 2)),
         grouped((41, 43), 32, 4, 4, padding=1),
     ],
@@ -75,6 +78,7 @@ CASES = {
         depthwise((5,), stride=2**39, dilation=2**38, padding=2**39),
         depthwise((3000,), 31, padding=15),
         depthwise((5, 6, 15), stride=(2, 1, 1), padding=1),
+        depthwise((31, 60), 7, padding=3, batch=1),
         depthwise((2, 2), 7, padding=3, batch=130),
         depthwise((57, 59), channels=72, padding=1, batch=3),
     ],
@@ -104,6 +108,21 @@ def forward(kernel):
 )
 def test_tile_edges(kernel, case):
     assert forward(kernel) in case.check("native")
+
+
+@pytest.mark.parametrize(
+    "case",
+    [case for cases in [*CASES.values(), BORDERLINE] for case in [*cases[:-12:5], *cases[-12:]]],
+    ids=str,
+)
+def test_channels_first(case):
+    replace(case, first=True).check("native")
+
+
+@pytest.mark.parametrize("dtype", FLOATS[1:])
+@pytest.mark.parametrize("kernel", CASES)
+def test_channels_first_transposed_in_every_float_type(kernel, dtype):
+    ConvTranspose(**vars(CASES[kernel][0]) | {"first": True}).check("native", dtype)
 
 
 @pytest.mark.parametrize("case", BORDERLINE, ids=str)

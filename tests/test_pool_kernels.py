@@ -11,7 +11,18 @@ CHANNELS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 129, 513
 MEDIUM = Pool((57, 59), 3, 72, stride=2, padding=1, batch=3, rounding="ceil")
 # Winners take one byte up to 255 taps.
 MANY_TAPS = [Pool((19, 20), window, 19, stride=2) for window in [(15, 17), (16, 16), (19, 19)]]
+# Channels-first pools arrive like these, and have their images put into the lanes.
+PLANES = [
+    Pool((57, 59), 3, 1, stride=2, padding=1, batch=37, rounding="ceil"),
+    Pool((19, 20), 16, 1, stride=2, batch=9),
+    *(Pool((5, 6), 3, 1, stride=(2, 1), padding=1, batch=n) for n in CHANNELS[1::3]),
+    Pool((130, 140), 3, 1, stride=(1, 3), padding=((-2, 9), (8, -1)), dilation=2, batch=3),
+    Pool((9001,), 4, 1, stride=3, batch=3),
+    Pool((12, 33, 34), 2, 1, stride=2, rounding="ceil", batch=5),
+    Pool((4, 5), 3, 1, stride=(1000, 1), padding=(2000, 30), batch=9),
+]
 CASES = [
+    *PLANES,
     *(Pool((5, 6), 3, channels, stride=(2, 1), padding=1) for channels in CHANNELS),
     *(Pool((3, width), 2, 19, padding=1, batch=1) for width in (1, 2, 3, 4, 7, 8, 9, 17)),
     *(Pool((13, 14), k, 19, stride=s) for k, s in [(1, 1), (2, 2), (2, 3), (5, 1), (13, 13)]),
@@ -33,7 +44,9 @@ def test_tile_edges(case):
 
 
 @pytest.mark.parametrize("dtype", FLOATS[1:])
-@pytest.mark.parametrize("case", [MEDIUM, MANY_TAPS[1], Pool((20, 20), 9, 37, padding=4)], ids=str)
+@pytest.mark.parametrize(
+    "case", [MEDIUM, MANY_TAPS[1], *PLANES[:2], Pool((20, 20), 9, 37, padding=4)], ids=str
+)
 def test_every_float_type_sums_exactly_and_rounds_once(case, dtype):
     case.check_max("native", dtype)
     case.check_avg("native", dtype)
@@ -51,6 +64,8 @@ ADAPTIVE = [
     Adaptive((14, 14), (1, 1), 130),
     Adaptive((5, 3, 7), (2, 4, 3), 19),
     Adaptive((2, 2), (1, 3), 5, batch=700),
+    Adaptive((57, 59), (13, 29), 1, batch=37),
+    Adaptive((3, 7), (90, 80), 1, batch=9),
     ADAPTIVE_MEDIUM,
 ]
 

@@ -29,6 +29,13 @@ SPLIT_LAYERS = [
     Conv((40, 40), 3, 64, filters=64, groups=32, padding=1, batch=4),
     Conv((56, 56), 5, 72, filters=72, groups=72, padding=2, batch=4),
 ]
+# Each is cut up, or transforms its weights, differently for different numbers of threads.
+REPEATABLE_LAYERS = [
+    Conv((28, 28), 3, 48, filters=40, padding=1, batch=4, precision="default"),
+    Conv((14, 14), 3, 200, filters=150, padding=1, batch=4, precision="default", first=True),
+    Conv((56, 56), 3, 72, filters=72, groups=72, padding=1, batch=4),
+    Conv((56, 56), 3, 72, filters=72, groups=72, stride=2, padding=1, batch=4, first=True),
+]
 # With gaps between its windows, the way that it is staged changes with the size of a tile.
 GAPPED_LAYER = Conv((30, 448), 2, 32, filters=32, stride=3, padding=1, batch=1)
 REAL_LAYERS = {
@@ -89,7 +96,7 @@ def other_passes(x, value):
 
 def print_digest():
     rng, digest, results = np.random.default_rng(0), hashlib.sha256(), []
-    for case in (GAPPED_LAYER, *SPLIT_LAYERS):
+    for case in (GAPPED_LAYER, *REPEATABLE_LAYERS, *SPLIT_LAYERS):
         # Real values, so that any change in the order of a sum shows.
         inputs = [rng.standard_normal(shape, np.float32) for shape in case.shapes]
         passes = run_on("native", CONV_PASSES, jax.jit(case.passes("native")), *inputs)

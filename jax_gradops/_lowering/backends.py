@@ -38,9 +38,6 @@ _ONLY_CPU_KERNEL = {
     **dict.fromkeys((ffi.PAD, ffi.PAD_VALUE_GRAD), "pad"),
 }
 
-# Until the CPU kernels take layouts and flags.
-_CPU_TAKES_LAYOUTS = False
-
 # What symbolic dimensions are planned as. Only speed hangs on it: any workspace is enough.
 _STAND_IN_SIZE = 256
 
@@ -67,8 +64,6 @@ class Cpu:
             return _ONLY_CPU_KERNEL[call.target]
         window, groups = call.options.window, call.options.groups
         flags = ffi.cpu_flags(call.options)
-        if not _CPU_TAKES_LAYOUTS:
-            call, flags = transposes.channels_last(call).call, {}
         first, second, result = call.operands[0].shape, call.operands[1].shape, call.results[0]
         conv_pass, *shapes = {
             ffi.CONV_FORWARD: ("forward", first, second, result.shape),
@@ -84,8 +79,6 @@ class Cpu:
         return None
 
     def run(self, call: ffi.Call, *operands: jax.Array) -> Sequence[jax.Array]:
-        if not _CPU_TAKES_LAYOUTS:
-            return transposes.channels_last(call).run(lambda c, *a: partition.run(c, a), *operands)
         return partition.run(call, operands, None, **ffi.cpu_flags(call.options))
 
 

@@ -54,8 +54,9 @@ Packing packing_of(const PackPlan& plan, const Machine& machine) {
       [plan, kernel = machine.kernels().pack](auto... arguments) { kernel(plan, arguments...); }};
 }
 
-Slices choose_slices(const ConvGeometry& geometry, Index tiles, const Machine& machine) {
-  const Index affordable = kPartialSumBytes / machine.bytes_of_sums(geometry.weights());
+Slices choose_slices(const ConvGeometry& geometry, Index tiles, const Machine& machine,
+                     Index bytes) {
+  const Index affordable = bytes / machine.bytes_of_sums(geometry.weights());
   const Index count = max(1, min(min(affordable, kMostSlices) / geometry.problems, tiles));
   // A power of two shares out evenly among the usual numbers of cores.
   return {static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(count))), tiles};

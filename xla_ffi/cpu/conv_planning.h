@@ -69,7 +69,8 @@ PackPlan plan_pack(const ConvGeometry& geometry, ConvPass pass, const Panels& pa
 Packing packing_of(const PackPlan& plan, const Machine& machine);
 
 // Depends on the shape alone, as it fixes the order of the sums.
-Slices choose_slices(const ConvGeometry& geometry, Index tiles, const Machine& machine);
+Slices choose_slices(const ConvGeometry& geometry, Index tiles, const Machine& machine,
+                     Index bytes = kPartialSumBytes);
 
 TileRegions add_tile_regions(ScratchLayout& layout, const Tiling& tiling, Index staged_bytes,
                              Index phases = 1);

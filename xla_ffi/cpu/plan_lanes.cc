@@ -179,10 +179,7 @@ GradTasks plan_lanes_grad(const ConvGeometry& geometry, const Machine& machine) 
   ScratchLayout layout;
   const auto owner = plan_tiles(geometry, ConvPass::kWeightGrad, machine, layout);
   LanePlan& plan = owner->plan;
-  // Writing and adding a slice's sums costs as much as some tens of pixels.
-  const Index worth = geometry.window.outputs() / kLeastLaneSlicePixels;
-  plan.slices = {choose_slices(geometry, min(plan.tiling.tiles, worth), machine).count,
-                 plan.tiling.tiles};
+  plan.slices = choose_slices(geometry, plan.tiling.tiles, machine, kLanePartialSumBytes);
   const Index vector_sum_bytes = plan.panels.depth * machine.isa.vector_bytes;
   choose_vector_block(plan, geometry.problems * plan.slices.count,
                       cache_blocks().grad_block / vector_sum_bytes, machine);

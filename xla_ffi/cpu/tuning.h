@@ -58,7 +58,8 @@ inline constexpr Index kScatterTilePixels = 4096, kScatterTileBytes = 256 * kKiB
 inline constexpr Index kScatterRows = 96, kScatterColumns = 256;
 // A lane kernel's tile, and what it stages of that at once.
 inline constexpr Index kLanePixels = 800, kLeastLanePixels = 56, kLaneStageBytes = 64 * kKiB;
-inline constexpr Index kLeastLaneSlicePixels = 384;
+// Lane kernels do little for each weight, so that more partial sums would show.
+inline constexpr Index kLanePartialSumBytes = 512 * kKiB;
 inline constexpr Index kTransposedLaneBytes = 16 * kKiB;
 // A depthwise layer with more products for each input than this is worth staging.
 inline constexpr Index kMostStreamedTaps = 12;
