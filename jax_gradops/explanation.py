@@ -6,11 +6,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Jaxpr, JaxprEqn
+from jax.extend.core import JaxprEqn
 
 from jax_gradops._dropin.equation import Equation
 from jax_gradops._dropin.state import takeover
-from jax_gradops._dropin.translation import call_of, choose, equations_in, traced
+from jax_gradops._dropin.translation import call_of, choose, equations_in, equations_of
 from jax_gradops._lowering import route
 from jax_gradops._primitives.definition import PREFIX
 
@@ -104,11 +104,11 @@ def _explain(
         results = jax.tree.leaves(fn(*args, **kwargs))
         return [result for result in results if isinstance(result, jax.Array)]
 
-    return Explanation(_steps(traced(call, [arrays]), platform))
+    return Explanation(_steps(equations_in(jax.make_jaxpr(call)(arrays).jaxpr), platform))
 
 
-def _steps(jaxpr: Jaxpr, platform: str) -> Iterator[Step]:
-    for equation in equations_in(jaxpr):
+def _steps(equations: Iterator[JaxprEqn], platform: str) -> Iterator[Step]:
+    for equation in equations:
         if equation.primitive in route.TARGETS:
             yield _own_step(equation, platform)
         elif equation.primitive.name.startswith(_LAX_OPERATIONS):
@@ -130,11 +130,11 @@ def _own_step(equation: JaxprEqn, platform: str) -> Step:
 
 
 def _lax_steps(equation: JaxprEqn, platform: str) -> list[Step]:
-    types = [variable.aval for variable in equation.invars]
-    run = choose(platform, Equation.of(equation.primitive, types, equation.params))
+    typed = Equation.from_jaxpr(equation)
+    run = choose(platform, typed)
     if isinstance(run, str):
         return [_step(equation, reason=run)]
-    steps = list(_steps(traced(run, types), platform))
+    steps = list(_steps(equations_of(run, typed.operands), platform))
     if takeover.value:
         return steps
     reasons = [step.reason for step in steps if step.reason] or [_NOT_ENABLED]

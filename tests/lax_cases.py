@@ -82,7 +82,7 @@ class LaxConv:
     feature_groups: int
     batch_groups: int
 
-    has_kernels = True
+    has_kernels = has_stock_gradient = True
 
     @staticmethod
     def draw(rng):
@@ -202,7 +202,12 @@ class LaxWindow:
     @property
     def has_kernels(self):
         pooled = sum(axis[1:5] != (1, 1, 0, 0) for axis in self.axes)
-        return 1 <= pooled <= 3 and all(axis[5] == 1 for axis in self.axes)
+        _, taps, *_, base_dilation, _ = zip(*self.axes, strict=True)
+        return pooled <= 3 and max(taps) > 1 and max(base_dilation) == 1
+
+    @property
+    def has_stock_gradient(self):
+        return self.reduction == "add" or all(axis[6] == 1 for axis in self.axes)
 
     @property
     def identity(self):

@@ -96,9 +96,18 @@ PROGRAMS = {
 def test_every_pass_gets_a_kernel_inside(name):
     function = jax.jit(PROGRAMS[name])
     want = run_on("xla", [], function, X, W)
+    assert {step.route for step in jg.explain(function, X, W)} == {"xla"}
     with jg.enabled():
         assert not xla_operations(function.lower(X, W))
+        assert {step.route for step in jg.explain(function, X, W)} == {"native"}
         assert_equal(run_on("native", ALL_PASSES, function, X, W), want)
+
+
+def test_checkpoint_policies_still_know_a_convolution():
+    saving = jax.checkpoint(lambda *a: conv(*a) ** 2, policy=jax.checkpoint_policies.dots_saveable)
+    with jg.enabled():
+        _, runs = run_counting(jax.jit(with_gradients(saving)), X, W)
+    assert calls_per_pass(runs)["conv_forward"] == 1
 
 
 def test_eager_calls_get_kernels():
@@ -184,6 +193,8 @@ def test_no_array_is_moved_around_a_convolution(data, weights, groups, stride):
     x, w = ([size[a] for a in axes] for size, axes in zip(sizes, (data, weights), strict=True))
     passes = all_passes(partial(conv, stride=stride, numbers=(data, weights, data), groups=groups))
     assert not moves(passes, x, w)
+    written_by_jax = jax.make_jaxpr(passes)(np.float32(np.ones(x)), np.float32(np.ones(w)))
+    assert not moves(jax.extend.core.jaxpr_as_fun(written_by_jax), x, w)
     assert not moves(jax.vmap(passes, (0, None)), [3, *x], w)
     assert not moves(jax.vmap(passes), [3, *x], [3, *w])
 
@@ -214,6 +225,13 @@ LEFT_TO_XLA = {
             X, 0.0, lax.add, (1, 12, 1, 1), None, [(0, 0), (11, 0), (0, 0), (0, 0)]
         ),
         "cumulative",
+    ),
+    "correlate": (lambda: jnp.correlate(X.ravel(), X.ravel()[:4000]), "long filter"),
+    "large weights": (
+        lambda: lax.conv_transpose(
+            jnp.ones((1, 2, 2, 96)), jnp.ones((3, 3, 96, 96)), (2, 2), "SAME"
+        ),
+        "transposing",
     ),
     "min pool": (lambda: lax.reduce_window(X, np.inf, lax.min, *[(1, 2, 2, 1)] * 2), "min pool"),
     "moving sum": (lambda: window_sum(X.ravel(), (5,)), "last axis"),

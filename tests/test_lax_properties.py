@@ -6,14 +6,15 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
+from jax.extend.core import jaxpr_as_fun
 from lax_cases import LaxConv, LaxWindow, at_any_size, xla_operations
 from support import assert_equal, calls_per_pass, run_counting
 
 import jax_gradops as jg
 
-SEEDS, LONG_SEEDS = 36, 600
+SEEDS, LONG_SEEDS = 60, 600
 # How each seed reaches the kernels. "enabled" leaves the smallest cases to XLA.
-WAYS = ("enabled at any size", "enabled", "twin")
+WAYS = ("enabled at any size", "enabled", "twin", "differentiated before enabling")
 
 
 def pytest_generate_tests(metafunc):
@@ -25,10 +26,11 @@ def test_results_and_derivatives_match_the_reference(kind, seed):
     rng, way = np.random.default_rng(seed), WAYS[seed % len(WAYS)]
     case = kind.draw(rng)
     inputs = case.inputs_for_derivatives(rng)
-    function = jax.jit(partial(case.derivatives, jg.lax if way == "twin" else jax.lax))
-    context = {"enabled at any size": at_any_size, "enabled": jg.enabled, "twin": nullcontext}
-    with context[way]():
-        lowered = function.lower(*inputs)
+    function = partial(case.derivatives, jg.lax if way == "twin" else jax.lax)
+    if way == "differentiated before enabling" and case.has_stock_gradient:
+        function = jaxpr_as_fun(jax.make_jaxpr(function)(*inputs))
+    with {"enabled": jg.enabled, "twin": nullcontext}.get(way, at_any_size)():
+        lowered = jax.jit(function).lower(*inputs)
         steps = jg.explain(function, *inputs)
     got, runs = run_counting(lowered.compile(), *inputs)
     assert_equal(got, case.expected(*inputs), "float32", context=str(case))

@@ -88,7 +88,7 @@ def test_preferred_element_type(dtype, preferred):
         y, pull_back = jax.vjp(partial(conv, module, preferred_element_type=preferred), x, w)
         return y, pull_back(jnp.ones_like(y))
 
-    with allowing(preferred):
+    with allowing(preferred), jax.numpy_dtype_promotion("strict"):
         x, w = jnp.asarray(X, dtype), jnp.asarray(W, dtype)
         all_passes = ["conv_forward", "conv_input_grad", "conv_weight_grad"]
         assert_equal(run_on("native", all_passes, passes, jg.lax, x, w), passes(lax, x, w))
@@ -113,8 +113,9 @@ def test_precision_reaches_the_primitive():
 
     assert "HIGHEST" not in program()
     assert "HIGHEST" in program(precision=("default", "highest"))
-    with jax.default_matmul_precision("highest"):
-        assert "HIGHEST" in program()
+    for default in ("highest", "F32_F32_F32"):
+        with jax.default_matmul_precision(default):
+            assert "HIGHEST" in program()
 
 
 @pytest.mark.parametrize("spec", [jax.P("batch"), jax.P(None, None, None, "batch"), jax.P()])

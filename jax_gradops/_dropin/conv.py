@@ -10,14 +10,15 @@ and `o` are a group's input and output features, and the digits are the spatial 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jax_gradops._arguments import parse_precision
 from jax_gradops._dropin import thresholds
 from jax_gradops._dropin.axes import Axes, rearrange
 from jax_gradops._dropin.equation import (
@@ -138,21 +139,6 @@ def _choose_reading(numbers: lax.ConvDimensionNumbers, slides: Sequence[_Slide])
     return _FORWARD
 
 
-def _reversals(
-    reading: _Reading, numbers: lax.ConvDimensionNumbers, groups: int
-) -> tuple[bool, bool]:
-    """Whether to reverse the weights before their axes move, and after.
-
-    XLA cancels only neighbouring steps. So these mirror what JAX's input gradient does to weights
-    (regroup, reverse), and what `lax.conv_transpose` may have done before (reverse, swap).
-    """
-    if reading is _INPUT_GRAD and groups == 1:
-        return False, True
-    if reading is _FORWARD and _swapped(numbers):
-        return True, True
-    return reading.transposed, False
-
-
 def _slides(equation: Equation, numbers: lax.ConvDimensionNumbers) -> list[_Slide]:
     params, slides = equation.params, []
     arrays = (*equation.operands, equation.result)
@@ -193,8 +179,11 @@ def _our_axes(reading: _Reading, options: ConvOptions, spatial: Axes) -> dict[st
     }
 
 
-def _precision(params: dict[str, Any]) -> lax.Precision:
-    return max(params["precision"] or [lax.Precision.DEFAULT], key=lambda level: level.value)
+def _sum_dtype(operands: np.dtype, result: np.dtype) -> np.dtype:
+    """The narrowest type that holds both, whatever JAX's rule of promotion is set to."""
+    if operands == result:
+        return result
+    return np.dtype(np.float64 if 8 in (operands.itemsize, result.itemsize) else np.float32)
 
 
 @dataclass(frozen=True)
@@ -207,16 +196,19 @@ class _Pass:
     theirs: dict[str, Axes]
     ours: dict[str, Axes]
     groups: dict[str, int]
-    reversals: tuple[bool, bool]
     # The zeros to put between the cells of `lhs`, where no stride of ours can stand for them.
     holes: list[int]
     dtype: np.dtype
 
     def _move(self, name: str, array: jax.Array, source: Axes, target: Axes) -> jax.Array:
-        before, after = self.reversals if name == self.reading.w else (False, False)
-        array = lax.rev(array, _spatial(source)) if before else array
-        array = rearrange(array, source, target, self.groups)
-        return lax.rev(array, _spatial(target)) if after else array
+        move = partial(rearrange, source=source, target=target, groups=self.groups)
+        if not (self.reading.transposed and name == self.reading.w):
+            return move(array)
+        # XLA cancels only neighbouring steps. So these undo, last first, what `lax.conv_transpose`
+        # does to weights (reverse, swap) or what JAX's grouped gradient does (regroup, reverse).
+        if name == "rhs" and self.options.groups == 1:
+            return lax.rev(move(array), _spatial(target))
+        return move(lax.rev(array, _spatial(source)))
 
     def __call__(self, lhs: jax.Array, rhs: jax.Array) -> jax.Array:
         if any(self.holes):
@@ -231,7 +223,9 @@ class _Pass:
             if name in arrays
         ]
         if lone:
-            result = lax.squeeze(reading.run(self.options, *(a[None] for a in operands)), [0])
+            result = lax.squeeze(
+                reading.run(self.options, *(lax.expand_dims(a, [0]) for a in operands)), [0]
+            )
         else:
             result = reading.run(self.options, *operands)
         return self._move("result", result, ours["result"], self.theirs["result"])
@@ -261,7 +255,8 @@ def translate(equation: Equation) -> Translation | str:
         implementation=None,
         window=Window(tuple(reading.axis(slides[int(axis)]) for axis in spatial)),
         groups=groups[factors.groups],
-        precision=_precision(params),
+        # `lax` has applied the default that held while tracing.
+        precision=parse_precision(params["precision"] or lax.Precision.DEFAULT),
         channels_first=_leads(factors.inputs, theirs[reading.x]),
         filters_first=_leads(factors.filters, theirs[reading.w]),
     )
@@ -274,9 +269,8 @@ def translate(equation: Equation) -> Translation | str:
         theirs,
         _our_axes(reading, options, spatial),
         groups,
-        _reversals(reading, numbers, options.groups),
         [stuffed.get(int(axis), 1) - 1 if axis.isdigit() else 0 for axis in theirs["lhs"]],
-        jnp.promote_types(lhs.dtype, result.dtype),
+        _sum_dtype(lhs.dtype, result.dtype),
     )
     # XLA's convolution reads outside its input under negative padding.
     if any(min(slide.low, slide.high) < 0 for slide in slides):
@@ -290,4 +284,7 @@ def translate(equation: Equation) -> Translation | str:
         "o": rhs.shape[numbers.rhs_spec[0]] // math.prod(groups.values()),
     }
     counts = (factors.problems, factors.examples, factors.inputs, factors.filters)
-    return Translation(run, thresholds.of_conv(options, *(sizes[factor] for factor in counts)))
+    layer = thresholds.Layer(options, *(sizes[factor] for factor in counts))
+    if reading is _INPUT_GRAD and not _swapped(numbers):
+        return Translation(run, thresholds.of_transposed_conv(layer))
+    return Translation(run, thresholds.of_conv(layer))

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import jax
-from jax.extend.core import Primitive
+from jax.extend.core import JaxprEqn, Primitive
 
 from jax_gradops._arguments import INDEX_LIMIT, SIZE_LIMIT
 from jax_gradops._geometry import Window
@@ -21,21 +21,24 @@ class Equation:
 
     primitive: Primitive
     operands: tuple[Any, ...]
+    result: Any
     items: tuple[tuple[str, Any], ...]
     # Its derivative is being taken, so that is what a replacement must beat.
     differentiated: bool = False
 
     @staticmethod
     def of(primitive: Primitive, types: Sequence[Any], params: Mapping[str, Any]) -> "Equation":
-        return Equation(primitive, tuple(types), tuple(params.items()))
+        result, _ = primitive.abstract_eval(*types, **params)
+        return Equation(primitive, tuple(types), result, tuple(params.items()))
+
+    @staticmethod
+    def from_jaxpr(equation: JaxprEqn) -> "Equation":
+        operands, result = tuple(atom.aval for atom in equation.invars), equation.outvars[0].aval
+        return Equation(equation.primitive, operands, result, tuple(equation.params.items()))
 
     @cached_property
     def params(self) -> dict[str, Any]:
         return dict(self.items)
-
-    @cached_property
-    def result(self) -> Any:
-        return self.primitive.abstract_eval(*self.operands, **self.params)[0]
 
 
 class Translation(NamedTuple):

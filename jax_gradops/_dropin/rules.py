@@ -1,16 +1,18 @@
 """The rules that `enable()` puts in front of JAX's own for `lax`'s convolutions and pools.
 
-The lowerings alone catch every operation. The other rules step in earlier where JAX's would hide
-what our primitives can use: the winners and stride of a pool, and an axis of separate problems.
+The lowerings alone catch every operation. The other rules step in earlier, where JAX's would hide
+what our primitives can use: a pool's winners and stride, a convolution's groups and their
+sharding, and an axis of separate problems.
 """
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
+from jax import lax
 from jax.extend.core import Primitive, mapped_aval, primitives
 from jax.interpreters import ad, mlir
 
@@ -22,11 +24,10 @@ from jax_gradops._lowering import route
 from jax_gradops._lowering.backends import BACKENDS
 
 _Rule = Callable[..., Any]
+_Run = Callable[..., jax.Array]
 
 
-def _while_tracing(equation: Equation) -> Callable[..., jax.Array] | None:
-    if not takeover.value:
-        return None
+def _while_tracing(equation: Equation) -> _Run | None:
     # Only speed hangs on this guess at the platform: our primitives lower for all of them.
     run = choose(jax.export.default_export_platform(), equation)
     return None if isinstance(run, str) else run
@@ -53,19 +54,33 @@ def _without_takeover(lower: _Rule) -> _Rule:
     return shielded
 
 
-def _jvp(primitive: Primitive, stock: _Rule) -> _Rule:
+def _pool_jvp(
+    primitive: Primitive, run: _Run, primals: Sequence[Any], moving: dict[int, Any], _: Any
+) -> Any:
+    def of_moving(values: dict[int, jax.Array]) -> Any:
+        result = run(*(values.get(place, primal) for place, primal in enumerate(primals)))
+        return [result] if primitive.multiple_results else result
+
+    return jax.jvp(of_moving, [{place: primals[place] for place in moving}], [moving])
+
+
+def _conv_jvp(
+    primitive: Primitive, run: _Run, primals: Sequence[Any], moving: dict[int, Any], params: Any
+) -> Any:
+    # The result stays `lax`'s primitive, by which `jax.checkpoint`'s policies know it.
+    result = primitive.bind(*primals, **params)
+    terms = [run(*primals[:place], t, *primals[place + 1 :]) for place, t in moving.items()]
+    return result, reduce(lax.add, terms)
+
+
+def _jvp(primitive: Primitive, ours: _Rule, stock: _Rule) -> _Rule:
     def jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> Any:
-        equation = Equation.of(primitive, [jax.typeof(primal) for primal in primals], params)
-        run = _while_tracing(replace(equation, differentiated=True))
-        if run is None:
-            return stock(primals, tangents, **params)
-        moving = {i: t for i, t in enumerate(tangents) if not isinstance(t, ad.Zero)}
-
-        def of_moving(values: dict[int, jax.Array]) -> Any:
-            result = run(*(values.get(i, primal) for i, primal in enumerate(primals)))
-            return [result] if primitive.multiple_results else result
-
-        return jax.jvp(of_moving, [{i: primals[i] for i in moving}], [moving])
+        moving = {place: t for place, t in enumerate(tangents) if not isinstance(t, ad.Zero)}
+        if takeover.value and moving:
+            equation = Equation.of(primitive, [jax.typeof(primal) for primal in primals], params)
+            if run := _while_tracing(replace(equation, differentiated=True)):
+                return ours(primitive, run, primals, moving, params)
+        return stock(primals, tangents, **params)
 
     return jvp
 
@@ -73,7 +88,7 @@ def _jvp(primitive: Primitive, stock: _Rule) -> _Rule:
 def _batcher(primitive: Primitive, stock: _Rule) -> _Rule:
     def batch(axis_data: Any, operands: Sequence[Any], dims: Sequence[Any], **params: Any) -> Any:
         # With one operand shared, JAX's rule makes a larger batch or more filters, which is best.
-        if None not in dims and axis_data.size != 0:
+        if takeover.value and None not in dims and axis_data.size != 0:
             each = list(map(partial(mapped_aval, axis_data.size), dims, map(jax.typeof, operands)))
             if run := _while_tracing(Equation.of(primitive, each, params)):
                 return jax.vmap(run, tuple(dims))(*operands), 0
@@ -90,8 +105,9 @@ def install() -> ExitStack:
         for primitive in (*PRIMITIVES, general):
             lowerings.append((primitive, platform, partial(_lowering, primitive, platform)))
         lowerings += [(own, platform, _without_takeover) for own in route.TARGETS]
+    jvps = dict.fromkeys((*pool.REDUCTIONS, general), _pool_jvp) | {conv: _conv_jvp}
     return jax_internals.replace_rules(
         lowerings,
-        jvps={primitive: partial(_jvp, primitive) for primitive in (*pool.REDUCTIONS, general)},
+        jvps={primitive: partial(_jvp, primitive, ours) for primitive, ours in jvps.items()},
         batchers={conv: partial(_batcher, conv)},
     )

@@ -5,7 +5,7 @@ outside it. A lowering cannot tell the two apart, so ours must keep up in both.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -22,9 +22,14 @@ DERIVATIVE_VISITS = 512
 
 # In a loop, XLA vectorises a filter of fewer taps than this along the signal.
 SHORT_FILTER_TAPS = 32
-# XLA makes a matrix product of a one-tap layer. With fewer rows, packing the weights does not pay.
-POINTWISE_PIXELS = 4
-POINTWISE_WEIGHTS = 16
+# From this length, its matrix-vector product keeps up with our kernel.
+LONG_FILTER_TAPS = 1024
+# With fewer pixels, packing the weights does not pay; with fewer weights, the lanes stay empty.
+FEW_PIXELS = 4
+FEW_WEIGHTS = 16
+# XLA transposes a weight in the time that it applies one to this many pixels.
+PIXELS_TO_REPAY_A_COPY = 256
+CHEAP_COPY_WEIGHTS = 2**16
 
 _TINY = "it is so small that XLA is faster"
 
@@ -34,24 +39,48 @@ def _below(limit: int, *factors: Any) -> bool:
     return not any(map(jax.export.is_symbolic_dim, factors)) and math.prod(factors) < limit
 
 
-def of_conv(
-    options: ConvOptions, problems: int, examples: int, inputs: int, filters: int
-) -> str | None:
+class Layer(NamedTuple):
     """`inputs` and `filters` are those of one group."""
-    window, groups = options.window, options.groups * problems
-    pixels = examples * math.prod(window.output_size)
-    if groups > 1:
-        tiny = _below(GROUPED_PRODUCTS, groups, pixels, window.taps, inputs, filters)
-        return _TINY if tiny else None
-    if _below(DENSE_PRODUCTS, pixels, window.taps, inputs, filters):
+
+    options: ConvOptions
+    problems: int
+    examples: int
+    inputs: int
+    filters: int
+
+    @property
+    def groups(self) -> int:
+        return self.options.groups * self.problems
+
+    @property
+    def weights(self) -> int:
+        return self.groups * self.options.window.taps * self.inputs * self.filters
+
+
+def of_conv(layer: Layer) -> str | None:
+    window = layer.options.window
+    pixels = layer.examples * math.prod(window.output_size)
+    if _below(DENSE_PRODUCTS if layer.groups == 1 else GROUPED_PRODUCTS, pixels, layer.weights):
         return _TINY
-    if window.taps == 1 and (
-        _below(POINTWISE_PIXELS, pixels) or _below(POINTWISE_WEIGHTS, inputs, filters)
-    ):
+    if layer.groups > 1:
+        return None
+    if _below(FEW_PIXELS, pixels) or (window.taps == 1 and _below(FEW_WEIGHTS, layer.weights)):
         return "XLA is faster on so thin a matrix product"
-    if options.channels_first and window.taps < SHORT_FILTER_TAPS and _below(3, inputs, filters):
-        return "XLA can be faster on a short filter of one channel"
+    if layer.options.channels_first and _below(3, layer.inputs, layer.filters):
+        if window.taps < SHORT_FILTER_TAPS:
+            return "XLA can be faster on a short filter of one channel"
+        padded = any(window.padding_low + window.padding_high)
+        if window.rank == 1 and window.taps >= LONG_FILTER_TAPS and not padded:
+            return "XLA is faster on a long filter of one channel without padding"
     return None
+
+
+def of_transposed_conv(layer: Layer) -> str | None:
+    """For one whose weights must first be flipped and transposed."""
+    few_pixels = _below(PIXELS_TO_REPAY_A_COPY, layer.examples, *layer.options.input_size)
+    if layer.groups == 1 and few_pixels and not _below(CHEAP_COPY_WEIGHTS, layer.weights):
+        return "transposing the weights would cost more than the kernel saves"
+    return of_conv(layer)
 
 
 def of_cumulative(window: Window) -> str | None:

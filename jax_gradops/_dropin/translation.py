@@ -1,6 +1,6 @@
 """Decides whether a `lax` equation gets our kernels."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -54,7 +54,7 @@ def choose(platform: str, equation: Equation) -> Callable[..., jax.Array] | str:
     if translation.drawback:
         return translation.drawback
     # Our own XLA route is no faster than the equation as it stands.
-    for own in equations_in(traced(translation.run, equation.operands)):
+    for own in equations_of(translation.run, equation.operands):
         if own.primitive in route.TARGETS:
             choice = route.choose(platform, call_of(own))
             if isinstance(choice, str):
@@ -62,8 +62,10 @@ def choose(platform: str, equation: Equation) -> Callable[..., jax.Array] | str:
     return translation.run
 
 
-def traced(function: Callable[..., Any], types: Any) -> Jaxpr:
-    return jax.make_jaxpr(function)(*types).jaxpr
+def equations_of(run: Callable[..., jax.Array], types: Sequence[Any]) -> Iterator[JaxprEqn]:
+    # Without their meshes, since `explain` looks at the body of a `shard_map` from outside.
+    plain = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in types]
+    return equations_in(jax.make_jaxpr(run)(*plain).jaxpr)
 
 
 def equations_in(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:

@@ -32,8 +32,7 @@ def _evaluate(equation: JaxprEqn, operands: list[Any]) -> Any:
     if primitive is primitives.reduce_window_p and (separated := initial_value.separate(params)):
         return call_on_kernels(separated, *operands)
     if primitive in PRIMITIVES:
-        types = [atom.aval for atom in equation.invars]
-        translation = translate(Equation.of(primitive, types, params))
+        translation = translate(Equation.from_jaxpr(equation))
         if not isinstance(translation, str):
             return translation.run(*operands)
     return primitive.bind(*operands, **params)
