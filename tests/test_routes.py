@@ -108,3 +108,8 @@ def test_explain_takes_shapes_and_static_arguments_and_runs_nothing():
     assert (step.operation, step.dtype, step.shapes) == ("max_pool", "bfloat16", ((1, *x.shape),))
     assert not runs
     assert str(jg.explain(jnp.sin, X)) == "no convolutions or pools"
+
+
+def test_explain_takes_a_symbolic_batch():
+    x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, ...", like=X.shape), X.dtype)
+    assert [step.kernel for step in jg.explain(jg.conv, x, W[:, :, :1], groups=32)] == ["depthwise"]

@@ -72,7 +72,8 @@ class Cpu:
         }[call.target]
         steps = window.stride, window.dilation, window.padding_low, window.padding_high
         # The number of threads changes the scratch that a plan needs, never its kernel.
-        problem = conv_pass, result.dtype.name, *shapes, *steps, groups
+        planned = ([_planned_size(size) for size in shape] for shape in shapes)
+        problem = conv_pass, result.dtype.name, *planned, *steps, groups
         return self.extension.plan_conv(*problem, 1, **flags)[0]
 
     def reason_to_decline(self, call: ffi.Call) -> str | None:
