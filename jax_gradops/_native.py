@@ -83,6 +83,20 @@ def _register_targets(extension: ModuleType, platform: str) -> None:
         jax.ffi.register_ffi_target(name, handler, platform=platform)
 
 
+def export_checks() -> tuple[jax.export.DisabledSafetyCheck, ...]:
+    """The `disabled_checks` with which `jax.export.export` accepts our custom calls, and no others.
+
+    The process that runs the exported program must import `jax_gradops`.
+
+    >>> import jax, jax.numpy as jnp, jax_gradops as jg
+    >>> x = jnp.array([[1.0], [3.0]])
+    >>> pool = jax.jit(lambda x: jg.max_pool(x, (2,)))
+    >>> jax.export.export(pool, disabled_checks=jg.export_checks())(x).call(x).item()
+    3.0
+    """
+    return tuple(map(jax.export.DisabledSafetyCheck.custom_call, cpu.targets()))
+
+
 _check_versions(cpu, "CPU")
 _select_isa()
 _register_targets(cpu, "cpu")
