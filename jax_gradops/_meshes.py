@@ -22,13 +22,19 @@ def vary_together(*arrays: Any) -> list[Any]:
 
     def cast(array: Any) -> Any:
         missing = axes - varying(array)
-        # One at a time, they would be as many all-reduces in the transpose. That is a sum, so wide.
-        ordered = tuple(name for name in _mesh_of(arrays).axis_names if name in missing)
-        if not ordered:
+        if not missing:
             return array
+        # A set's order could differ between processes, and so could their programs.
+        ordered = tuple(name for name in _mesh_of(arrays).axis_names if name in missing)
+        # Widened because the transpose of this is a sum.
         return lax.pcast(widen(array), ordered, to="varying").astype(array.dtype)
 
     return jax.tree.map(cast, list(arrays))
+
+
+def retyped(array_type: Any, **changes: Any) -> Any:
+    """The type of a primitive's result, of any rank, with an operand's mesh and varying axes."""
+    return array_type.update(sharding=array_type.sharding.update(spec=PartitionSpec()), **changes)
 
 
 def _mesh_of(arrays: Sequence[Any]) -> AbstractMesh:

@@ -13,7 +13,7 @@ from devices import DEVICES, exchanges, handler_inputs, make_mesh, on_four_devic
 from jax import lax
 from jax.sharding import PartitionSpec as P
 from operators import OPERATORS, Form
-from support import arrays, assert_equal, exported, run_counting
+from support import ROUTES, arrays, assert_equal, exported, run_counting
 
 import jax_gradops as jg
 
@@ -303,12 +303,27 @@ def test_a_sharded_carry_through_scan_checkpoint_and_forward_mode():
         assert_equal(jax.jit(results)(place(mesh, inputs, [P("data", None, "model"), P()])), want)
 
 
-def sums_of(dy):
+@pytest.mark.parametrize("kind", KINDS)
+@on_four_devices
+def test_an_ensemble_sharded_by_member_exchanges_nothing(kind):
+    operator, (x, w, bias) = operator_and_inputs("conv")
+
+    def members(function, inputs):
+        return jax.vmap(partial(gradient, function), [[None, 0, None]])(inputs)
+
+    inputs = [x, np.stack([w, -w, w + 1, w - 1]), bias]
+    want = jax.jit(partial(members, operator.ours))(inputs)
+    inputs = place(make_mesh(kind), inputs, [P(), P("data"), P()])
+    assert not exchanges(compile_and_check(members, operator.ours, inputs, want))
+
+
+def sums_of(dy, **route):
     """The weight, bias and pad-value gradients, each of which is the sum of `dy`."""
 
     def function(w, bias, value):
         ones = jnp.ones_like(dy)
-        return jg.conv(ones, w, bias) + jg.pad(ones[:, :0], [(0, 0), (1, 0), (0, 0)], value)
+        border = jg.pad(ones[:, :0], [(0, 0), (1, 0), (0, 0)], value, **route)
+        return jg.conv(ones, w, bias, **route) + border
 
     parameters = [jnp.ones(shape, dy.dtype) for shape in [(1, 1, 1), (1,), ()]]
     return [a.reshape(()) for a in jax.vjp(function, *parameters)[1](dy)]
@@ -323,7 +338,8 @@ def test_half_types_round_once(dtype, large, kind):
     mesh = make_mesh(kind)
     with jax.set_mesh(mesh):
         (dy,) = place(mesh, [np.array(values, dtype).reshape(BATCH, 1, 1)], [P("data")])
-        assert_equal(jax.jit(sums_of)(dy), [2, 2, 2], dtype)
+        for route in ROUTES:
+            assert_equal(jax.jit(partial(sums_of, implementation=route))(dy), [2, 2, 2], dtype)
 
 
 @on_four_devices

@@ -18,6 +18,7 @@ from jax.interpreters import mlir
 
 from jax_gradops._dtypes import widen
 from jax_gradops._lowering import ffi
+from jax_gradops._meshes import retyped
 from jax_gradops._options import PadOptions
 
 # Both are matched as suffixes, since the emulator has these targets under a prefix.
@@ -134,6 +135,6 @@ def _lower(ctx: Any, *operands: Any, target: str, options: Any, flags: Any, resu
 _call_p = Primitive("partitioned_ffi_call")
 _call_p.multiple_results = True
 _call_p.def_abstract_eval(
-    lambda first, *_, results, **params: [first.update(shape=s, dtype=d) for s, d in results]
+    lambda first, *_, results, **params: [retyped(first, shape=s, dtype=d) for s, d in results]
 )
 mlir.register_lowering(_call_p, _lower)

@@ -10,6 +10,7 @@ from jax.interpreters import batching
 
 from jax_gradops._geometry import check_elements
 from jax_gradops._lowering import route
+from jax_gradops._meshes import retyped
 from jax_gradops._options import Options, ResizeOptions, WindowOptions
 from jax_gradops._primitives.problems import batch, count_problems
 
@@ -63,7 +64,7 @@ def define(
         problems = count_problems(operand.shape for operand in operands)
         shape = (problems, *shape_rule(options, *operands))
         check_elements(f"the result of {name}", shape)
-        result = operands[0].update(shape=shape, weak_type=False)
+        result = retyped(operands[0], shape=shape, weak_type=False)
         if second_dtype is None:
             return result
         return result, result.update(dtype=second_dtype(options))
