@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from functools import partial
 
 import jax
@@ -347,6 +348,9 @@ def test_half_types_in_shard_map_are_summed_wide():
     mapped = jax.shard_map(sums_of, mesh=make_mesh("Auto"), in_specs=P("data"), out_specs=P())
     dy = np.array([256, 1, 1, -256], "bfloat16").reshape(DEVICES, 1, 1)
     assert_equal(jax.jit(mapped)(dy), [2, 2, 2], "bfloat16")
+    # XLA widens such sums by itself on the CPU, but not everywhere.
+    text = jax.jit(mapped).lower(dy).as_text()
+    assert re.findall(r"all_reduce.*\n.*tensor<(\w+)>", text) == ["f32"] * 3
 
 
 @pytest.mark.parametrize("kind", KINDS)
