@@ -43,6 +43,12 @@ def _mesh_of(arrays: Sequence[Any]) -> AbstractMesh:
     return next((mesh for mesh in (current, *meshes) if not mesh.empty), current)
 
 
+def may_be_sharded(arrays: Sequence[Any]) -> bool:
+    """Whether a primitive's operands are known to lie on a mesh that XLA will partition over."""
+    mesh = _mesh_of(arrays)
+    return any(mesh.shape[name] > 1 for name in mesh.auto_axes)
+
+
 def call_on_mesh(
     function: Callable[..., Any], arrays: Sequence[Any], result_specs: Callable[[], Any]
 ) -> Any:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 
 from jax_gradops._dtypes import widen
+from jax_gradops._meshes import may_be_sharded
 from jax_gradops._options import Options
 
 
@@ -46,6 +47,11 @@ def _into_problems(array: jax.Array, dim: int | None, size: int, problems: int) 
     return _merge(_repeat(array, (size, problems, *array.shape[2:])), 0)
 
 
+def _keeps_batch(operands: Sequence[jax.Array], dims: Sequence[int | None], examples: int) -> bool:
+    """A sharded batch is gathered if merged into a mapped axis. Only shared weights justify it."""
+    return None not in dims and examples != 1 and may_be_sharded(operands)
+
+
 def batch(
     primitive: Primitive,
     per_example: int,
@@ -63,8 +69,7 @@ def batch(
         return results, jax.tree.map(lambda _: None, results)
     shapes = [a.shape if dim is None else a.shape[:dim] + a.shape[dim + 1 :] for a, dim in pairs]
     size = axis_data.size
-    # Merged with the mapped axis, a sharded batch would be gathered, so it is merged only to gain.
-    if mapped == list(range(per_example)) and (len(mapped) < len(operands) or shapes[0][1] == 1):
+    if mapped == list(range(per_example)) and not _keeps_batch(operands, dims, shapes[0][1]):
         axis, inner = 1, shapes[0][1]
         folded = [a if dim is None else _merge(jnp.moveaxis(a, dim, 1), 1) for a, dim in pairs]
     else:
