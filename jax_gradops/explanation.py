@@ -1,7 +1,7 @@
 """Reports which kernel each operator in a function gets."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -10,7 +10,7 @@ from jax.extend.core import JaxprEqn
 
 from jax_gradops._dropin.equation import Equation
 from jax_gradops._dropin.state import takeover
-from jax_gradops._dropin.translation import call_of, choose, equations_in, equations_of
+from jax_gradops._dropin.translation import Equations, call_of, choose, equations_in, equations_of
 from jax_gradops._lowering import route
 from jax_gradops._primitives.definition import PREFIX
 
@@ -107,12 +107,12 @@ def _explain(
     return Explanation(_steps(equations_in(jax.make_jaxpr(call)(arrays).jaxpr), platform))
 
 
-def _steps(equations: Iterator[JaxprEqn], platform: str) -> Iterator[Step]:
-    for equation in equations:
+def _steps(equations: Equations, platform: str) -> Iterator[Step]:
+    for equation, in_control_flow in equations:
         if equation.primitive in route.TARGETS:
             yield _own_step(equation, platform)
         elif equation.primitive.name.startswith(_LAX_OPERATIONS):
-            yield from _lax_steps(equation, platform)
+            yield from _lax_steps(equation, platform, in_control_flow)
 
 
 def _step(equation: JaxprEqn, kernel: str | None = None, reason: str | None = None) -> Step:
@@ -129,8 +129,8 @@ def _own_step(equation: JaxprEqn, platform: str) -> Step:
     return _step(equation, kernel=choice.kernel(call))
 
 
-def _lax_steps(equation: JaxprEqn, platform: str) -> list[Step]:
-    typed = Equation.from_jaxpr(equation)
+def _lax_steps(equation: JaxprEqn, platform: str, in_control_flow: bool) -> list[Step]:
+    typed = replace(Equation.from_jaxpr(equation), in_control_flow=in_control_flow)
     run = choose(platform, typed)
     if isinstance(run, str):
         return [_step(equation, reason=run)]

@@ -187,7 +187,9 @@ def all_passes(function):
 
 
 @pytest.mark.parametrize(("groups", "stride"), [(1, 1), (1, 2), (2, 1), (8, 2)])
-@pytest.mark.parametrize(("data", "weights"), [("NHWC", "HWIO")])
+@pytest.mark.parametrize(
+    ("data", "weights"), [("NHWC", "HWIO"), ("NCHW", "OIHW"), ("NCHW", "HWIO")]
+)
 def test_no_array_is_moved_around_a_convolution(data, weights, groups, stride):
     sizes = {"N": 4, "H": 12, "W": 12, "C": 8}, {"H": 3, "W": 3, "I": 8 // groups, "O": 8}
     x, w = ([size[a] for a in axes] for size, axes in zip(sizes, (data, weights), strict=True))
@@ -215,11 +217,23 @@ LEFT_TO_XLA = {
     "tiny convolution": (lambda: conv(X[:1, :2, :2], W), "so small"),
     "tiny pool": (lambda: window_sum(X[:1, :4], (1, 2, 2, 1)), "so small"),
     "one pixel": (lambda: conv(jnp.ones((1, 1, 1, 96)), jnp.ones((1, 1, 96, 96))), "matrix"),
-    "convolve": (lambda: jnp.convolve(X.ravel(), W.ravel()[:5]), "one channel"),
-    "convolve2d": (
-        lambda: jax.scipy.signal.convolve2d(X.reshape(48, -1), W[..., 0, 0]),
-        "one channel",
+    "short convolve": (lambda: jnp.convolve(X.ravel()[:100], W.ravel()[:5]), "so small"),
+    "convolve in a loop": (
+        lambda: lax.map(partial(jnp.convolve, X.ravel()), W.reshape(-1, 8)[:2]),
+        "in a loop",
     ),
+    "convolve2d in a branch": (
+        lambda: lax.cond(
+            jnp.sum(W) > 0,
+            lambda x: jax.scipy.signal.convolve2d(x, W[..., 0, 0], "same"),
+            jnp.negative,
+            X.reshape(48, -1),
+        ),
+        "a branch",
+    ),
+    "one image": (lambda: window_sum(X.reshape(48, -1), (3, 3)), "few channels"),
+    "three channels": (lambda: window_sum(X[..., :3], (1, 3, 3, 1)), "few channels"),
+    "whole images": (lambda: window_sum(X, (1, 1, 12, 8)), "few channels"),
     "cumulative": (
         lambda: lax.reduce_window(
             X, 0.0, lax.add, (1, 12, 1, 1), None, [(0, 0), (11, 0), (0, 0), (0, 0)]
@@ -234,7 +248,7 @@ LEFT_TO_XLA = {
         "transposing",
     ),
     "min pool": (lambda: lax.reduce_window(X, np.inf, lax.min, *[(1, 2, 2, 1)] * 2), "min pool"),
-    "moving sum": (lambda: window_sum(X.ravel(), (5,)), "last axis"),
+    "moving sum": (lambda: window_sum(X.ravel(), (5,)), "few channels"),
 }
 
 
@@ -246,6 +260,16 @@ def test_what_xla_does_faster_is_exactly_stock(name):
         assert jax.jit(function).lower().as_text() == stock
         (step,) = jg.explain(function)
     assert reason in step.reason
+
+
+def test_a_filter_of_one_channel_gets_a_kernel_outside_control_flow():
+    passes = jax.jit(all_passes(jnp.convolve))
+    x, w = X.ravel(), W.ravel()[:8]
+    want = passes(x, w)
+    with jg.enabled():
+        got, runs = run_counting(passes, x, w)
+    assert_equal(got, want)
+    assert sum(runs.values()) == 3
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

@@ -41,15 +41,22 @@ def test_convolution_with_padding_that(module, axes, channels):
     [
         ([1, 5, 2, 4, 3], {"window_dilation": (2,)}, [0, 1, 1, 0, 1]),
         ([9, 1, 2, 4, 3, 8], {"window_strides": (2,), "padding": [(-1, -1)]}, [0, 0, 1, 1, 0, 0]),
-        ([np.nan, 2] * 256, {"window_strides": (2,)}, [1, 0] * 256),
     ],
-    ids=["dilation", "negative padding", "NaN"],
+    ids=["dilation", "negative padding"],
 )
 def test_max_pool_gradient(module, x, options, dx):
     def total(x):
         return module.reduce_window(x, -np.inf, lax.max, (2,), **options).sum()
 
     assert_equal(jax.jit(jax.grad(total))(np.float32(x)), np.float32(dx))
+
+
+def test_nan_takes_the_gradient_of_its_window(module):
+    def total(x):
+        return module.reduce_window(x, -np.inf, lax.max, (3, 1)).sum()
+
+    x, dx = (np.float32([column] * 256).T for column in ([9, np.nan, 2], [0, 1, 0]))
+    assert_equal(jax.grad(total)(x), dx)
 
 
 @pytest.mark.parametrize("copies", [1, 512])

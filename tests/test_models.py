@@ -109,6 +109,7 @@ MODELS = {
     "nnx": flax_nnx,
     "equinox": equinox,
     "keras": lambda: keras_function("channels_last"),
+    "keras, channels first": lambda: keras_function("channels_first"),
 }
 
 

@@ -283,8 +283,8 @@ def translate(equation: Equation) -> Translation | str:
         "i": rhs.shape[numbers.rhs_spec[1]],
         "o": rhs.shape[numbers.rhs_spec[0]] // math.prod(groups.values()),
     }
-    counts = (factors.problems, factors.examples, factors.inputs, factors.filters)
-    layer = thresholds.Layer(options, *(sizes[factor] for factor in counts))
+    problems, examples, _, inputs, filters = (sizes[factor] for factor in factors)
+    layer = thresholds.Layer(options, problems, examples, inputs, filters, equation.in_control_flow)
     if reading is _INPUT_GRAD and not _swapped(numbers):
         return Translation(run, thresholds.of_transposed_conv(layer))
     return Translation(run, thresholds.of_conv(layer))

@@ -25,6 +25,8 @@ class Equation:
     items: tuple[tuple[str, Any], ...]
     # Its derivative is being taken, so that is what a replacement must beat.
     differentiated: bool = False
+    # It is, or may yet be, inside a loop or a branch, where XLA compiles it differently.
+    in_control_flow: bool = False
 
     @staticmethod
     def of(primitive: Primitive, types: Sequence[Any], params: Mapping[str, Any]) -> "Equation":

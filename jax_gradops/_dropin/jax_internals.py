@@ -21,19 +21,21 @@ def _replace(undo: ExitStack, table: dict[Any, Any], key: Any, wrap: Wrap) -> No
     undo.callback(table.__setitem__, key, stock)
 
 
-def _replace_lowering(undo: ExitStack, primitive: Primitive, platform: str, wrap: Wrap) -> None:
+def _replace_lowering(
+    undo: ExitStack, primitive: Primitive, platform: str | None, wrap: Wrap
+) -> None:
     private = importlib.import_module("jax._src.interpreters.mlir")
-    table = private._platform_specific_lowerings[platform]
-    rule = wrap((table.get(primitive) or private._lowerings[primitive]).rule)
+    table = private._platform_specific_lowerings[platform] if platform else private._lowerings
+    stock = table.get(primitive) or private._lowerings[primitive]
     if primitive in table:
         undo.callback(table.__setitem__, primitive, table[primitive])
     else:
         undo.callback(table.pop, primitive, None)
-    mlir.register_lowering(primitive, rule, platform=platform)
+    mlir.register_lowering(primitive, wrap(stock.rule), platform=platform, inline=stock.inline)
 
 
 def replace_rules(
-    lowerings: Iterable[tuple[Primitive, str, Wrap]],
+    lowerings: Iterable[tuple[Primitive, str | None, Wrap]],
     jvps: Mapping[Primitive, Wrap],
     batchers: Mapping[Primitive, Wrap],
 ) -> ExitStack:

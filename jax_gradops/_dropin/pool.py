@@ -128,11 +128,12 @@ def translate(equation: Equation) -> Translation | str:
     if any(sharded_axes(array) - set(grouping.batch[:1]) for array in equation.operands):
         return Translation(run, NOT_BY_BATCH)
     _, examples, *_, channels = grouping.merged(x.shape)
-    return Translation(run, _drawback(equation, window, examples, channels))
+    return Translation(run, _drawback(equation, thresholds.Pool(window, examples, channels)))
 
 
-def _drawback(equation: Equation, window: Window, examples: int, channels: int) -> str | None:
+def _drawback(equation: Equation, sizes: thresholds.Pool) -> str | None:
     """None also where stock JAX, however fast, fails."""
+    window = sizes.window
     is_sum = equation.primitive is primitives.reduce_window_sum_p
     is_derivative = equation.differentiated or equation.primitive in _SELECTIONS
     if (is_sum or not is_derivative) and (reason := thresholds.of_cumulative(window)):
@@ -143,9 +144,7 @@ def _drawback(equation: Equation, window: Window, examples: int, channels: int) 
     # JAX has no gradient of a max or min that is dilated or cropped.
     irregular = any(axis.dilation > 1 or min(axis.low, axis.high) < 0 for axis in window.axes)
     if is_derivative and not is_sum:
-        return None if irregular else thresholds.of_choice_derivative(window, examples, channels)
-    if is_derivative:
-        return thresholds.of_sum_derivative(window, examples, channels)
+        return None if irregular else thresholds.of_choice_derivative(sizes)
     if equation.primitive is primitives.reduce_window_min_p:
-        return thresholds.of_min_pool(window, examples, channels)
-    return thresholds.of_pool(window, examples, channels)
+        return thresholds.of_min_pool(sizes)
+    return thresholds.of_pool(sizes, is_derivative)

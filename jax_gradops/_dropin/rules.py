@@ -7,6 +7,7 @@ sharding, and an axis of separate problems.
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -19,27 +20,43 @@ from jax.interpreters import ad, mlir
 from jax_gradops._dropin import jax_internals, pool
 from jax_gradops._dropin.equation import Equation
 from jax_gradops._dropin.state import takeover
-from jax_gradops._dropin.translation import PRIMITIVES, choose
+from jax_gradops._dropin.translation import CONTROL_FLOW, PRIMITIVES, choose
 from jax_gradops._lowering import route
 from jax_gradops._lowering.backends import BACKENDS
 
 _Rule = Callable[..., Any]
 _Run = Callable[..., jax.Array]
 
+_in_control_flow = ContextVar("in_control_flow", default=False)
+
 
 def _while_tracing(equation: Equation) -> _Run | None:
     # Only speed hangs on this guess at the platform: our primitives lower for all of them.
-    run = choose(jax.export.default_export_platform(), equation)
+    platform = jax.export.default_export_platform()
+    # Where control flow would decide the matter, it is left to the lowering, which knows.
+    run = choose(platform, replace(equation, in_control_flow=True))
     return None if isinstance(run, str) else run
 
 
 def _lowering(primitive: Primitive, platform: str, stock: _Rule) -> _Rule:
     def lower(ctx: Any, *operands: Any, **params: Any) -> Any:
         if takeover.value:
-            run = choose(platform, Equation.of(primitive, ctx.avals_in, params))
+            equation = Equation.of(primitive, ctx.avals_in, params)
+            run = choose(platform, replace(equation, in_control_flow=_in_control_flow.get()))
             if not isinstance(run, str):
                 return mlir.lower_fun(run, multiple_results=False)(ctx, *operands)
         return _without_takeover(stock)(ctx, *operands, **params)
+
+    return lower
+
+
+def _noting_control_flow(stock: _Rule) -> _Rule:
+    def lower(*args: Any, **params: Any) -> Any:
+        before = _in_control_flow.set(True)
+        try:
+            return stock(*args, **params)
+        finally:
+            _in_control_flow.reset(before)
 
     return lower
 
@@ -100,7 +117,9 @@ def _batcher(primitive: Primitive, stock: _Rule) -> _Rule:
 def install() -> ExitStack:
     """Closing the result removes the rules again."""
     conv, general = primitives.conv_general_dilated_p, primitives.reduce_window_p
-    lowerings: list[tuple[Primitive, str, jax_internals.Wrap]] = []
+    lowerings: list[tuple[Primitive, str | None, jax_internals.Wrap]] = [
+        (primitive, None, _noting_control_flow) for primitive in CONTROL_FLOW
+    ]
     for platform in (name for name, backend in BACKENDS.items() if backend is not None):
         for primitive in (*PRIMITIVES, general):
             lowerings.append((primitive, platform, partial(_lowering, primitive, platform)))

@@ -1,7 +1,7 @@
 """When XLA is faster than our kernels, so that `enable()` leaves an operation to it.
 
 Each function returns the reason, or None. The limits were measured on a CPU, inside `lax.scan` and
-outside it. A lowering cannot tell the two apart, so ours must keep up in both.
+outside it.
 """
 
 import math
@@ -20,9 +20,9 @@ POOL_VISITS = 4096
 # Lower, since a derivative is taken before `vmap` shows how many examples there are.
 DERIVATIVE_VISITS = 512
 
-# In a loop, XLA vectorises a filter of fewer taps than this along the signal.
-SHORT_FILTER_TAPS = 32
-# From this length, its matrix-vector product keeps up with our kernel.
+# In control flow XLA generates a loop, which is fast only if it can unroll all the weights.
+UNROLLED_WEIGHTS = 40
+# From this length of a lone filter, its matrix-vector product keeps up with our kernel.
 LONG_FILTER_TAPS = 1024
 # With fewer pixels, packing the weights does not pay; with fewer weights, the lanes stay empty.
 FEW_PIXELS = 4
@@ -30,8 +30,12 @@ FEW_WEIGHTS = 16
 # XLA transposes a weight in the time that it applies one to this many pixels.
 PIXELS_TO_REPAY_A_COPY = 256
 CHEAP_COPY_WEIGHTS = 2**16
+# What a pool needs to fill enough lanes.
+POOL_CHANNELS = 4
+POOL_IMAGES = 8
 
 _TINY = "it is so small that XLA is faster"
+_FEW_CHANNELS = "XLA is faster on these windows, with so few channels"
 
 
 def _below(limit: int, *factors: Any) -> bool:
@@ -47,6 +51,7 @@ class Layer(NamedTuple):
     examples: int
     inputs: int
     filters: int
+    in_control_flow: bool
 
     @property
     def groups(self) -> int:
@@ -58,20 +63,19 @@ class Layer(NamedTuple):
 
 
 def of_conv(layer: Layer) -> str | None:
-    window = layer.options.window
+    window, channels_first = layer.options.window, layer.options.channels_first
     pixels = layer.examples * math.prod(window.output_size)
     if _below(DENSE_PRODUCTS if layer.groups == 1 else GROUPED_PRODUCTS, pixels, layer.weights):
         return _TINY
+    if layer.in_control_flow and channels_first and _below(UNROLLED_WEIGHTS, layer.weights):
+        return "in a loop or a branch, XLA is faster on so few weights"
     if layer.groups > 1:
         return None
     if _below(FEW_PIXELS, pixels) or (window.taps == 1 and _below(FEW_WEIGHTS, layer.weights)):
         return "XLA is faster on so thin a matrix product"
-    if layer.options.channels_first and _below(3, layer.inputs, layer.filters):
-        if window.taps < SHORT_FILTER_TAPS:
-            return "XLA can be faster on a short filter of one channel"
-        padded = any(window.padding_low + window.padding_high)
-        if window.rank == 1 and window.taps >= LONG_FILTER_TAPS and not padded:
-            return "XLA is faster on a long filter of one channel without padding"
+    long_filter = window.rank == 1 and window.taps >= LONG_FILTER_TAPS
+    if long_filter and layer.weights == window.taps and not any(window.padding_low):
+        return "XLA is faster on a long filter of one channel without padding"
     return None
 
 
@@ -90,27 +94,45 @@ def of_cumulative(window: Window) -> str | None:
     return None
 
 
-def of_pool(window: Window, examples: int, channels: int) -> str | None:
-    if _below(POOL_VISITS, examples, *window.output_size, window.taps, channels):
+class Pool(NamedTuple):
+    window: Window
+    examples: int
+    channels: int
+
+    def visits_under(self, limit: int) -> bool:
+        window = self.window
+        return _below(limit, self.examples, *window.output_size, window.taps, self.channels)
+
+    @property
+    def leaves_lanes_empty(self) -> bool:
+        """The kernels put channels in the lanes, or images if there is one channel."""
+        return self.channels == 1 and _below(POOL_IMAGES, self.examples)
+
+
+def _vectorises_better(pool: Pool) -> bool:
+    """Whether XLA, which puts neighbouring cells in the lanes, makes better use of them."""
+    last = pool.window.axes[-1]
+    if pool.channels != 1:
+        return _below(POOL_CHANNELS, pool.channels) and last.stride == 1
+    overlapping_rows = pool.window.rank == 1 and last.taps > last.stride
+    return pool.leaves_lanes_empty or overlapping_rows or max(pool.window.output_size) == 1
+
+
+def of_pool(pool: Pool, differentiated: bool = False) -> str | None:
+    if pool.visits_under(DERIVATIVE_VISITS if differentiated else POOL_VISITS):
         return _TINY
-    if channels == 1 and window.rank == 1:
-        return "XLA is faster along the last axis"
-    return None
+    return _FEW_CHANNELS if _vectorises_better(pool) else None
 
 
-def of_min_pool(window: Window, examples: int, channels: int) -> str | None:
+def of_min_pool(pool: Pool) -> str | None:
     # Ours is a max pool between two negations, which only overlapping windows pay for.
-    if window.taps < 2 * math.prod(window.stride):
+    if pool.window.taps < 2 * math.prod(pool.window.stride):
         return "XLA is faster on a min pool whose windows hardly overlap"
-    return of_pool(window, examples, channels)
+    return of_pool(pool)
 
 
-def of_sum_derivative(window: Window, examples: int, channels: int) -> str | None:
-    if channels == 1 and window.rank == 1:
-        return "XLA is faster along the last axis"
-    return of_choice_derivative(window, examples, channels)
-
-
-def of_choice_derivative(window: Window, examples: int, channels: int) -> str | None:
-    tiny = _below(DERIVATIVE_VISITS, examples, *window.output_size, window.taps, channels)
-    return _TINY if tiny else None
+def of_choice_derivative(pool: Pool) -> str | None:
+    """For the derivative of a max or min, at which XLA is slow."""
+    if pool.visits_under(DERIVATIVE_VISITS):
+        return _TINY
+    return _FEW_CHANNELS if pool.leaves_lanes_empty else None

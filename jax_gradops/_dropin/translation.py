@@ -14,6 +14,10 @@ from jax_gradops._meshes import call_on_mesh
 from jax_gradops._options import Options
 
 PRIMITIVES = (primitives.conv_general_dilated_p, *pool.PRIMITIVES)
+CONTROL_FLOW = (primitives.scan_p, primitives.while_p, primitives.cond_p)
+
+# Each with whether it is inside a loop or a branch.
+Equations = Iterator[tuple[JaxprEqn, bool]]
 
 _OTHER_REDUCTION = "the kernels reduce one array of floats by max, min or add"
 
@@ -54,7 +58,7 @@ def choose(platform: str, equation: Equation) -> Callable[..., jax.Array] | str:
     if translation.drawback:
         return translation.drawback
     # Our own XLA route is no faster than the equation as it stands.
-    for own in equations_of(translation.run, equation.operands):
+    for own, _ in equations_of(translation.run, equation.operands):
         if own.primitive in route.TARGETS:
             choice = route.choose(platform, call_of(own))
             if isinstance(choice, str):
@@ -62,18 +66,18 @@ def choose(platform: str, equation: Equation) -> Callable[..., jax.Array] | str:
     return translation.run
 
 
-def equations_of(run: Callable[..., jax.Array], types: Sequence[Any]) -> Iterator[JaxprEqn]:
+def equations_of(run: Callable[..., jax.Array], types: Sequence[Any]) -> Equations:
     # Without their meshes, since `explain` looks at the body of a `shard_map` from outside.
     plain = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in types]
     return equations_in(jax.make_jaxpr(run)(*plain).jaxpr)
 
 
-def equations_in(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+def equations_in(jaxpr: Jaxpr, in_control_flow: bool = False) -> Equations:
     """In program order, with those inside calls and control flow."""
     for equation in jaxpr.eqns:
-        yield equation
+        yield equation, in_control_flow
         for inner in jaxprs_in_params(equation.params):
-            yield from equations_in(inner)
+            yield from equations_in(inner, in_control_flow or equation.primitive in CONTROL_FLOW)
 
 
 def call_of(own: JaxprEqn) -> ffi.Call:
