@@ -216,7 +216,7 @@ def window_sum(x, window, stride=None):
 LEFT_TO_XLA = {
     "tiny convolution": (lambda: conv(X[:1, :2, :2], W), "so small"),
     "tiny pool": (lambda: window_sum(X[:1, :4], (1, 2, 2, 1)), "so small"),
-    "one pixel": (lambda: conv(jnp.ones((1, 1, 1, 96)), jnp.ones((1, 1, 96, 96))), "matrix"),
+    "one pixel": (lambda: conv(jnp.ones((1, 1, 1, 128)), jnp.ones((1, 1, 128, 128))), "matrix"),
     "short convolve": (lambda: jnp.convolve(X.ravel()[:100], W.ravel()[:5]), "so small"),
     "convolve in a loop": (
         lambda: lax.map(partial(jnp.convolve, X.ravel()), W.reshape(-1, 8)[:2]),
@@ -260,6 +260,15 @@ def test_what_xla_does_faster_is_exactly_stock(name):
         assert jax.jit(function).lower().as_text() == stock
         (step,) = jg.explain(function)
     assert reason in step.reason
+
+
+@pytest.mark.parametrize(
+    ("shape", "window"), [((512, 1, 4, 4, 16), (1, 2, 2, 1)), ((2, 2, 8, 24, 24), (1, 1, 24, 24))]
+)
+def test_no_kernel_runs_on_the_zeros_of_a_gradient_left_to_xla(shape, window):
+    gradient = jax.vmap(jax.grad(lambda x: window_sum(x, window, window).sum()))
+    with jg.enabled():
+        assert_equal(run_on("xla", [], jax.jit(gradient), jnp.zeros(shape)), jnp.ones(shape))
 
 
 def test_a_filter_of_one_channel_gets_a_kernel_outside_control_flow():

@@ -40,7 +40,7 @@ class Linen(nn.Module):
         x = nn.max_pool(x, (3, 3), (2, 2), "SAME")
         x = nn.Conv(32, (3, 3), feature_group_count=16, padding="CIRCULAR")(x)
         x = nn.ConvTranspose(16, (3, 3), (2, 2))(nn.tanh(x))
-        return nn.Conv(8, (1, 1))(nn.avg_pool(x, (2, 2), (2, 2)))
+        return nn.Conv(16, (1, 1))(nn.avg_pool(x, (2, 2), (2, 2)))
 
 
 def linen():

@@ -143,8 +143,14 @@ def _drawback(equation: Equation, sizes: thresholds.Pool) -> str | None:
         return None
     # JAX has no gradient of a max or min that is dilated or cropped.
     irregular = any(axis.dilation > 1 or min(axis.low, axis.high) < 0 for axis in window.axes)
-    if is_derivative and not is_sum:
+    if is_sum:
+        return (
+            thresholds.of_pool(sizes, differentiated=True)
+            if is_derivative
+            else thresholds.of_sum(sizes)
+        )
+    if is_derivative:
         return None if irregular else thresholds.of_choice_derivative(sizes)
     if equation.primitive is primitives.reduce_window_min_p:
         return thresholds.of_min_pool(sizes)
-    return thresholds.of_pool(sizes, is_derivative)
+    return thresholds.of_pool(sizes)

@@ -14,7 +14,7 @@ from jax_gradops._options import ConvOptions
 
 # A handler call costs some 2 microseconds, and keeps XLA from making one kernel of a small loop.
 # In that time XLA does about this many multiply-adds, or visits this many cells of windows.
-DENSE_PRODUCTS = 6000
+DENSE_PRODUCTS = 10_000
 GROUPED_PRODUCTS = 512
 POOL_VISITS = 4096
 # Lower, since a derivative is taken before `vmap` shows how many examples there are.
@@ -122,6 +122,18 @@ def of_pool(pool: Pool, differentiated: bool = False) -> str | None:
     if pool.visits_under(DERIVATIVE_VISITS if differentiated else POOL_VISITS):
         return _TINY
     return _FEW_CHANNELS if _vectorises_better(pool) else None
+
+
+def of_sum(pool: Pool) -> str | None:
+    # JAX writes the gradient of a sum that we left to XLA, being tiny before `vmap` or over whole
+    # images, as a sum like this over added zeros. XLA never stores those.
+    window = pool.window
+    bare = all((axis.stride, axis.low, axis.high) == (1, 0, 0) for axis in window.axes)
+    if bare and max(window.output_size) > 1:
+        tiny = _below(DERIVATIVE_VISITS, *window.output_size, pool.channels)
+        if tiny or window.output_size == window.shape:
+            return of_pool(pool) or "XLA is faster on sums at stride 1 with so few results"
+    return of_pool(pool)
 
 
 def of_min_pool(pool: Pool) -> str | None:
