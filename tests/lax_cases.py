@@ -32,7 +32,7 @@ def at_any_size():
     with pytest.MonkeyPatch.context() as patch, jg.enabled():
         for name in dir(thresholds):
             if name.startswith("of_"):
-                patch.setattr(thresholds, name, lambda *_: None)
+                patch.setattr(thresholds, name, lambda *_, **__: None)
         patch.setattr(translation, "translate", translation.translate.__wrapped__)
         yield
 
