@@ -90,6 +90,9 @@ BORDERLINE = [
     *(dense((7, 8), 3, n, 5, stride=2, padding=1) for n in (4, 5, 6, 7, 8, 9)),
     dense((12, 13), 3, 3, dilation=(2, 3), padding=2),
     dense((9, 8), 1, 3, 20),
+    # With few result channels, these run as their mirror images.
+    *(dense((13, 14), k, 37, n, padding=p) for k, n, p in [(3, 1, 1), (5, 2, 0), (3, 3, 4)]),
+    dense((4, 15, 16), (2, 3, 3), 21, 2, padding=(0, (2, 1), (0, 3)), dilation=(1, 2, 1)),
     dense((9, 8), 1, stride=2),
     dense((9, 8), 1, padding=((1, -2), (-1, 3))),
     grouped((9, 8), 3, 20, 24, window=1),

@@ -18,6 +18,10 @@ PLANES = [
     *(Pool((5, 6), 3, 1, stride=(2, 1), padding=1, batch=n) for n in CHANNELS[1::3]),
     Pool((130, 140), 3, 1, stride=(1, 3), padding=((-2, 9), (8, -1)), dilation=2, batch=3),
     Pool((9001,), 4, 1, stride=3, batch=3),
+    # These have neighbours along the width in the lanes instead.
+    *(Pool((35, n), 2, 1, stride=2, batch=3, rounding="ceil") for n in (16, 33, 47, 64, 69)),
+    *(Pool((9, 75), 3, 1, stride=s, padding=1, batch=1) for s in (1, 2)),
+    Pool((4, 34, 36), (2, 3, 1), 1, stride=2, padding=(1, 1, (-1, 0))),
     Pool((12, 33, 34), 2, 1, stride=2, rounding="ceil", batch=5),
     Pool((4, 5), 3, 1, stride=(1000, 1), padding=(2000, 30), batch=9),
 ]
@@ -45,7 +49,9 @@ def test_tile_edges(case):
 
 @pytest.mark.parametrize("dtype", FLOATS[1:])
 @pytest.mark.parametrize(
-    "case", [MEDIUM, MANY_TAPS[1], *PLANES[:2], Pool((20, 20), 9, 37, padding=4)], ids=str
+    "case",
+    [MEDIUM, MANY_TAPS[1], *PLANES[:2], PLANES[-4], Pool((20, 20), 9, 37, padding=4)],
+    ids=str,
 )
 def test_every_float_type_sums_exactly_and_rounds_once(case, dtype):
     case.check_max("native", dtype)

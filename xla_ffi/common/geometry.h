@@ -36,9 +36,9 @@ struct ConvFlags {
   bool winograd = false;        // is allowed
 };
 
-// The distances between neighbouring weights.
+// Where the first weight is, and the distances between neighbours.
 struct WeightSteps {
-  Index tap, input, output;
+  Index first, tap, input, output;
 };
 
 struct ConvGeometry {
@@ -47,13 +47,19 @@ struct ConvGeometry {
   Index weight_problems;  // `problems`, or 1 when they share their weights
   Index groups, group_inputs, group_outputs;
   ConvFlags flags = {};
+  // The weights are those of the ungrouped convolution whose input gradient this one computes.
+  bool mirrored = false;
 
   GRADOPS_INLINE Index in_channels() const { return groups * group_inputs; }
   GRADOPS_INLINE Index out_channels() const { return groups * group_outputs; }
   GRADOPS_INLINE Index weights() const { return window.taps() * group_inputs * out_channels(); }
   GRADOPS_INLINE WeightSteps weight_steps() const {
-    if (flags.filters_first) return {1, window.taps(), group_inputs * window.taps()};
-    return {group_inputs * out_channels(), out_channels(), 1};
+    const Index taps = window.taps(), inputs = mirrored ? group_outputs : group_inputs;
+    const Index outputs = mirrored ? group_inputs : out_channels();
+    const WeightSteps steps = flags.filters_first ? WeightSteps{0, 1, taps, inputs * taps}
+                                                  : WeightSteps{0, inputs * outputs, outputs, 1};
+    if (!mirrored) return steps;
+    return {(taps - 1) * steps.tap, -steps.tap, steps.output, steps.input};
   }
   // Then every result is zero or its bias.
   GRADOPS_INLINE bool has_no_products() const {

@@ -1,5 +1,7 @@
 #include "cpu/conv.h"
 
+#include <optional>
+
 #include "cpu/conv_planning.h"
 #include "cpu/run.h"
 #include "cpu/sums.h"
@@ -31,6 +33,30 @@ Choice choose_kernel(const ConvGeometry& geometry, ConvPass pass, const Machine&
   // of few channels merge into runs.
   if (geometry.window.taps() == 1) return {Method::kDense, "pointwise"};
   return {Method::kDense, few_channels ? "few_channels" : "dense"};
+}
+
+// At stride 1, a convolution is the input gradient of its mirror image, in which x and y change
+// places. That turns too few result channels into few input channels, which the kernels are good
+// at.
+std::optional<ConvGeometry> better_mirrored(const ConvGeometry& geometry, ConvPass pass,
+                                            const Machine& machine) {
+  if (pass == ConvPass::kInputGrad || geometry.groups > 1 || geometry.has_no_products()) return {};
+  if (2 * geometry.group_outputs > machine.lanes() ||
+      geometry.group_inputs <= geometry.group_outputs)
+    return {};
+  ConvGeometry mirror = geometry;
+  mirror.mirrored = true;
+  std::swap(mirror.group_inputs, mirror.group_outputs);
+  for (Axis& axis : mirror.window.axes) {
+    if (axis.stride > 1 || axis.low < 0 || axis.high < 0) return {};
+    std::swap(axis.input, axis.output);
+    axis.low = axis.extent() - 1 - axis.low;
+    axis.high = axis.extent() - 1 - axis.high;
+  }
+  const bool wins = pass == ConvPass::kForward
+                        ? scatter_beats_dense(mirror, machine)
+                        : mirror.window.outputs() <= 2 * mirror.window.inputs();
+  return wins ? std::optional(mirror) : std::nullopt;
 }
 
 Machine machine_for(const ConvGeometry& geometry, const Machine& machine) {
@@ -91,6 +117,9 @@ void fill_result(Index problems, Index pixels, Image image, const Operand& bias,
 }  // namespace
 
 ConvSummary describe_conv(const ConvGeometry& geometry, ConvPass pass, const Machine& host) {
+  if (const auto mirror = better_mirrored(geometry, pass, host)) {
+    return describe_conv(*mirror, pass == ConvPass::kForward ? ConvPass::kInputGrad : pass, host);
+  }
   const auto [method, name] = choose_kernel(geometry, pass, host);
   if (method == Method::kFill) return {name, 0, 0};
   const Machine machine = machine_for(geometry, host);
@@ -110,6 +139,9 @@ const char* run(const ConvCall& call, const Machine& host, const ThreadPool& poo
   const ConvGeometry& geometry = call.geometry;
   const ConvArrays& arrays = call.arrays;
   const ConvPass pass = call.pass;
+  if (const auto mirror = better_mirrored(geometry, pass, host)) {
+    return run(ConvCall{ConvPass::kInputGrad, *mirror, arrays}, host, pool);
+  }
   const auto [method, name] = choose_kernel(geometry, pass, host);
   if (method == Method::kFill) {
     const Window& window = geometry.window;
@@ -152,6 +184,9 @@ const char* run(const ConvCall& call, const Machine& host, const ThreadPool& poo
 
 const char* run(const WeightGradCall& call, const Machine& host, const ThreadPool& pool) {
   const auto& [geometry, arrays] = call;
+  if (const auto mirror = better_mirrored(geometry, ConvPass::kWeightGrad, host)) {
+    return run(WeightGradCall{*mirror, {arrays.dy, arrays.x, arrays.dw}}, host, pool);
+  }
   const auto [method, name] = choose_kernel(geometry, ConvPass::kWeightGrad, host);
   if (method == Method::kFill) {
     fill_result(geometry.problems, geometry.weights(), {1, 1}, {}, arrays.dw, host, pool);
@@ -164,8 +199,13 @@ const char* run(const WeightGradCall& call, const Machine& host, const ThreadPoo
                         workers);
   WeightGradArrays sliced = arrays;
   if (tasks.slices > 1) sliced.dw = {scratch.shared(), geometry.weights()};
-  parallel_for(pool, workers, geometry.problems * tasks.per_problem, [&](Index task, Index worker) {
-    tasks.run(sliced, task, scratch.of_worker(worker));
+  // Neighbouring slices follow each other in memory, so a thread takes several.
+  const Index count = geometry.problems * tasks.per_problem;
+  const Slices batches{min(count, machine.wanted_tasks()), count};
+  parallel_for(pool, workers, batches.count, [&](Index batch, Index worker) {
+    const Range own = batches.tiles_of(batch);
+    for (Index task = own.begin; task < own.end; ++task)
+      tasks.run(sliced, task, scratch.of_worker(worker));
   });
   if (tasks.slices > 1) {
     add_slices(scratch.shared(), geometry.problems, tasks.slices, geometry.weights(),

@@ -37,6 +37,7 @@ PackPlan plan_pack(const ConvGeometry& geometry, ConvPass pass, const Panels& pa
   const Index tap_block = ceil_div(kRowsPerTask, rows);
   return {.panels = panels,
           .taps = taps,
+          .first = steps.first,
           .tap_step = steps.tap,
           .rows = rows,
           .row_step = transposed ? steps.output : steps.input,
@@ -66,6 +67,12 @@ TileRegions add_tile_regions(ScratchLayout& layout, const Tiling& tiling, Index 
                              Index phases) {
   return {layout.add(staged_bytes), layout.add(tiling.most_copies * sizeof(Copy)),
           layout.add(tiling.tile_positions / tiling.axes[kWidth].tile * phases * sizeof(Row))};
+}
+
+Index count_terms(Index rows, Index depth, Index panels, const Panels& layout,
+                  const Machine& machine) {
+  const bool widest = machine.vectors(layout.width) == machine.isa.panel_vectors;
+  return ceil_div(rows, widest ? 6 : 8) * depth * panels;
 }
 
 Index spread_pitch(Index channels, const Machine& machine) {

@@ -75,6 +75,10 @@ Slices choose_slices(const ConvGeometry& geometry, Index tiles, const Machine& m
 TileRegions add_tile_regions(ScratchLayout& layout, const Tiling& tiling, Index staged_bytes,
                              Index phases = 1);
 
+// About how many terms the register tiles of a product have in all.
+Index count_terms(Index rows, Index depth, Index panels, const Panels& layout,
+                  const Machine& machine);
+
 // A distance of at least `channels` sums at which rows do not crowd into a few cache sets.
 Index spread_pitch(Index channels, const Machine& machine);
 

@@ -29,12 +29,12 @@ struct Panels {
   GRADOPS_INLINE Index elements() const { return offset(sets, 0); }
 };
 
-// Row r of tap t, in column c of set s, is the weight at s * set_step +
+// Row r of tap t, in column c of set s, is the weight at first + s * set_step +
 //   taps[t] * tap_step + r * row_step + c % period * column_step + c / period * period_step.
 struct PackPlan {
   Panels panels;
   List<Index> taps;
-  Index tap_step, rows, row_step, period, column_step, period_step, set_step;
+  Index first, tap_step, rows, row_step, period, column_step, period_step, set_step;
   Index tap_block, tap_blocks;
   bool in_turns = false;  // see kernels/turns.h
 };
@@ -49,27 +49,29 @@ struct TileRegions {
   Region staged, copies, rows;
 };
 
-// Tasks: problem x tile x block of groups x block of panels.
-struct DensePlan {
-  Tiling tiling;
-  Image source, result;
-  Panels panels;  // a set for each group
-  List<Run> runs;
-  List<Range> phase_runs;
-  Index group_sources;
-  Index pitch;  // between slots
-  Index chunk_depth;
-  Index group_block, group_blocks, panel_block, panel_blocks;
-  TileRegions tile;
-  Region source_rows, result_rows, partial;
-};
-
 // Runs of consecutive tiles. Those of a weight gradient are summed apart, then added in order.
 struct Slices {
   Index count, tiles;
   GRADOPS_INLINE Range tiles_of(Index slice) const {
     return {slice * tiles / count, (slice + 1) * tiles / count};
   }
+};
+
+// Tasks: problem x slice x block of groups x block of panels.
+struct DensePlan {
+  Tiling tiling;
+  Image source, result;
+  Slices slices;
+  Panels panels;  // a set for each group
+  List<Run> runs;
+  List<Range> phase_runs;
+  Index group_sources;
+  Index pitch;  // between slots
+  Index chunk_depth;
+  Index terms;  // of all register tiles of one tile, over which the next is prefetched
+  Index group_block, group_blocks, panel_block, panel_blocks;
+  TileRegions tile;
+  Region source_rows, result_rows, partial;
 };
 
 // Tasks: problem x slice x block of groups x block of input channels x block of panels.
@@ -82,6 +84,7 @@ struct DenseGradPlan {
   Index group_inputs;
   Index pitch;
   Index group_block, group_blocks, channel_block, channel_blocks, panel_block, panel_blocks;
+  Index terms;
   Index panel_sums;  // the size of one panel of the block of dw
   TileRegions tile;
   Region weight_rows, runs, packed, sums;
@@ -102,7 +105,7 @@ struct ScatterPlan {
     Index first, count, tile, tiles;
     Index halo;  // how many earlier outputs also reach a position
   } positions[kAxes];
-  Index row_block, panel_block;
+  Index row_block, panel_block, terms;
   Index pitch;  // between staged dy pixels
   Region sums, rows, staged, source_rows, product_rows, product;
 };

@@ -2,6 +2,7 @@
 #include "boundary/module.h"
 
 #include "cpu/conv.h"
+#include "cpu/pages.h"
 #include "cpu/run.h"
 #include "cpu/tile_size.h"
 
@@ -17,7 +18,11 @@ const ffi::Ffi* bind(const Target& target) {
                               xla_pool.Schedule([task = std::move(task)] { task(); });
                             }};
       const Element element = call.element();
-      return run_on_cpu(target.parse(call), {current_isa(), element, pool.threads}, pool);
+      const Operation operation = target.parse(call);
+      // XLA often maps a large result afresh, and small pages would take longer than the kernel.
+      const Index bytes = product(call.results[0].shape) * element_bytes(element);
+      if (bytes >= 2 * kHugePage) prefer_huge_pages(call.results[0].data, bytes);
+      return run_on_cpu(operation, {current_isa(), element, pool.threads}, pool);
     };
     return serve(target, parts..., std::ref(backend));
   };

@@ -35,6 +35,27 @@ bool can_skip_staging(const Tiler& tiler, const Image& source, const Machine& ma
   return machine.sums_in_place() && source.plane == 1 && !crowds && !tiler.reads_padding();
 }
 
+// Whether memory takes about as long as the arithmetic, so that tiles should follow its order.
+bool is_shallow(const ConvGeometry& geometry, ConvPass pass, const Machine& machine) {
+  const Window& window = geometry.window;
+  const double moved = 1.0 * window.inputs() * geometry.group_inputs +
+                       1.0 * window.outputs() * geometry.group_outputs;
+  const double products = 1.0 * window.outputs() * window.taps() * group_sources(geometry, pass) *
+                          machine.vectors(group_results(geometry, pass));
+  return products < kShallowMoves * kMoveWork * moved / machine.lanes();
+}
+
+Index choose_dense_tile(const ConvGeometry& geometry, ConvPass pass, const Tiler& tiler,
+                        const Machine& machine) {
+  const Index others = geometry.problems * geometry.groups;
+  const Index panels =
+      ceil_div(machine.vectors(group_results(geometry, pass)), machine.isa.panel_vectors);
+  const Index wanted = ceil_div(tiler.positions(), ceil_div(machine.wanted_tasks(), others));
+  // Small tiles are slower, but not as slow as idle threads.
+  const Index enough = tiler.positions() / ceil_div(machine.threads, others * panels);
+  return max(kRowUnit, min(enough, clamp(wanted, kLeastDenseTilePixels, kMostDenseTilePixels)));
+}
+
 // Cuts dw into blocks that fit in cache and are enough to go round. Keeping them square keeps down
 // how often x and dy are staged.
 void choose_blocks(const ConvGeometry& geometry, const Machine& machine, DenseGradPlan& plan) {
@@ -50,7 +71,8 @@ void choose_blocks(const ConvGeometry& geometry, const Machine& machine, DenseGr
     const Index columns = plan.panel_block * panels.width;
     const Index staged = plan.channel_block * plan.tiling.slots;
     const bool too_large =
-        machine.bytes_of_sums(plan.group_block * max(taps * plan.channel_block * columns, staged)) >
+        machine.bytes_of_sums(plan.group_block * max(taps * plan.channel_block * columns,
+                                                     plan.channel_block > lanes ? staged : 0)) >
         cache_blocks().grad_block;
     // Smaller blocks cost more staging, so settle for fewer tasks than elsewhere.
     const bool too_few = geometry.problems * plan.slices.count * plan.group_blocks *
@@ -97,11 +119,11 @@ ConvTasks plan_dense(const ConvGeometry& geometry, ConvPass pass, const Machine&
   const Index tiles_wanted =
       ceil_div(machine.wanted_tasks(), geometry.problems * plan.group_blocks);
   plan.tiling = tiler.tile({
-      .positions = clamp(ceil_div(tiler.positions(), tiles_wanted), kLeastDenseTilePixels,
-                         kMostDenseTilePixels),
+      .positions = choose_dense_tile(geometry, pass, tiler, machine),
       .slots = cache_blocks().dense_stage / machine.bytes_of_sums(plan.group_block * sources),
       .least_positions = kRowUnit,
       .width_unit = kRowUnit,
+      .in_order = is_shallow(geometry, pass, machine),
       .in_place = in_place,
   });
   const Tiling& tiling = plan.tiling;
@@ -113,6 +135,9 @@ ConvTasks plan_dense(const ConvGeometry& geometry, ConvPass pass, const Machine&
       even_piece(panels.count, panels.count / ceil_div(tiles_wanted, 2 * tiling.tiles));
   plan.panel_blocks = ceil_div(panels.count, plan.panel_block);
 
+  plan.slices = {min(tiling.tiles, ceil_div(tiles_wanted, plan.panel_blocks)), tiling.tiles};
+  plan.terms = count_terms(tiling.tile_positions, panels.depth, plan.group_block * plan.panel_block,
+                           panels, machine);
   plan.chunk_depth = cache_blocks().panel_chunk / machine.bytes_of_sums(panels.width);
   for (const Phase& phase : tiling.phases) {
     const Index first = std::ssize(owner->runs);
@@ -129,7 +154,7 @@ ConvTasks plan_dense(const ConvGeometry& geometry, ConvPass pass, const Machine&
   plan.source_rows = layout.add(rows * sizeof(Index));
   plan.result_rows = layout.add(rows * sizeof(Index));
   plan.partial = layout.add(machine.bytes_of_sums(rows * panels.width));
-  return {{tiling.tiles * plan.group_blocks * plan.panel_blocks, layout.bytes,
+  return {{plan.slices.count * plan.group_blocks * plan.panel_blocks, layout.bytes,
            bind_plan(machine.kernels().dense, owner)},
           packing_of(plan_pack(geometry, pass, panels, tiling.tap_weights), machine)};
 }
@@ -145,17 +170,25 @@ GradTasks plan_dense_grad(const ConvGeometry& geometry, const Machine& machine) 
   plan.x = source_image(geometry, ConvPass::kWeightGrad);
   plan.dy = result_image(geometry, ConvPass::kWeightGrad);
   plan.weight_steps = geometry.weight_steps();
+  // A register tile reads a few channels of many pixels, so those must lie close together.
+  const bool in_place = can_skip_staging(owner->tiler, plan.x, machine) && geometry.groups == 1 &&
+                        machine.bytes_of_sums(plan.x.channels) <= 4 * kCacheLine;
   const Tiling& tiling = plan.tiling = owner->tiler.tile({
       .positions = kGradTilePixels,
       .slots = kGradStageBytes / machine.bytes_of_sums(min(plan.group_inputs, machine.lanes())),
       .least_positions = kRowUnit,
+      .in_order = is_shallow(geometry, ConvPass::kWeightGrad, machine),
+      .in_place = in_place,
   });
   plan.slices = choose_slices(geometry, tiling.tiles, machine);
   const Panels& panels = plan.panels =
       make_panels(geometry.groups, tiling.tile_positions, geometry.group_outputs,
                   machine.isa.panel_vectors, machine);
   choose_blocks(geometry, machine, plan);
-  plan.pitch = spread_pitch(plan.group_block * plan.channel_block, machine);
+  plan.pitch =
+      in_place ? plan.x.channels : spread_pitch(plan.group_block * plan.channel_block, machine);
+  plan.terms = count_terms(tiling.tap_slots.size * plan.channel_block, tiling.tile_positions,
+                           plan.group_block * plan.panel_block, panels, machine);
 
   ScratchLayout layout;
   const Index rows = round_up(tiling.tap_slots.size * plan.channel_block, kRowUnit);

@@ -52,23 +52,25 @@ LaneAccess choose_access(const ConvGeometry& geometry, const Machine& machine) {
   return streams ? LaneAccess::kStreamed : LaneAccess::kCopied;
 }
 
-// Stays a row of positions ahead of the furthest tap.
+// Stays a few strips ahead of the furthest tap.
 void plan_lookahead(LanePlan& plan, const Machine& machine) {
   const Tiling& tiling = plan.tiling;
   const Index vectors = plan.source.channels / machine.lanes();
   if (vectors == 0 || plan.vector_blocks > 1 || tiling.has_gaps) return;
+  // Rows that are read side by side would need a cursor each.
+  if (tiling.axes[1].source_step * tiling.axes[1].result_step > 1 || tiling.axes[2].source_step > 2)
+    return;
   const auto lookahead = [&](Index TiledAxis::* size, bool has_taps) -> Lookahead {
     double step = plan.source.channels, reach = 0;
     for (const TiledAxis& axis : tiling.axes) {
       step *= 1.0 * axis.*size / axis.positions;
-      reach = reach * axis.*size + (has_taps ? clamp(axis.most_offset, 0, axis.*size) : 0);
+      reach = reach * axis.*size +
+              (has_taps ? clamp(max(axis.most_offset, axis.source_step - 1), 0, axis.*size) : 0);
     }
     const double bytes = step * element_bytes(machine.element);
     // Most of such an array is never read.
     if (step > 2.0 * tiling.tap_slots.size * plan.source.channels) return {};
-    const bool strided =
-        tiling.axes[kWidth - 1].source_step * tiling.axes[kWidth - 1].result_step > 1;
-    const Index positions = 14 + (strided ? tiling.axes[kWidth].tile : 0);
+    const Index positions = kLookaheadPixels;
     return {step, static_cast<Index>(reach * plan.source.channels + positions * step),
             static_cast<Index>(bytes / vectors / tiling.phases.size + 0.99)};
   };
@@ -92,10 +94,16 @@ std::shared_ptr<Owner> plan_tiles(const ConvGeometry& geometry, ConvPass pass,
   plan.turns = plan.group_sources / plan.planes;
   const bool streams = plan.access == LaneAccess::kStreamed;
   plan.line_vectors = kCacheLine / vector_bytes;
-  plan.prefetches =
-      !streams && !geometry.flags.channels_first && plan.group_sources == plan.group_results;
+  plan.prefetches = !streams && !geometry.flags.channels_first &&
+                    plan.group_sources == plan.group_results &&
+                    plan.source.channels > 2 * plan.line_vectors * lanes;
 
   Index positions = kLanePixels;
+  // Lines that lie a large power of two apart share a few sets of the cache.
+  const Index pixel_bytes = plan.source.channels * element_bytes(machine.element);
+  if (plan.prefetches)
+    positions =
+        clamp(kLeastL2Bytes / (pixel_bytes & -pixel_bytes), 4 * kLeastLanePixels, positions);
   // Channels-first, the planes of one image follow each other in memory.
   if (geometry.flags.channels_first)
     positions = clamp(owner->tiler.positions() / geometry.window.axes[0].input, kLeastLanePixels,

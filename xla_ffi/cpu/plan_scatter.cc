@@ -27,7 +27,16 @@ ScatterTiles choose_scatter_tiles(const ConvGeometry& geometry, const Machine& m
     for (int i = 0; i < kAxes; ++i) sums *= min(tile[i] * axes[i].stride, axes[i].input);
     return sums;
   };
-  const Index most_positions = max(kScatterTilePixels, volume(positions) / kMostSlices);
+  // The tiles are enough for many cores, if there is the work.
+  const double position_work = 1.0 * geometry.group_outputs *
+                               machine.vectors(geometry.window.taps() * geometry.group_inputs);
+  const Index worthwhile =
+      clamp(static_cast<Index>(kWorkPerThread / position_work), kRowUnit, kScatterTilePixels);
+  // In smaller ones, the halo would add over a quarter along some axis.
+  Index least = 1;
+  for (int i = 0; i < kAxes; ++i) least *= clamp(4 * halo[i], 1, positions[i]);
+  const Index most_positions =
+      max(max(worthwhile, least), volume(positions) / ceil_div(kMostSlices, geometry.groups));
   const Extents tile = choose_tile(positions, halo, 1, [&](const Extents& tile) {
     return volume(tile) <= most_positions &&
            machine.bytes_of_sums(sums_of(tile)) <= kScatterTileBytes;
@@ -76,6 +85,7 @@ ConvTasks plan_scatter(const ConvGeometry& geometry, const Machine& machine) {
                                                    machine.isa.panel_vectors, machine);
   plan.row_block = kScatterRows;
   plan.panel_block = even_piece(panels.count, kScatterColumns / panels.width);
+  plan.terms = count_terms(plan.row_block, panels.depth, panels.count, panels, machine);
   plan.pitch = spread_pitch(panels.depth, machine);
 
   ScratchLayout layout;

@@ -169,10 +169,10 @@ ConvTasks plan_winograd(const ConvGeometry& geometry, ConvPass pass, const Machi
                            machine.wanted_tasks() / 4;
        count_blocks(plan)) {
     const bool cuts_tiles =
-        plan.tile_block > 6 && (plan.column_block <= panel ||
+        plan.tile_block > 4 && (plan.column_block <= panel ||
                                 plan.tile_block * (plan.packs_weights ? 8 : 2) > plan.column_block);
     if (cuts_tiles) {
-      plan.tile_block = even_block(plan.tiles, max(6, round_up(plan.tile_block / 2, 2)), 2);
+      plan.tile_block = even_block(plan.tiles, max(4, round_up(plan.tile_block / 2, 2)), 2);
     } else if (plan.column_block > panel) {
       plan.column_block = halved(plan.column_block, plan.columns, lanes);
     } else {
@@ -210,7 +210,9 @@ GradTasks plan_winograd_grad(const ConvGeometry& geometry, const Machine& machin
     return plan.slices.count * plan.groups * plan.depth_blocks * plan.column_blocks;
   };
   for (; geometry.problems * tasks() < machine.wanted_tasks() / 4; count_blocks(plan)) {
-    if (max(plan.depth_block, plan.column_block) <= 2 * lanes) break;
+    if (max(plan.depth_block, plan.column_block) <=
+        (geometry.problems * tasks() < machine.threads ? 1 : 2) * lanes)
+      break;
     if (plan.depth_block >= plan.column_block) {
       plan.depth_block = halved(plan.depth_block, plan.depth, lanes);
     } else {

@@ -173,10 +173,10 @@ class PoolTasks {
       halo[i] = max(0, axis.extent() - axis.stride) / (backward_ ? 1 : axis.stride);
     }
     Index most = min(ceil_div(volume(results_), tasks_wanted),
-                     min(kStreamTileBytes / result_bytes / channels, kStreamTilePixels));
+                     min(kStreamTileBytes / result_bytes / channels,
+                         kStreamTilePixels * (channels == 1 && !is_patches(call_.pass) ? 4 : 1)));
+    if (channels == 1 || planar_) halo[kWidth] += kStreamTilePixels;  // keeps rows whole
     if (planar_) {
-      // Whole rows follow each other in a plane.
-      halo[kWidth] += kStreamTilePixels;
       most = min(ceil_div(volume(results_), ceil_div(tasks_wanted, units)),
                  kStreamTileBytes / result_bytes / unit);
     }
@@ -286,7 +286,8 @@ bool run_tiles(const PoolCall& call, bool planar, const Machine& host, const Thr
   const double pixel_work = 1.0 * window.outputs() * window.taps() * 4 +
                             1.0 * (window.inputs() + window.outputs()) * kMoveWork;
   const Machine machine =
-      host.for_work(pixel_work * call.problems * host.vectors(call.geometry.channels));
+      host.for_work(pixel_work * call.problems *
+                    (call.geometry.channels == 1 ? 0.25 : host.vectors(call.geometry.channels)));
   const PoolTasks tasks(call, machine, planar);
   if (planar && tasks.worker_bytes() > kMostPlanarBytes) return false;
   const Index workers = min(machine.threads, tasks.count());
@@ -296,12 +297,23 @@ bool run_tiles(const PoolCall& call, bool planar, const Machine& host, const Thr
   return true;
 }
 
+// Whether a pool of one channel does well with neighbours along the width in its lanes.
+bool fills_lanes_along_width(const PoolCall& call, const Machine& machine) {
+  const Window& window = call.geometry.window;
+  const Axis& axis = window.axes[kWidth];
+  // Spans are worked out for each place along the width, and its edges go one result at a time.
+  return !call.geometry.adaptive && axis.stride <= 2 && axis.dilation == 1 && axis.low <= 0 &&
+         axis.high <= 0 && axis.window <= axis.stride && axis.output >= machine.lanes() &&
+         window.axes[kWidth - 1].output >= machine.lanes();
+}
+
 void run_windows(const PoolCall& call, const Machine& machine, const ThreadPool& pool) {
   const Window& window = call.geometry.window;
   const Index results = is_backward(call.pass) ? window.inputs() : window.outputs();
   if (call.problems == 0 || results == 0 || call.geometry.channels == 0) return;
-  // A channels-first pool arrives as images of one channel. Those go into the lanes instead.
-  if (call.geometry.channels == 1 && window.axes[0].input > 1 && !is_patches(call.pass)) {
+  // A channels-first pool arrives as images of one channel. Narrow ones go into the lanes.
+  if (call.geometry.channels == 1 && window.axes[0].input > 1 && !is_patches(call.pass) &&
+      !fills_lanes_along_width(call, machine)) {
     PoolCall planes = call;
     planes.geometry.channels = window.axes[0].input;
     planes.geometry.window.axes[0] = {};

@@ -32,6 +32,19 @@ struct PoolTile {
   PoolAxis axes[kAxes];
 };
 
+// Results of one channel along the width, whose windows differ only in their place. That moves on
+// by `stride` for each result or, in a gradient, by one for every `stride` results.
+struct EvenRun {
+  Range places{0, 0};
+  Index stride = 1;
+};
+
+inline constexpr Index kMostListedCells = 256;
+
+// The one round the middle, if it has stride 1 or 2, fills a vector, and has windows that can be
+// listed.
+EvenRun find_even_run(const PoolTile& tile, bool backward, Index lanes);
+
 // Some channels of one image. The indices are laid out like the pooled array.
 struct UnpoolBlock {
   const void* source;

@@ -1,5 +1,6 @@
 #include "cpu/pool_spans.h"
 
+#include <algorithm>
 #include <numeric>
 
 namespace gradops {
@@ -149,6 +150,31 @@ class AdaptiveSpans final : public AxisSpans {
 };
 
 }  // namespace
+
+EvenRun find_even_run(const PoolTile& tile, bool backward, Index lanes) {
+  double cells = 1;
+  for (const PoolAxis& axis : tile.axes)
+    cells *= axis.spans.size == 0 ? 0 : std::ranges::max(axis.spans, {}, &Span::count).count;
+  if (cells > kMostListedCells) return {};
+  const PoolAxis& axis = tile.axes[kWidth];
+  if (axis.source_stride != 1 || axis.result_stride != 1) return {};
+  for (Index stride : {1, 2}) {
+    const Index period = backward ? stride : 1, shift = backward ? 1 : stride;
+    if (axis.spans.size < period * lanes) break;
+    const auto repeats = [&](Index i) {
+      const Span &a = axis.spans[i], &b = axis.spans[i + period];
+      if (a.count == 0) return b.count == 0 && a.cells == b.cells;
+      return b.first == a.first + shift && b.count == a.count && b.code == a.code &&
+             b.cells == a.cells;
+    };
+    Range places{(axis.spans.size - period) / 2, (axis.spans.size + period) / 2};
+    while (places.begin > 0 && repeats(places.begin - 1)) --places.begin;
+    while (places.end < axis.spans.size && repeats(places.end - period)) ++places.end;
+    places.end -= places.size() % period;
+    if (places.size() >= period * lanes) return {places, stride};
+  }
+  return {};
+}
 
 std::unique_ptr<AxisSpans> sliding_spans(const Axis& axis, Index code_unit, bool count_padding) {
   return std::make_unique<SlidingSpans>(axis, code_unit, count_padding);

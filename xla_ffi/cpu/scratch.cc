@@ -1,13 +1,12 @@
 #include "cpu/scratch.h"
 
-#include <sys/mman.h>
-
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
 #include <new>
 
+#include "cpu/pages.h"
 #include "cpu/tuning.h"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -16,8 +15,6 @@
 
 namespace gradops {
 namespace {
-
-constexpr Index kHugePage = 2 << 20;
 
 // Blocks that no call is using. Trivially destructible, as calls may outlive static destructors.
 class IdleBlocks {
@@ -50,10 +47,8 @@ Scratch::Block allocate(Index bytes) {
   bytes = round_up(bytes, kHugePage);
   void* data = std::aligned_alloc(kHugePage, bytes);
   if (!data) throw std::bad_alloc();
-#ifdef MADV_HUGEPAGE
-  // Physically contiguous blocks spread evenly over the sets of the L2 cache.
-  madvise(data, bytes, MADV_HUGEPAGE);
-#endif
+  // Physically contiguous blocks also spread evenly over the sets of the L2 cache.
+  prefer_huge_pages(data, bytes);
   return {static_cast<std::byte*>(data), bytes};
 }
 

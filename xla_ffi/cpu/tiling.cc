@@ -42,6 +42,16 @@ void add_rows(const Tiling& tiling, const Box& box, const Phase& phase, int inde
   }
 }
 
+Range stretch(const Tiling& tiling, Index TiledAxis::* size, const Box& box, Index wanted) {
+  Range pixels{0, 0};
+  for (int i = 0; i < kAxes; ++i) {
+    pixels = {pixels.begin * tiling.axes[i].*size + box.axes[i].begin,
+              pixels.end * tiling.axes[i].*size + box.axes[i].end - 1};
+  }
+  ++pixels.end;
+  return wanted > 0 && 2 * pixels.size() <= 3 * wanted ? pixels : Range{0, 0};
+}
+
 }  // namespace
 
 Box tile_box(const Tiling& tiling, Index tile) {
@@ -70,6 +80,23 @@ Rows list_rows(const Tiling& tiling, const Box& box, const Phase& phase, Row* st
   Row* out = storage;
   if (present.size() > 0) add_rows(tiling, present, phase, 0, {0, 0}, out);
   return {{storage, out - storage}, present.axes[kWidth].size()};
+}
+
+Range source_stretch(const Tiling& tiling, const Box& box) {
+  Box source;
+  for (int i = 0; i < kAxes; ++i) {
+    const TiledAxis& axis = tiling.axes[i];
+    const Index first = box.axes[i].begin * axis.source_step + axis.least_offset;
+    const Index last = (box.axes[i].end - 1) * axis.source_step + axis.most_offset;
+    source.axes[i] = {clamp(first, 0, axis.source_size), clamp(last + 1, 0, axis.source_size)};
+  }
+  return stretch(tiling, &TiledAxis::source_size, source,
+                 min(source.size(), box.size() * tiling.tap_slots.size));
+}
+
+Range result_stretch(const Tiling& tiling, const Box& box) {
+  const Box result = result_box(tiling, box);
+  return stretch(tiling, &TiledAxis::result_size, result, result.size());
 }
 
 Box result_box(const Tiling& tiling, const Box& box) {

@@ -74,6 +74,10 @@ List<Copy> list_copies(const Tiling& tiling, const Box& box, Copy* storage);
 // The positions of a tile that exist in a phase. Needs room for tile_positions rows.
 Rows list_rows(const Tiling& tiling, const Box& box, const Phase& phase, Row* storage);
 
+// The pixels from a tile's first to its last, or none where they are mostly not the tile's.
+Range source_stretch(const Tiling& tiling, const Box& box);
+Range result_stretch(const Tiling& tiling, const Box& box);
+
 // The result pixels of a tile in all phases and gaps.
 Box result_box(const Tiling& tiling, const Box& box);
 

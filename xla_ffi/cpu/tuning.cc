@@ -11,7 +11,7 @@ Index l2_bytes() {
   bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
 #endif
   // Arm systems often do not say. A larger cache may be shared between cores.
-  return bytes > 0 ? clamp(bytes, 256 * kKiB, kMiB) : kMiB;
+  return bytes > 0 ? clamp(bytes, kLeastL2Bytes, kMiB) : kMiB;
 }
 
 }  // namespace

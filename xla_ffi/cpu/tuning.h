@@ -15,6 +15,8 @@ inline constexpr Index kPackedWeightBytes = 8 * kMiB;
 
 // Work is counted in vector multiply-adds; moving a vector to or from memory costs about this many.
 inline constexpr Index kMoveWork = 16;
+// A layer with less arithmetic than this many times its moves is planned round its memory.
+inline constexpr Index kShallowMoves = 4;
 // Less work than this is not worth waking a thread for.
 inline constexpr Index kWorkPerThread = 150'000;
 // Several tasks each, so that a thread that starts late or runs slowly holds nobody up.
@@ -42,6 +44,9 @@ inline constexpr Index kLeastWinogradTiles = 18, kStreamedWinogradTiles = 48,
                        kUnpackedWinogradTiles = 128;
 inline constexpr Index kWinogradStripTiles = 16;  // staged at once
 
+// How far a streamed depthwise kernel prefetches, in positions.
+inline constexpr Index kLookaheadPixels = 21;
+
 // The float32 sums of a task that unpools a half type, unless one channel needs more.
 inline constexpr Index kUnpoolSumBytes = 4 * kMiB;
 
@@ -49,6 +54,7 @@ inline constexpr Index kUnpoolSumBytes = 4 * kMiB;
 
 // The partial sums of a weight or bias gradient: their size together, and their number.
 inline constexpr Index kPartialSumBytes = 2 * kMiB, kMostSlices = 64;
+inline constexpr Index kLeastL2Bytes = 256 * kKiB;
 // A tile of a dense weight gradient, which is summed in registers, and one vector of its channels.
 inline constexpr Index kGradTilePixels = 112, kGradStageBytes = 320 * kKiB;
 // The terms of a Winograd product that are summed apart: channels, or a weight gradient's tiles.

@@ -96,11 +96,28 @@ GRADOPS_INLINE void store_one(E* to, Sum<E> value) {
   }
 }
 
+// The two must not overlap.
 template <class To, class From>
 GRADOPS_INLINE void convert(To* to, const From* from, Index count) {
-  Index i = 0;
-  for (; i + kLanes<To> <= count; i += kLanes<To>) store(to + i, load(from + i));
-  if (i < count) store(to + i, load(from + i, count - i), count - i);
+  if (count < kLanes<To>) return store(to, load(from, count), count);
+  const Index last = count - kLanes<To>;
+  for (Index i = 0; i < last; i += kLanes<To>) store(to + i, load(from + i));
+  store(to + last, load(from + last));
+}
+
+// Pixels of under a vector, as two pieces of kCount or fewer elements that may overlap.
+template <int kCount, class E>
+GRADOPS_INLINE void copy_narrow_pixels(E* to, Index to_step, const E* from, Index from_step,
+                                       Index count, Index channels) {
+  if constexpr (kCount > 1) {
+    if (channels < kCount)
+      return copy_narrow_pixels<kCount / 2>(to, to_step, from, from_step, count, channels);
+  }
+  const Index last = channels - kCount;
+  for (; count > 0; --count, to += to_step, from += from_step) {
+    __builtin_memcpy(to, from, kCount * sizeof(E));
+    __builtin_memcpy(to + last, from + last, kCount * sizeof(E));
+  }
 }
 
 // Converts `channels` elements of each of `count` pixels.
@@ -108,6 +125,11 @@ template <class To, class From>
 void convert_pixels(To* to, Index to_step, const From* from, Index from_step, Index count,
                     Index channels) {
   if (to_step == channels && from_step == channels) return convert(to, from, count * channels);
+  if constexpr (std::is_same_v<To, From>) {
+    if (0 < channels && channels < kLanes<To>) {
+      return copy_narrow_pixels<kLanes<To> / 2>(to, to_step, from, from_step, count, channels);
+    }
+  }
   for (; count > 0; --count, to += to_step, from += from_step) convert(to, from, channels);
 }
 

@@ -25,17 +25,11 @@ inline Index list_positions(const DensePlan& plan, const Rows& rows, std::byte* 
 }
 
 template <class E>
-void dense(const DensePlan& plan, const ConvArrays& arrays, Index task, std::byte* scratch) {
+void dense_tile(const DensePlan& plan, const ConvArrays& arrays, Index problem, const Box& box,
+                Range groups, Range own_panels, Stretches& ahead, std::byte* scratch) {
   using T = Sum<E>;
   const Tiling& tiling = plan.tiling;
   const Panels& panels = plan.panels;
-  const Range own_panels =
-      piece(take_coordinate(task, plan.panel_blocks), plan.panel_block, panels.count);
-  const Range groups =
-      piece(take_coordinate(task, plan.group_blocks), plan.group_block, panels.sets);
-  const Box box = tile_box(tiling, take_coordinate(task, tiling.tiles));
-  const Index problem = task;
-
   const auto source =
       Pixels{arrays.source.of<E>(problem), plan.source}.from(groups.begin * plan.group_sources);
   const T* const staged = tiling.in_place
@@ -64,7 +58,10 @@ void dense(const DensePlan& plan, const ConvArrays& arrays, Index task, std::byt
             phase.taps.begin * plan.group_sources * round_up(columns.size(), kLanes<T>);
         alignas(kVectorBytes) T start[kPanelVectors * kLanes<T>] = {};
         if (bias) convert_padded(start, bias + channel, columns.size());
-        const Product<T, E> product{
+        const Index width = round_up(columns.size(), kLanes<T>);
+        const bool in_place =
+            std::is_same_v<E, T> && plan.result.plane == 1 && columns.size() == width;
+        const Product<T> product{
             .a = staged + (group - groups.begin) * plan.group_sources,
             .rows = plan.source_rows.in<Index>(scratch),
             .a_step = 1,
@@ -72,16 +69,36 @@ void dense(const DensePlan& plan, const ConvArrays& arrays, Index task, std::byt
             .b = arrays.weights.of<T>(problem) + panels.offset(group, panel) + earlier_weights,
             .start = start,
             .start_step = 0,
-            .c = plan.result.plane == 1 ? result.data + channel : nullptr,
-            .c_rows = plan.result_rows.in<Index>(scratch)};
-        multiply(product, positions, columns.size(), plan.chunk_depth, partial);
-        if (product.c) continue;
-        const Index width = round_up(columns.size(), kLanes<T>);
+            .c = in_place ? reinterpret_cast<T*>(result.data + channel) : nullptr,
+            .c_rows = plan.result_rows.in<Index>(scratch),
+            .ahead = &ahead};
+        multiply(product, positions, width / kLanes<T>, plan.chunk_depth, partial);
+        if (in_place) continue;
         for_each_pixel_run(rows, tiling.axes[kWidth].result_step, [&](PixelRun run, Index before) {
           result.from(channel).write(run, columns.size(), partial + before * width, width);
         });
       }
     }
+  }
+}
+
+template <class E>
+void dense(const DensePlan& plan, const ConvArrays& arrays, Index task, std::byte* scratch) {
+  const Range panels =
+      piece(take_coordinate(task, plan.panel_blocks), plan.panel_block, plan.panels.count);
+  const Range groups =
+      piece(take_coordinate(task, plan.group_blocks), plan.group_block, plan.panels.sets);
+  const Range tiles = plan.slices.tiles_of(take_coordinate(task, plan.slices.count));
+  const Index problem = task;
+  Stretches ahead;
+  for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
+    if (tile + 1 < tiles.end && plan.group_blocks == 1) {
+      const E* const result = plan.panel_blocks == 1 ? arrays.result.of<E>(problem) : nullptr;
+      fetch_tile<E>(plan.tiling, tile + 1, {arrays.source.of<E>(problem), plan.source},
+                    {result, plan.result}, plan.terms, ahead);
+    }
+    dense_tile<E>(plan, arrays, problem, tile_box(plan.tiling, tile), groups, panels, ahead,
+                  scratch);
   }
 }
 

@@ -44,10 +44,16 @@ void dense_grad(const DenseGradPlan& plan, const WeightGradArrays& arrays, Index
   const Pixels dy{arrays.dy.of<E>(problem), plan.dy};
   alignas(kVectorBytes) const T zeros[kPanelVectors * kLanes<T>] = {};
   const Range tiles = plan.slices.tiles_of(slice);
+  Stretches ahead;
   for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
     const Box box = tile_box(tiling, tile);
-    const T* const staged =
-        stage(tiling, box, x, groups.size() * channels.size(), plan.pitch, plan.tile, scratch);
+    if (tile + 1 < tiles.end && plan.group_blocks == 1) {
+      fetch_tile<E>(tiling, tile + 1, {plan.channel_blocks == 1 ? x.data : nullptr, plan.x},
+                    {plan.panel_blocks == 1 ? dy.data : nullptr, plan.dy}, plan.terms, ahead);
+    }
+    const T* const staged = tiling.in_place ? reinterpret_cast<const T*>(x.data)
+                                            : stage(tiling, box, x, groups.size() * channels.size(),
+                                                    plan.pitch, plan.tile, scratch);
     const Rows rows = list_rows(tiling, box, tiling.phases[0], plan.tile.rows.in<Row>(scratch));
     Run* const runs = plan.runs.in<Run>(scratch);
     for (Index i = 0; i < rows.rows.size; ++i)
@@ -66,7 +72,8 @@ void dense_grad(const DenseGradPlan& plan, const WeightGradArrays& arrays, Index
                                .start = first ? zeros : sums,
                                .start_step = first ? 0 : vectors * kLanes<T>,
                                .c = sums,
-                               .c_rows = nullptr};
+                               .c_rows = nullptr,
+                               .ahead = &ahead};
       multiply_rows(product, row_count, vectors);
     });
   }
@@ -76,8 +83,8 @@ void dense_grad(const DenseGradPlan& plan, const WeightGradArrays& arrays, Index
   for_each_panel([&](Index, Index column, Index columns, const T* sums) {
     const Index width = round_up(columns, kLanes<T>);
     for (Index tap : tiling.tap_weights) {
-      dw.write(tap * steps.tap + channels.begin * steps.input + column * steps.output, steps.input,
-               steps.output, sums, width, channels.size(), columns);
+      dw.write(steps.first + tap * steps.tap + channels.begin * steps.input + column * steps.output,
+               steps.input, steps.output, sums, width, channels.size(), columns);
       sums += channels.size() * width;
     }
   });

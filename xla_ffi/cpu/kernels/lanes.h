@@ -84,7 +84,9 @@ void slide_rows(const LaneFilter<T>& filter, Index width, ListPrefetcher& prefet
                 std::integer_sequence<int, kLess...>) {
   static constexpr decltype(&slide<T, 1>) kSlides[] = {slide<T, kLess + 1>...};
   for (Index first = 0; first < width;) {
-    const Index count = even_piece(width - first, kStripWidth);
+    // Narrower strips leave registers for whole runs, but need enough sums to hide their latency.
+    Index count = even_piece(width - first, min(kStripWidth, kRegisters - kRunTaps - 1));
+    if (count <= 8) count = even_piece(width - first, kStripWidth);
     kSlides[count - 1](filter, first, prefetcher);
     first += count;
   }

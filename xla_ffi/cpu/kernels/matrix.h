@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/kernels/convert.h"
+#include "cpu/kernels/prefetch.h"
 
 namespace gradops::GRADOPS_ISA {
 
@@ -74,19 +75,38 @@ template <int kToSpacing, int kFromSpacing, class To, class From>
                                         Index rows, Index columns) {
   constexpr Index kCount = kLanes<To>;
   const Index last_row = max(0, rows - kCount), last_column = max(0, columns - kCount);
-  const bool whole = min(rows, columns) >= kCount;
-  for (Index row = 0; row < rows; row += kCount) {
-    for (Index column = 0; column < columns; column += kCount) {
-      const Index i = min(row, last_row), j = min(column, last_column);
+  if (min(rows, columns) < kCount) {
+    for (Index row = 0; row < rows; row += kCount) {
+      for (Index column = 0; column < columns; column += kCount) {
+        const Index i = min(row, last_row), j = min(column, last_column);
+        transpose_block<false, kToSpacing, kFromSpacing>(
+            to + j * to_step + i * kToSpacing, to_step, from + i * from_step + j * kFromSpacing,
+            from_step, min(rows, kCount), min(columns, kCount));
+      }
+    }
+    return;
+  }
+  // The side with the larger step is the array: a few of its lines are followed at a time.
+
+  const bool reads = from_step > to_step;
+  const Index lines = reads ? rows : columns, length = reads ? columns : rows;
+  const Index line_bytes = reads ? from_step * sizeof(From) : to_step * sizeof(To);
+  // Small planes are over before fetching along them would help, so the next few are fetched.
+  const Index ahead_bytes = line_bytes <= kKiB ? kCount * line_bytes : 256;
+  for (Index line = 0; line < lines; line += kCount) {
+    for (Index along = 0; along < length; along += kCount) {
+      const Index i = min(reads ? line : along, last_row),
+                  j = min(reads ? along : line, last_column);
       To* const corner = to + j * to_step + i * kToSpacing;
       const From* const source = from + i * from_step + j * kFromSpacing;
-      if (whole) {
-        transpose_block<true, kToSpacing, kFromSpacing>(corner, to_step, source, from_step, kCount,
-                                                        kCount);
-      } else {
-        transpose_block<false, kToSpacing, kFromSpacing>(corner, to_step, source, from_step,
-                                                         min(rows, kCount), min(columns, kCount));
+      if (along * sizeof(Sum<To>) % kCacheLine == 0) {
+        const std::uintptr_t ahead =
+            (reads ? address_of(source, 0) : address_of(corner, 0)) + ahead_bytes;
+        GRADOPS_UNROLL
+        for (int k = 0; k < kCount; ++k) prefetch(ahead + k * line_bytes);
       }
+      transpose_block<true, kToSpacing, kFromSpacing>(corner, to_step, source, from_step, kCount,
+                                                      kCount);
     }
   }
 }

@@ -3,6 +3,7 @@
 
 #include "cpu/dispatch.h"
 #include "cpu/kernels/convert.h"
+#include "cpu/kernels/prefetch.h"
 
 namespace gradops::GRADOPS_ISA {
 
@@ -20,7 +21,7 @@ GRADOPS_INLINE constexpr int tile_rows(Index vectors) {
 // where k counts the terms, of which no run is without. b and start are whole vectors wide. `rows`
 // and `c_rows` are padded to a multiple of kRowUnit by repeating their last entry. Without c_rows,
 // the rows of c are adjacent, and there is room for the padding.
-template <class T, class Out = T>
+template <class T>
 struct Product {
   const T* a;
   const Index* rows;
@@ -29,8 +30,9 @@ struct Product {
   const T* b;
   const T* start;
   Index start_step;
-  Out* c;
+  T* c;
   const Index* c_rows;
+  Stretches* ahead;
 };
 
 // One term for each sum of a register tile.
@@ -65,11 +67,15 @@ template <class T, int kVectors>
   const T* b = p.b;
   const Index a_step = p.a_step;
   const Run* run = p.runs.begin();
+  std::uintptr_t line = p.ahead->next;
+  const Index line_step = p.ahead->step;
   do {
     const T* a = p.a + run->offset;
     const T* const end = b + run->length * kWidth;
 #pragma GCC unroll 2
     do {
+      prefetch(line);
+      line += line_step;
       add_products(sums, a, rows, b);
       a += a_step;
       // Hides that the pointer steps evenly, or the compiler spends an addition on every row.
@@ -77,6 +83,7 @@ template <class T, int kVectors>
       b += kWidth;
     } while (b != end);
   } while (++run != p.runs.end());
+  p.ahead->reached(line);
   T* const c = p.c;
   const Index* const c_rows = p.c_rows;
   GRADOPS_UNROLL
@@ -100,15 +107,15 @@ void multiply_rows(const Product<T>& p, Index row_count, Index vectors) {
   for (Index r = 0; r < row_count; r += tile_rows(vectors)) multiply_tile(p, r, vectors);
 }
 
-// A product whose result has any type and any number of columns. The terms go in chunks of about
-// chunk_depth, so that a chunk of b stays in cache for all rows. `partial` holds the padded rows,
-// and keeps the result if c is null.
-template <class T, class Out>
-void multiply(const Product<T, Out>& whole, Index row_count, Index columns, Index chunk_depth,
+// The terms go in chunks of about chunk_depth, so that a chunk of b stays in cache for all rows.
+// `partial` holds the padded rows, and keeps the result if c is null.
+template <class T>
+void multiply(const Product<T>& whole, Index row_count, Index vectors, Index chunk_depth,
               T* partial) {
-  const Index vectors = ceil_div(columns, kLanes<T>), width = vectors * kLanes<T>;
-  Product<T> p{whole.a,     whole.rows,       whole.a_step, {},     whole.b,
-               whole.start, whole.start_step, partial,      nullptr};
+  const Index width = vectors * kLanes<T>;
+  Product<T> p = whole;
+  p.c = partial;
+  p.c_rows = nullptr;
   for (Index begin = 0;;) {
     Index end = begin, depth = 0;
     while (end < whole.runs.size && depth < chunk_depth) depth += whole.runs[end++].length;
@@ -120,20 +127,8 @@ void multiply(const Product<T, Out>& whole, Index row_count, Index columns, Inde
     p.start_step = width;
     begin = end;
   }
-  if (!whole.c) return multiply_rows(p, row_count, vectors);
-  if constexpr (std::is_same_v<T, Out>) {
-    if (columns == width) {
-      p.c = whole.c;
-      p.c_rows = whole.c_rows;
-      return multiply_rows(p, row_count, vectors);
-    }
-  }
-  for (Index first = 0; first < row_count; first += tile_rows(vectors)) {
-    multiply_tile(p, first, vectors);
-    for (Index r = first; r < min(first + tile_rows(vectors), row_count); ++r) {
-      convert(whole.c + whole.c_rows[r], partial + r * width, columns);
-    }
-  }
+  if (whole.c) p.c = whole.c, p.c_rows = whole.c_rows;
+  multiply_rows(p, row_count, vectors);
 }
 
 GRADOPS_INLINE void pad_rows(Index* rows, Index count) {

@@ -35,7 +35,8 @@ void pack(const PackPlan& plan, const void* weights, void* packed, Index task) {
   Index period = columns.begin, column = take_coordinate(period, plan.period);
   bool contiguous = true;
   for (Index i = 0; i < count; ++i) {
-    offsets[i] = set * plan.set_step + column * plan.column_step + period * plan.period_step;
+    offsets[i] =
+        plan.first + set * plan.set_step + column * plan.column_step + period * plan.period_step;
     contiguous &= offsets[i] == offsets[0] + i;
     if (++column == plan.period) column = 0, ++period;
   }

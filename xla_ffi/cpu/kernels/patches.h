@@ -10,23 +10,22 @@ namespace gradops::GRADOPS_ISA {
 // The spans' codes are places in the window.
 template <class B>
 void im2col(const PoolTile& tile) {
-  const PoolAxis d_axis = tile.axes[1], h_axis = tile.axes[2], w_axis = tile.axes[3];
+  const PoolAxis w_axis = tile.axes[3];
   const Index channels = tile.channels, patch_size = w_axis.result_stride;
   const Index w_step = w_axis.source_step();
-  for_each_span_row(tile, [&](const Span& depth, const Span& height, Index source, Index result,
-                              double) {
-    B* patch = static_cast<B*>(tile.result) + result;
+  for_each_span_row(tile, [&](const SpanRow& row) {
+    B* patch = static_cast<B*>(tile.result) + row.result;
     for (const Span& width : w_axis.spans) {
-      if (depth.count * height.count * width.count * channels < patch_size) {
+      if (row.depth * row.height * width.count * channels < patch_size) {
         fill_bits<B>(patch, 0, patch_size);
       }
-      const B* const corner = static_cast<const B*>(tile.source) + source + width.first * channels;
-      for (Index d = 0; d < depth.count; ++d) {
-        for (Index h = 0; h < height.count; ++h) {
-          const B* from = corner + d * d_axis.source_step() + h * h_axis.source_step();
-          B* to = patch + (depth.code + d * d_axis.code_step + height.code + h * h_axis.code_step +
-                           width.code) *
-                              channels;
+      const B* const corner =
+          static_cast<const B*>(tile.source) + row.source + width.first * channels;
+      for (Index d = 0; d < row.depth; ++d) {
+        for (Index h = 0; h < row.height; ++h) {
+          const B* from = corner + d * row.depth_step + h * row.height_step;
+          B* to =
+              patch + (row.code + d * row.depth_code + h * row.height_code + width.code) * channels;
           if (w_step == channels) {
             copy_bits(to, from, width.count * channels);
             continue;

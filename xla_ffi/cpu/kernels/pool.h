@@ -1,113 +1,11 @@
-// Pools and their gradients: one walk over the windows, with channels in the lanes, and a small
-// reducer for each operation.
+// Pools and their gradients: walks over the windows, with channels in the lanes or, where there is
+// only one, neighbours along the width.
 #pragma once
 
-#include "cpu/kernels/convert.h"
-#include "cpu/pool_plans.h"
+#include "cpu/kernels/matrix.h"
+#include "cpu/kernels/reducers.h"
 
 namespace gradops::GRADOPS_ISA {
-
-template <class In, class Out, class Code>
-struct PoolArrays {
-  const In* source;
-  Out* result;
-  Code* winners;
-
-  GRADOPS_INLINE Ints<In> winners_at(Index offset, Index count) const {
-    return resize_lanes<Ints<In>>(read_lanes<Lanes<Code, kLanes<In>>>(winners + offset, count));
-  }
-};
-
-// A reducer starts, is shown the sources in row-major order, and finishes by writing its result.
-// Offsets are those of one vector, of which `count` lanes exist. An empty window's code is -1.
-template <class E, class Code, bool kWritesWinners>
-struct MaxReducer {
-  using Arrays = PoolArrays<E, E, Code>;
-  Vec<E> best;
-  Ints<E> winner;
-
-  GRADOPS_INLINE void start(const Arrays&, Index, Index, Ints<E> first_code) {
-    best = broadcast<Vec<E>>(Sum<E>(-__builtin_inff()));
-    winner = first_code;
-  }
-  GRADOPS_INLINE void add(const Arrays& arrays, Index source, Index count, Ints<E> code) {
-    const Vec<E> value = load(arrays.source + source, count);
-    // Ties keep the first; a NaN always takes over.
-    const auto wins = (value > best) | (value != value);
-    best = wins ? value : best;
-    winner = wins ? code : winner;
-  }
-  GRADOPS_INLINE void finish(const Arrays& arrays, Index result, Index count, Sum<E>) {
-    store(arrays.result + result, best, count);
-    if constexpr (kWritesWinners) {
-      write_lanes(arrays.winners + result, resize_lanes<Lanes<Code, kLanes<E>>>(winner), count);
-    }
-  }
-};
-
-template <class E, class Code>
-struct GatherReducer {
-  using Arrays = PoolArrays<E, E, Code>;
-  Vec<E> chosen;
-  Ints<E> winner;
-
-  GRADOPS_INLINE void start(const Arrays& arrays, Index result, Index count, Ints<E>) {
-    chosen = Vec<E>{};
-    winner = arrays.winners_at(result, count);
-  }
-  GRADOPS_INLINE void add(const Arrays& arrays, Index source, Index count, Ints<E> code) {
-    const Vec<E> value = load(arrays.source + source, count);
-    chosen = winner == code ? value : chosen;
-  }
-  GRADOPS_INLINE void finish(const Arrays& arrays, Index result, Index count, Sum<E>) {
-    store(arrays.result + result, chosen, count);
-  }
-};
-
-enum class SumOf { kAll, kAllDivided, kWinners };
-
-template <class In, class Out, SumOf kKind, class Code = std::uint8_t>
-struct SumReducer {
-  using Arrays = PoolArrays<In, Out, Code>;
-  Vec<In> sum;
-
-  GRADOPS_INLINE void start(const Arrays&, Index, Index, Ints<In>) { sum = Vec<In>{}; }
-  GRADOPS_INLINE void add(const Arrays& arrays, Index source, Index count, Ints<In> code) {
-    const Vec<In> more = sum + load(arrays.source + source, count);
-    if constexpr (kKind == SumOf::kWinners) {
-      sum = arrays.winners_at(source, count) == code ? more : sum;
-    } else {
-      sum = more;
-    }
-  }
-  GRADOPS_INLINE void finish(const Arrays& arrays, Index result, Index count, Sum<In> cells) {
-    store(arrays.result + result, kKind == SumOf::kAllDivided ? sum / cells : sum, count);
-  }
-};
-
-// A plain float32 sum of a million cells can be off by a percent. This one adds them in blocks.
-template <class E>
-struct LargeAverageReducer {
-  using Arrays = PoolArrays<E, E, std::uint8_t>;
-  Vec<E> block, total;
-  int in_block;
-
-  GRADOPS_INLINE void start(const Arrays&, Index, Index, Ints<E>) {
-    block = total = Vec<E>{};
-    in_block = 0;
-  }
-  GRADOPS_INLINE void add(const Arrays& arrays, Index source, Index count, Ints<E>) {
-    block += load(arrays.source + source, count);
-    if (__builtin_expect(++in_block == kLargeWindow, 0)) {
-      total += block;
-      block = Vec<E>{};
-      in_block = 0;
-    }
-  }
-  GRADOPS_INLINE void finish(const Arrays& arrays, Index result, Index count, Sum<E> cells) {
-    store(arrays.result + result, (total + block) / cells, count);
-  }
-};
 
 // Wide layers are mostly averaged over large windows. There, only long reads from each pixel let
 // the hardware prefetch.
@@ -116,69 +14,169 @@ inline constexpr int kWidestPass = 4;
 template <class E>
 inline constexpr int kWidestPass<SumReducer<E, E, SumOf::kAllDivided>> = kRegisters / 2;
 
+// A gradient mostly waits for the lines that it writes.
+inline constexpr Index kResultsAheadBytes = 2048;
+
+// The windows of one row of results.
+struct SpanRow {
+  Index depth, depth_step, depth_code, height, height_step, height_code, width_step, width_code;
+  Index source, result, code;
+  double cells;
+};
+
 // One row of results, for kVectors vectors of channels at a time.
 template <class E, class Reducer, int kVectors, bool kWhole>
-[[gnu::noinline]] void reduce_row(const PoolTile& tile, const typename Reducer::Arrays arrays,
-                                  const Span depth, const Span height, Index row_source,
-                                  Index row_result, double row_cells, Range channels) {
-  const PoolAxis &d_axis = tile.axes[1], &h_axis = tile.axes[2], w_axis = tile.axes[3];
-  const Index d_step = d_axis.source_step(), d_code = d_axis.code_step;
-  const Index h_step = h_axis.source_step(), h_code = h_axis.code_step;
-  const Index w_step = w_axis.source_step();
+[[gnu::noinline]] void reduce_row(const PoolAxis& axis, const typename Reducer::Arrays arrays,
+                                  const SpanRow& shared_row, Range places, Range channels) {
+  const SpanRow row = shared_row;
   const Index count = kWhole ? kLanes<E> : channels.size();
+  const Index source_stride = axis.source_stride, result_stride = axis.result_stride;
   const auto codes = [](Index code) { return broadcast<Ints<E>>(static_cast<LaneInt<E>>(code)); };
-  const Ints<E> w_code = codes(w_axis.code_step);
-  for (const Span width : w_axis.spans) {
-    const bool empty = depth.count == 0 || height.count == 0 || width.count == 0;
-    const Index first_code = depth.code + height.code + width.code;
+  const Ints<E> width_code = codes(row.width_code);
+  Index result = row.result + places.begin * result_stride;
+  for (const Span width : axis.spans.slice(places)) {
+    const bool empty = row.depth == 0 || row.height == 0 || width.count == 0;
+    const Index first_code = row.code + width.code;
     for (Index c = channels.begin; c < channels.end; c += kVectors * kLanes<E>) {
       Reducer reducers[kVectors];
       GRADOPS_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        reducers[v].start(arrays, row_result + c + v * kLanes<E>, count,
+        if (Reducer::kIsBackward && v * kVectorBytes % kCacheLine == 0) {
+          prefetch(address_of(arrays.result, result + c + v * kLanes<E>) + kResultsAheadBytes);
+        }
+        reducers[v].start(arrays, result + c + v * kLanes<E>, count,
                           codes(empty ? -1 : first_code));
       }
-      const Index first = row_source + width.first * w_axis.source_stride + c;
-      for (Index d = 0; d < depth.count; ++d) {
-        for (Index h = 0; h < height.count; ++h) {
-          Index source = first + d * d_step + h * h_step;
-          Ints<E> code = codes(first_code + d * d_code + h * h_code);
-          for (Index w = width.count; w > 0; --w, source += w_step, code += w_code) {
+      const Index first = row.source + width.first * source_stride + c;
+      for (Index d = 0; d < row.depth; ++d) {
+        for (Index h = 0; h < row.height; ++h) {
+          Index source = first + d * row.depth_step + h * row.height_step;
+          Ints<E> code = codes(first_code + d * row.depth_code + h * row.height_code);
+          for (Index w = width.count; w > 0; --w, source += row.width_step, code += width_code) {
             GRADOPS_UNROLL
             for (int v = 0; v < kVectors; ++v) {
-              reducers[v].add(arrays, source + v * kLanes<E>, count, code);
+              const Index at = source + v * kLanes<E>;
+              reducers[v].add(arrays, load(arrays.source + at, count), at, count, code);
             }
           }
         }
       }
       GRADOPS_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        reducers[v].finish(arrays, row_result + c + v * kLanes<E>, count,
-                           static_cast<Sum<E>>(row_cells * width.cells));
+        reducers[v].finish(arrays, result + c + v * kLanes<E>, count,
+                           static_cast<Sum<E>>(row.cells * width.cells));
       }
     }
-    row_result += w_axis.result_stride;
+    result += result_stride;
   }
 }
 
-// Calls visit(depth span, height span, source offset, result offset, cells) for each row of
-// results.
 template <class Visit>
 GRADOPS_INLINE void for_each_span_row(const PoolTile& tile, Visit visit) {
   const auto& axes = tile.axes;
+  SpanRow row{};
+  row.depth_step = axes[1].source_step(), row.depth_code = axes[1].code_step;
+  row.height_step = axes[2].source_step(), row.height_code = axes[2].code_step;
+  row.width_step = axes[3].source_step(), row.width_code = axes[3].code_step;
   for (Index n = 0; n < axes[0].spans.size; ++n) {
     for (Index d = 0; d < axes[1].spans.size; ++d) {
       for (Index h = 0; h < axes[2].spans.size; ++h) {
         const Span &batch = axes[0].spans[n], &depth = axes[1].spans[d], &height = axes[2].spans[h];
-        const Index source = batch.first * axes[0].source_stride +
-                             depth.first * axes[1].source_stride +
-                             height.first * axes[2].source_stride;
-        const Index result =
+        row.depth = depth.count, row.height = height.count;
+        row.source = batch.first * axes[0].source_stride + depth.first * axes[1].source_stride +
+                     height.first * axes[2].source_stride;
+        row.result =
             n * axes[0].result_stride + d * axes[1].result_stride + h * axes[2].result_stride;
-        visit(depth, height, source, result, batch.cells * depth.cells * height.cells);
+        row.code = depth.code + height.code;
+        row.cells = batch.cells * depth.cells * height.cells;
+        visit(row);
       }
     }
   }
+}
+
+// The cells of one window in row-major order, as one list.
+template <class E>
+struct WindowCells {
+  Index count = 0, offsets[kMostListedCells];
+  LaneInt<E> codes[kMostListedCells];
+
+  GRADOPS_INLINE void list(const SpanRow& row, const Span& width) {
+    count = 0;
+    codes[0] = -1;
+    for (Index d = 0; d < row.depth; ++d) {
+      for (Index h = 0; h < row.height; ++h) {
+        for (Index w = 0; w < width.count; ++w, ++count) {
+          offsets[count] =
+              width.first + d * row.depth_step + h * row.height_step + w * row.width_step;
+          codes[count] = static_cast<LaneInt<E>>(row.code + width.code + d * row.depth_code +
+                                                 h * row.height_code + w * row.width_code);
+        }
+      }
+    }
+  }
+
+  // Two vectors of results, whose windows start at `sources` and have their lanes kSpacing apart.
+  template <int kSpacing, class Reducer>
+  GRADOPS_INLINE void reduce(Reducer (&reducers)[2], const typename Reducer::Arrays& arrays,
+                             const Index (&sources)[2], const Index (&results)[2]) const {
+    GRADOPS_UNROLL
+    for (int v = 0; v < 2; ++v)
+      reducers[v].start(arrays, results[v], kLanes<E>, broadcast<Ints<E>>(codes[0]));
+    for (Index i = 0; i < count; ++i) {
+      GRADOPS_UNROLL
+      for (int v = 0; v < 2; ++v) {
+        const Index at = sources[v] + offsets[i];
+        reducers[v].add(arrays, load_spaced<kSpacing>(arrays.source + at, kLanes<E>), at, kLanes<E>,
+                        broadcast<Ints<E>>(codes[i]));
+      }
+    }
+  }
+};
+
+// The even run of every row of a tile. The last vectors overlap those before them.
+template <class E, class Reducer, int kStride>
+[[gnu::noinline]] void reduce_even_runs(const PoolTile& tile, const typename Reducer::Arrays arrays,
+                                        Range places) {
+  constexpr int kCount = kLanes<E>;
+  // A gradient at stride 2 has two kinds of window, which alternate.
+  constexpr int kKinds = Reducer::kIsBackward ? kStride : 1, kSpacing = kStride / kKinds;
+  const Span* const widths = &tile.axes[kWidth].spans[places.begin];
+  const Index last = places.size() / kKinds - kCount;
+  // Rows often take turns between two kinds too.
+  WindowCells<E> listed[2][kKinds];
+  Index keys[2][3] = {{-1}, {-1}}, turn = 0;
+  for_each_span_row(tile, [&](const SpanRow& row) __attribute__((always_inline)) {
+    auto& cells = listed[turn ^= 1];
+    Index* const key = keys[turn];
+    if (key[0] != row.depth || key[1] != row.height || key[2] != row.code) {
+      key[0] = row.depth, key[1] = row.height, key[2] = row.code;
+      for (int kind = 0; kind < kKinds; ++kind) cells[kind].list(row, widths[kind]);
+    }
+    const auto divisor = static_cast<Sum<E>>(row.cells * widths->cells);
+    for (Index i = 0; i < last + kCount; i += 2 * kCount) {
+      const Index at[] = {min(i, last), min(i + kCount, last)}, first = row.result + places.begin;
+      const Index sources[] = {row.source + at[0] * kSpacing, row.source + at[1] * kSpacing};
+      const Index results[] = {first + at[0] * kKinds, first + at[1] * kKinds};
+      Reducer reducers[kKinds][2];
+      GRADOPS_UNROLL
+      for (int kind = 0; kind < kKinds; ++kind)
+        cells[kind].template reduce<kSpacing>(reducers[kind], arrays, sources, results);
+      GRADOPS_UNROLL
+      for (int v = 0; v < 2; ++v) {
+        if constexpr (kKinds == 1) {
+          reducers[0][v].finish(arrays, results[v], kCount, divisor);
+        } else {
+          const Vec<E> even = reducers[0][v].sum, odd = reducers[1][v].sum;
+          prefetch(address_of(arrays.result, results[v]) + kResultsAheadBytes);
+          store(arrays.result + results[v],
+                shuffle<Sum<E>, interleaved<1, kCount, false, kCount>>(even, odd));
+          store(arrays.result + results[v] + kCount,
+                shuffle<Sum<E>, interleaved<1, kCount, true, kCount>>(even, odd));
+        }
+      }
+    }
+  });
 }
 
 template <class E, class Reducer>
@@ -187,21 +185,33 @@ void reduce_windows(const PoolTile& tile) {
   const Arrays arrays{static_cast<decltype(Arrays::source)>(tile.source),
                       static_cast<decltype(Arrays::result)>(tile.result),
                       static_cast<decltype(Arrays::winners)>(tile.winners)};
+  const PoolAxis& axis = tile.axes[kWidth];
+  const EvenRun run =
+      tile.channels == 1 ? find_even_run(tile, Reducer::kIsBackward, kLanes<E>) : EvenRun{};
+  if (run.places.size() > 0) {
+    (run.stride == 1 ? reduce_even_runs<E, Reducer, 1>
+                     : reduce_even_runs<E, Reducer, 2>)(tile, arrays, run.places);
+    if (run.places.size() == axis.spans.size) return;
+  }
   const auto whole = [&](Index vectors) { return tile.channels & -(vectors * kLanes<E>); };
-  for_each_span_row(
-      tile, [&](const Span& depth, const Span& height, Index source, Index result, double cells) {
-        const auto reduce = [&]<int kVectors, bool kWhole>(Range channels) {
-          if (channels.size() == 0) return;
-          reduce_row<E, Reducer, kVectors, kWhole>(tile, arrays, depth, height, source, result,
-                                                   cells, channels);
-        };
-        constexpr int kWide = kWidestPass<Reducer>;
-        if constexpr (kWide > 4) reduce.template operator()<kWide, true>({0, whole(kWide)});
-        reduce.template operator()<4, true>({kWide > 4 ? whole(kWide) : 0, whole(4)});
-        reduce.template operator()<2, true>({whole(4), whole(2)});
-        reduce.template operator()<1, true>({whole(2), whole(1)});
-        reduce.template operator()<1, false>({whole(1), tile.channels});
-      });
+
+  for_each_span_row(tile, [&](const SpanRow& row) {
+    const auto reduce = [&]<int kVectors, bool kWhole>(Range channels, Range places) {
+      if (channels.size() == 0 || places.size() == 0) return;
+      reduce_row<E, Reducer, kVectors, kWhole>(axis, arrays, row, places, channels);
+    };
+    if (run.places.size() > 0) {
+      reduce.template operator()<1, false>({0, 1}, {0, run.places.begin});
+      return reduce.template operator()<1, false>({0, 1}, {run.places.end, axis.spans.size});
+    }
+    constexpr int kWide = kWidestPass<Reducer>;
+    const Range all{0, axis.spans.size};
+    if constexpr (kWide > 4) reduce.template operator()<kWide, true>({0, whole(kWide)}, all);
+    reduce.template operator()<4, true>({kWide > 4 ? whole(kWide) : 0, whole(4)}, all);
+    reduce.template operator()<2, true>({whole(4), whole(2)}, all);
+    reduce.template operator()<1, true>({whole(2), whole(1)}, all);
+    reduce.template operator()<1, false>({whole(1), tile.channels}, all);
+  });
 }
 
 template <class E, class Code>

@@ -1,5 +1,5 @@
-// Fetches memory ahead of the lane kernels, a little at a time, in the midst of their arithmetic.
-// They visit it in orders that the hardware does not follow. Addresses may lie outside the arrays.
+// Fetches memory a little at a time, in the midst of arithmetic. The hardware neither looks far
+// enough ahead nor follows the kernels' orders. Addresses may lie outside the arrays.
 #pragma once
 
 #include "cpu/kernels/simd.h"
@@ -26,6 +26,40 @@ struct Cursor {
     for (std::uintptr_t line = next; line < end; line += kCacheLine) prefetch(line);
     next = end;
   }
+};
+
+// Two stretches of memory, which a loop fetches one after the other by moving `step` on for each of
+// its terms.
+class Stretches {
+ public:
+  struct Stretch {
+    std::uintptr_t begin = 0, end = 0;
+  };
+  std::uintptr_t next = reinterpret_cast<std::uintptr_t>(this);
+  Index step = 0;
+
+  Stretches() = default;
+  Stretches(const Stretches&) = delete;
+
+  void start(Stretch first, Stretch second, Index terms) {
+    const Index bytes = first.end - first.begin + second.end - second.begin;
+    step = min(kCacheLine, ceil_div(bytes, max(terms, 1)));
+    end_ = first.end;
+    then_ = second;
+    reached(first.begin);
+  }
+
+  GRADOPS_INLINE void reached(std::uintptr_t address) {
+    next = address;
+    if (next < end_) return;
+    next = then_.begin, end_ = then_.end, then_ = {};
+    // Fetching a line that is in L1 costs nothing.
+    if (next == end_) next = reinterpret_cast<std::uintptr_t>(this), step = 0, end_ = UINTPTR_MAX;
+  }
+
+ private:
+  std::uintptr_t end_ = UINTPTR_MAX;
+  Stretch then_;
 };
 
 // Spreads a list of addresses, each moved by `offset`, evenly over a known amount of work.

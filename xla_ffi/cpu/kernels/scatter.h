@@ -84,7 +84,7 @@ void add_windows(const ConvGeometry& geometry, const Box& inputs, const WindowRo
 // Multiplies `count` staged dy pixels out to their windows and adds those to the tile.
 template <class T>
 void scatter_rows(const ScatterPlan& plan, const T* weights, const Box& inputs,
-                  List<WindowRow> rows, Index count, std::byte* scratch) {
+                  List<WindowRow> rows, Index count, Stretches& ahead, std::byte* scratch) {
   const Panels& panels = plan.panels;
   const Index product_step = plan.panel_block * panels.width;
   Index* const source_rows = plan.source_rows.in<Index>(scratch);
@@ -110,7 +110,8 @@ void scatter_rows(const ScatterPlan& plan, const T* weights, const Box& inputs,
                                .start = zeros,
                                .start_step = 0,
                                .c = product + (panel - own_panels.begin) * panels.width,
-                               .c_rows = product_rows};
+                               .c_rows = product_rows,
+                               .ahead = &ahead};
       multiply_rows(windows, count, ceil_div(panels.columns_of(panel).size(), kLanes<T>));
     }
     for (const WindowRow& row : rows) {
@@ -150,8 +151,15 @@ void scatter(const ScatterPlan& plan, const ConvArrays& arrays, Index task, std:
       Pixels{arrays.source.of<E>(problem), plan.dy}.from(group * geometry.group_outputs);
   WindowRow* const rows = plan.rows.in<WindowRow>(scratch);
   Index row_count = 0, staged_count = 0;
-  const auto flush = [&] {
-    scatter_rows(plan, weights, inputs, {rows, row_count}, staged_count, scratch);
+  Stretches ahead;
+  const auto flush = [&](Index next_pixel) {
+    if (plan.dy.plane == 1 && geometry.groups == 1) {
+      const Index first = next_pixel * plan.dy.channels;
+      ahead.start({address_of(dy.data, first),
+                   address_of(dy.data, first + staged_count * plan.dy.channels)},
+                  {}, plan.terms);
+    }
+    scatter_rows(plan, weights, inputs, {rows, row_count}, staged_count, ahead, scratch);
     row_count = staged_count = 0;
   };
   for_each_row(outputs, axes[1].output, axes[2].output, axes[3].output, [&](Range pixels) {
@@ -165,10 +173,11 @@ void scatter(const ScatterPlan& plan, const ConvArrays& arrays, Index task, std:
               plan.staged.in<T>(scratch) + staged_count * plan.pitch, plan.pitch);
       staged_count += row.count;
       pixels.begin += row.count;
-      if (staged_count == plan.row_block) flush();
+      if (staged_count == plan.row_block) flush(pixels.begin);
     }
   });
-  if (staged_count > 0) flush();
+  if (staged_count > 0)
+    scatter_rows(plan, weights, inputs, {rows, row_count}, staged_count, ahead, scratch);
 
   const auto dx = Pixels{arrays.result.of<E>(problem), plan.dx}.from(group * channels);
   for_each_row(inputs, axes[1].input, axes[2].input, axes[3].input, [&](Range pixels) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/kernels/pixels.h"
+#include "cpu/kernels/prefetch.h"
 
 namespace gradops::GRADOPS_ISA {
 
@@ -31,6 +32,20 @@ Sum<E>* stage(const Tiling& tiling, const Box& box, Pixels<const E> source, Inde
     }
   }
   return staged;
+}
+
+// Starts fetching a tile's source and result, of which null ones are left out.
+template <class E>
+void fetch_tile(const Tiling& tiling, Index tile, Pixels<const E> source, Pixels<const E> result,
+                Index terms, Stretches& ahead) {
+  const Box box = tile_box(tiling, tile);
+  const auto stretch = [](Pixels<const E> array, Range pixels) -> Stretches::Stretch {
+    if (!array.data || array.image.plane > 1) return {};
+    return {address_of(array.data, pixels.begin * array.image.channels),
+            address_of(array.data, pixels.end * array.image.channels)};
+  };
+  ahead.start(stretch(source, source_stretch(tiling, box)),
+              stretch(result, result_stretch(tiling, box)), terms);
 }
 
 // Calls visit(pixels, positions before) for the rows, of which those that follow on are joined.
