@@ -10,7 +10,6 @@ from typing import Any
 from tqdm import tqdm
 
 from benchmarks import chart, report
-from benchmarks.allocator import keep_freed_memory
 from benchmarks.case import Case
 from benchmarks.check import WrongResultError
 from benchmarks.gpu import report as gpu_report
@@ -31,6 +30,7 @@ from benchmarks.options import (
 from benchmarks.table import Table
 from benchmarks.targets import GRADIENT_PASSES
 from benchmarks.timing import ROUNDS
+from jax_gradops import keep_freed_memory
 
 GPU_DEFAULTS = {"batch_factor": 16, "dtypes": ("float32", "bfloat16"), "no_tf32": False}
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from tqdm import tqdm
 
 from benchmarks import report
-from benchmarks.allocator import keep_freed_memory
 from benchmarks.check import WrongResultError
 from benchmarks.contenders import OURS
 from benchmarks.layers import Layer, select, to_csv
@@ -17,6 +16,7 @@ from benchmarks.operators import cases_of
 from benchmarks.options import add_layout, add_passes, add_shared, chosen_layouts, positive
 from benchmarks.random_layers import random_layers
 from benchmarks.table import Table
+from jax_gradops import keep_freed_memory
 
 WORST_LABELS = {"layer": 11, "shape": 48, "pass": 16}
 WORST_NUMBERS = ("ours, ms", "PyTorch, ms", "PyTorch/ours", "of limit", "kernels")

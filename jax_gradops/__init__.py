@@ -8,6 +8,7 @@ from jax_gradops._version import __version__
 from jax_gradops.adaptive import adaptive_avg_pool, adaptive_max_pool
 from jax_gradops.convolution import conv, conv_backward, conv_transpose
 from jax_gradops.explanation import Explanation, Step, explain, explain_for
+from jax_gradops.memory import keep_freed_memory
 from jax_gradops.padding import pad, pad_backward
 from jax_gradops.patches import col2im, im2col
 from jax_gradops.pooling import avg_pool, avg_pool_backward, max_pool, max_pool_backward
@@ -35,6 +36,7 @@ __all__ = [
     "export_checks",
     "forward_mode",
     "im2col",
+    "keep_freed_memory",
     "lax",
     "max_pool",
     "max_pool_backward",

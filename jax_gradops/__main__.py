@@ -10,6 +10,7 @@ import jax
 from jax_gradops._dropin.switch import enable
 from jax_gradops._native import HOW_TO_BUILD_CUDA, cpu, cuda
 from jax_gradops._version import __version__
+from jax_gradops.memory import keep_freed_memory
 
 
 def _cuda_state() -> str:
@@ -46,9 +47,10 @@ def main() -> None:
     )
     purpose = "run a Python script under jax_gradops.enable()"
     run = parser.add_subparsers(dest="command").add_parser(
-        "run", help=purpose, description=purpose, usage="%(prog)s [-h] [-m] SCRIPT [ARGS ...]"
+        "run", help=purpose, description=purpose, usage="%(prog)s [OPTIONS] SCRIPT [ARGS ...]"
     )
     run.add_argument("-m", action="store_true", help="SCRIPT is a module's name, as in python -m")
+    run.add_argument("--keep-memory", action="store_true", help="call keep_freed_memory() first")
     # One positional, so that argparse passes on everything after the script, even "--".
     run.add_argument(
         "line", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the script, then its arguments"
@@ -62,6 +64,8 @@ def main() -> None:
     script, *arguments = options.line
     if not (options.m or Path(script).exists()):
         run.error(f"there is no file {script!r}")
+    if options.keep_memory:
+        keep_freed_memory()
     _run(script, arguments, options.m)
 
 

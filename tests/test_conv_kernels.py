@@ -19,7 +19,7 @@ PIXELS = [*range(1, 18), 23, 24, 25, 27, 28, 29, 47, 49]
 CASES = {
     "dense": [
         dense((9, 10), (3, 2), 37, 70, stride=(2, 1), padding=(1, (0, 2))),
-        *(dense((5, 4), channels=17 + n, filters=n, padding=1) for n in LANES),
+        *(dense((5, 4), channels=17 + n, filters=n, padding=1) for n in LANES[8:]),
         *(dense((n,), padding=1, batch=1) for n in PIXELS),
         *(dense((7,), 2, channels=n) for n in BLOCKS),
         *(dense((7,), 2, filters=n) for n in BLOCKS[2:]),
@@ -91,6 +91,7 @@ BORDERLINE = [
     dense((12, 13), 3, 3, dilation=(2, 3), padding=2),
     dense((9, 8), 1, 3, 20),
     # With few result channels, these run as their mirror images.
+    *(dense((5, 4), channels=17 + n, filters=n, padding=1) for n in LANES[:8]),
     *(dense((13, 14), k, 37, n, padding=p) for k, n, p in [(3, 1, 1), (5, 2, 0), (3, 3, 4)]),
     dense((4, 15, 16), (2, 3, 3), 21, 2, padding=(0, (2, 1), (0, 3)), dilation=(1, 2, 1)),
     dense((9, 8), 1, stride=2),

@@ -13,6 +13,8 @@ LAYERS = [layer for layer in read_layers() if layer.op == "conv" and layer.dtype
 CORES = 64
 # Multiply-adds that take about as long as waking a thread does.
 LEAST_TASK = 2_500_000
+# Scratch is allocated in multiples of this.
+SCRATCH_BLOCK = 2**21
 
 each_layer = pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: layer.name)
 
@@ -59,4 +61,6 @@ def test_scratch_stops_growing_with_the_batch(layer):
         for batch in (layer.batch, 1024, 102400)
     )
     assert own < 64e6
-    assert vast <= large < 64e6
+    assert (
+        math.ceil(vast / SCRATCH_BLOCK) <= math.ceil(large / SCRATCH_BLOCK) < 64e6 / SCRATCH_BLOCK
+    )

@@ -4,7 +4,6 @@ import argparse
 import sys
 from collections.abc import Iterator, Sequence
 
-from benchmarks.allocator import keep_freed_memory
 from benchmarks.check import WrongResultError
 from benchmarks.costs import layer_comparisons
 from benchmarks.costs.comparison import Comparison, Outcome, compare
@@ -14,6 +13,7 @@ from benchmarks.options import add_shared
 from benchmarks.report import describe_versions, number, verdict
 from benchmarks.table import Table
 from benchmarks.targets import GRADIENT_TARGETS
+from jax_gradops import keep_freed_memory
 
 ONE_OF_EACH_FAMILY = ("resnet_56", "resnet_down", "resnext_56", "mobilenet_56", "resnet_pool")
 DENSE_AND_DEPTHWISE = ("resnet_28", "mobilenet_56")

@@ -12,7 +12,6 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from benchmarks import timing
-from benchmarks.allocator import keep_freed_memory
 from benchmarks.case import LAYOUTS
 from benchmarks.check import WrongResultError
 from benchmarks.contenders import OURS, STOCK, TORCH
@@ -22,6 +21,7 @@ from benchmarks.steps.breakdown import OUR_PREFIX, Operation, seconds_by_operati
 from benchmarks.steps.training import NETWORKS, Task, Trainer, check_first_steps
 from benchmarks.table import Table
 from benchmarks.targets import STEP_TARGETS
+from jax_gradops import keep_freed_memory
 
 STEP_NUMBERS = (
     *("enabled, ms", "stock JAX, ms", "PyTorch, ms"),

@@ -53,7 +53,7 @@ Index choose_dense_tile(const ConvGeometry& geometry, ConvPass pass, const Tiler
   const Index wanted = ceil_div(tiler.positions(), ceil_div(machine.wanted_tasks(), others));
   // Small tiles are slower, but not as slow as idle threads.
   const Index enough = tiler.positions() / ceil_div(machine.threads, others * panels);
-  return max(kRowUnit, min(enough, clamp(wanted, kLeastDenseTilePixels, kMostDenseTilePixels)));
+  return max(8, min(enough, clamp(wanted, kLeastDenseTilePixels, kMostDenseTilePixels)));
 }
 
 // Cuts dw into blocks that fit in cache and are enough to go round. Keeping them square keeps down
@@ -75,11 +75,12 @@ void choose_blocks(const ConvGeometry& geometry, const Machine& machine, DenseGr
                                                      plan.channel_block > lanes ? staged : 0)) >
         cache_blocks().grad_block;
     // Smaller blocks cost more staging, so settle for fewer tasks than elsewhere.
-    const bool too_few = geometry.problems * plan.slices.count * plan.group_blocks *
-                             plan.channel_blocks * plan.panel_blocks <
-                         machine.wanted_tasks() / 2;
+    const Index tasks = geometry.problems * plan.slices.count * plan.group_blocks *
+                        plan.channel_blocks * plan.panel_blocks;
+    const bool too_few = tasks < machine.wanted_tasks() / 2;
     if (!too_large && !too_few) return;
-    const bool can_cut_channels = plan.channel_block > (too_large ? 1 : lanes);
+    const bool can_cut_channels =
+        plan.channel_block > (too_large || tasks < machine.threads ? 1 : lanes);
     const bool channels_dominate =
         plan.channel_block > lanes && staged >= columns * plan.tiling.tile_positions;
     if (plan.group_block > 1) {

@@ -10,7 +10,8 @@ struct ScatterTiles {
   double rows;  // dy pixels multiplied out, counting again those that several tiles need
 };
 
-// Depends on the shape alone: the tile fixes the order in which windows are added.
+// Where windows overlap, the tile fixes the order in which they are added, so it depends on the
+// shape alone.
 ScatterTiles choose_scatter_tiles(const ConvGeometry& geometry, const Machine& machine) {
   ScatterTiles tiles{.plan = {}, .count = 1, .sums = 0, .rows = 1};
   const auto& axes = geometry.window.axes;
@@ -31,12 +32,13 @@ ScatterTiles choose_scatter_tiles(const ConvGeometry& geometry, const Machine& m
   const double position_work = 1.0 * geometry.group_outputs *
                                machine.vectors(geometry.window.taps() * geometry.group_inputs);
   const Index worthwhile =
-      clamp(static_cast<Index>(kWorkPerThread / position_work), kRowUnit, kScatterTilePixels);
+      clamp(static_cast<Index>(kWorkPerThread / position_work), 6, kScatterTilePixels);
   // In smaller ones, the halo would add over a quarter along some axis.
   Index least = 1;
   for (int i = 0; i < kAxes; ++i) least *= clamp(4 * halo[i], 1, positions[i]);
+  const Index wanted = halo == Extents{} ? machine.wanted_tasks() : kMostSlices;
   const Index most_positions =
-      max(max(worthwhile, least), volume(positions) / ceil_div(kMostSlices, geometry.groups));
+      max(max(worthwhile, least), volume(positions) / ceil_div(wanted, geometry.groups));
   const Extents tile = choose_tile(positions, halo, 1, [&](const Extents& tile) {
     return volume(tile) <= most_positions &&
            machine.bytes_of_sums(sums_of(tile)) <= kScatterTileBytes;
@@ -57,7 +59,7 @@ ScatterTiles choose_scatter_tiles(const ConvGeometry& geometry, const Machine& m
 bool scatter_beats_dense(const ConvGeometry& geometry, const Machine& machine) {
   const Index taps = geometry.window.taps();
   if (taps == 1) return false;
-  const ScatterTiles tiles = choose_scatter_tiles(geometry, machine);
+  const ScatterTiles tiles = choose_scatter_tiles(geometry, machine.for_work(0));
   if (machine.bytes_of_sums(tiles.sums) > 4 * kScatterTileBytes) return false;
   // Storing a vector of the product and adding it to the tile, in multiply-adds.
   constexpr Index kAddWork = 16;
