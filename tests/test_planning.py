@@ -20,7 +20,7 @@ each_layer = pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: layer.na
 
 
 def plans(layer, threads):
-    """The kernel, tasks and scratch bytes of each pass, in each layout and on each instruction set."""
+    """The kernel, tasks and scratch bytes of each pass, for each layout and instruction set."""
     inputs, window = layer.in_channels // layer.groups, layer.per_axis(layer.window)
     steps = [layer.per_axis(n) for n in (layer.stride, layer.dilation, *[layer.padding] * 2)]
     last = (layer.x_shape, (*window, inputs, layer.out_channels), layer.y_shape)
@@ -60,7 +60,7 @@ def test_scratch_stops_growing_with_the_batch(layer):
         max(scratch for _, _, scratch in list(plans(replace(layer, batch=batch), 2)))
         for batch in (layer.batch, 1024, 102400)
     )
-    assert own < 64e6
+    assert max(own, large) < 64e6
     assert (
-        math.ceil(vast / SCRATCH_BLOCK) <= math.ceil(large / SCRATCH_BLOCK) < 64e6 / SCRATCH_BLOCK
+        math.ceil(vast / SCRATCH_BLOCK) <= math.ceil(large / SCRATCH_BLOCK) 
     )
