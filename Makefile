@@ -58,6 +58,7 @@ PRINT_REQUIREMENTS := import sys, tomllib; \
 
 .PHONY: demo test test-setup bench bench-steps bench-sweep bench-costs examples lint
 .NOTPARALLEL:
+MAKEFLAGS += --no-print-directory
 
 demo: $(RUNNABLE) $(STAMPS)/extra-demo
 	$(BIN)/python examples/train_digits.py $(ARGS)
@@ -99,7 +100,7 @@ $(EXTENSION) $(STAMPS)/extension: $(EXTENSION_SOURCES) | $(STAMPS)
 	$(PIP_INSTALL) $(call editable,$(if $(filter $(EXTENSION),$@),$(GRADOPS_CUDA),OFF))
 	@touch $@ $(STAMPS)/extension
 
-$(EMULATOR): $(EXTENSION_SOURCES) $(wildcard tests/emulator/*) $(STAMPS)/extra-native
+$(EMULATOR): $(EXTENSION_SOURCES) $(wildcard tests/emulator/* tests/native/*.h) $(STAMPS)/extra-native
 	@rm -f $(@D)/stamp-*
 	$(call cmake_build,$(@D),_emulator,-DGRADOPS_EMULATOR=ON \
 		-DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE="$(abspath $(BIN))/python" \

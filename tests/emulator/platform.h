@@ -1,10 +1,10 @@
 // Stands in for xla_ffi/cuda/platform.h, so that a host compiler can build the kernels.
 #pragma once
 
-#include <bit>
 #include <cstring>
 
 #include "emulator.h"
+#include "native/halves.h"
 
 #define GRADOPS_DEVICE inline
 #define GRADOPS_UNROLL
@@ -30,19 +30,9 @@ inline std::uint64_t multiply_high(std::uint64_t a, std::uint64_t b) {
   return static_cast<unsigned __int128>(a) * b >> 64;
 }
 
-#ifdef __aarch64__
-using HostHalf = __fp16;
-#else
-using HostHalf = _Float16;
-#endif
-
-inline float widen(BFloat16 half) { return std::bit_cast<float>(std::uint32_t(half) << 16); }
-inline float widen(Float16 half) { return std::bit_cast<HostHalf>(half); }
-inline BFloat16 narrow(float value, BFloat16) {
-  const auto bits = std::bit_cast<std::uint32_t>(value);
-  return BFloat16(value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
-}
-inline Float16 narrow(float value, Float16) { return std::bit_cast<Float16>(HostHalf(value)); }
+using testing::widen;
+inline BFloat16 narrow(float value, BFloat16) { return testing::to_bfloat16(value); }
+inline Float16 narrow(float value, Float16) { return testing::to_float16(value); }
 
 template <class P>
 P read_global(const P* from) {

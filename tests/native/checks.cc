@@ -17,12 +17,23 @@ struct Sliding {
   std::vector<Link> links;
   Index taps = 1;
 
-  Sliding(Random& random, bool adaptive = false) : batch(random.among({0, 1, 1, 1, 2, 2, 3, 5})) {
+  // kPool has the vast windows too that only a pool can afford. kWinograd is 3x3 with stride 1.
+  enum Kind { kAny, kPool, kAdaptive, kWinograd };
+
+  Sliding(Random& random, Kind kind, Index batch) : batch(batch) {
     for (Index n = 0; n < batch; ++n) links.push_back({n, 0, n});
-    const Index rank = random.between(1, 3);
+    const Index rank = kind == kWinograd ? 2 : random.between(1, 3);
     for (Index i = 0; i < rank; ++i) {
       const Index size = random.between(!random.one_in(30), rank == 1 ? 150 : rank == 2 ? 33 : 9);
-      adaptive ? add_adaptive_axis(size, random.between(1, 9)) : add_axis(random, size, rank);
+      if (kind == kAdaptive) {
+        add_adaptive_axis(size, random.between(1, 9));
+      } else if (kind == kWinograd) {
+        add_axis({random.between(6, 30), 0, 3, 1, 1, random.between(-1, 3), random.between(-1, 3)});
+      } else {
+        Axis axis = draw_axis(random, size, rank);
+        if (random.one_in(12)) stretch(axis, random, kind == kPool && i == 0);
+        add_axis(axis);
+      }
     }
   }
 
@@ -38,26 +49,52 @@ struct Sliding {
     return sizes;
   }
 
-  void add_axis(Random& random, Index size, Index rank) {
-    const Index window = random.between(1, rank == 1 ? 17 : rank == 2 ? 7 : 3);
-    const Index stride = random.among({1, 1, 1, 2, 2, 3, 5});
-    const Index dilation = random.among({1, 1, 1, 1, 2, 3, 11});
+  static Axis draw_axis(Random& random, Index size, Index rank) {
     const bool padded = !random.one_in(3);
-    const Index low = padded * random.between(-2, 7), high = padded * random.between(-2, 7);
-    const Index outputs =
-        max(0, floor_div(size + low + high - (window - 1) * dilation - 1, stride) + 1);
-    const std::pair<const char*, Index> entries[] = {{"window", window},     {"stride", stride},
-                                                     {"dilation", dilation}, {"padding_low", low},
-                                                     {"padding_high", high}, {"overhang", 0}};
+    return {.input = size,
+            .window = random.between(1, rank == 1   ? 17
+                                        : rank == 2 ? 7
+                                                    : 3),
+            .stride = random.among({1, 1, 1, 2, 2, 3, 5}),
+            .dilation = random.among({1, 1, 1, 1, 2, 3, 11}),
+            .low = padded * random.between(-2, 7),
+            .high = padded * random.between(-2, 7)};
+  }
+
+  // Makes a stride, dilation or window vast, with the padding that keeps the arrays small.
+  static void stretch(Axis& axis, Random& random, bool may_widen) {
+    const Index vast = random.among({1 << 16, Index{1} << 31, Index{1} << 32, Index{1} << 35}) +
+                       random.between(-1, 1);
+    const Index kind = random.between(0, 2 + may_widen), extent = axis.extent();
+    if (kind == 3) {
+      axis.window = random.among({255, 256, 65537, 1 << 27});
+    } else if (kind != 0) {
+      axis.dilation = vast;
+    }
+    const Index growth = axis.extent() - extent;
+    const Index before = min(growth, random.between(0, axis.window - 1) * axis.dilation);
+    axis.low += before, axis.high += growth - before;
+    if (kind > 1) return;
+    axis.stride = vast;
+    axis.low += random.between(0, 2) * vast, axis.high += random.between(0, 2) * vast;
+  }
+
+  void add_axis(const Axis& axis) {
+    const Index padded = axis.input + axis.low + axis.high;
+    const Index outputs = max(0, floor_div(padded - axis.extent(), axis.stride) + 1);
+    const std::pair<const char*, Index> entries[] = {
+        {"window", axis.window},   {"stride", axis.stride},     {"dilation", axis.dilation},
+        {"padding_low", axis.low}, {"padding_high", axis.high}, {"overhang", 0}};
     for (const auto& [name, value] : entries) attributes[name].push_back(value);
     std::vector<Link> along;
     for (Index o = 0; o < outputs; ++o) {
-      for (Index tap = 0; tap < window; ++tap) {
-        const Index at = o * stride + tap * dilation - low;
-        if (0 <= at && at < size) along.push_back({o, tap, at});
+      for (Index at = 0; at < axis.input; ++at) {
+        const Index reach = at + axis.low - o * axis.stride, tap = reach / axis.dilation;
+        if (reach >= 0 && reach % axis.dilation == 0 && tap < axis.window)
+          along.push_back({o, tap, at});
       }
     }
-    extend(along, size, outputs, window);
+    extend(along, axis.input, outputs, axis.window);
   }
 
   void add_adaptive_axis(Index size, Index outputs) {
@@ -100,21 +137,50 @@ Array typed(Array array, DType dtype) {
   return array;
 }
 
+// Moves the last axis to this place.
+void move_last_axis(Array& array, Index place) {
+  const Shape shape = to_shape(array.shape);
+  const Index moved = array.shape.back(), passed = product(shape.slice({place, shape.size - 1}));
+  const std::vector<double> before = array.values;
+  for (Index i = 0; i < std::ssize(before); ++i) {
+    const Index outer = i / (passed * moved), position = i / moved % passed;
+    array.values[(outer * moved + i % moved) * passed + position] = before[i];
+  }
+  std::rotate(array.shape.begin() + place, array.shape.end() - 1, array.shape.end());
+}
+
 struct Drawer {
   Random random;
   Index problems = random.among({1, 1, 1, 2, 3});
   std::vector<Check> checks = {};
 
   Index operand_problems() { return random.one_in(2) ? 1 : problems; }
-  Index pool_channels() { return random.among({1, 3, 8, 16, 21, 64, 119}); }
+  Index batch() { return random.among({0, 1, 1, 1, 2, 2, 3, 5}); }
 
-  void conv() {
-    Sliding window(random);
+  // A channels-first pool arrives as one of a single channel and a long batch.
+  std::pair<Sliding, Index> pool_window(bool adaptive) {
+    const Index channels = random.among({1, 1, 1, 3, 8, 16, 21, 64, 119});
+    const Index images = channels == 1 && !random.one_in(4) ? random.between(17, 50) : batch();
+    return {Sliding(random, adaptive ? Sliding::kAdaptive : Sliding::kPool, images), channels};
+  }
+
+  void any_conv() {
     const Index kinds[][3] = {{1, 40, 70}, {1, 4, 40}, {1, 40, 4},  {12, 4, 4},
                               {70, 1, 1},  {12, 1, 4}, {3, 20, 20}, {4, 40, 2}};
     const Index* most = kinds[random.between(0, std::size(kinds) - 1)];
     const Index groups = random.between(1, most[0]), inputs = random.between(1, most[1]);
-    const Index outputs = random.between(1, most[2]), in = groups * inputs, out = groups * outputs;
+    const Index outputs = random.between(1, most[2]);
+    conv(Sliding(random, Sliding::kAny, batch()), groups, inputs, outputs, random.one_in(2));
+  }
+
+  void winograd_conv() {
+    const Index groups = random.among({1, 1, 1, 2}), inputs = random.between(16, 72 / groups);
+    const Index outputs = random.between(16, 72 / groups), images = random.between(1, 2);
+    conv(Sliding(random, Sliding::kWinograd, images), groups, inputs, outputs, true);
+  }
+
+  void conv(Sliding window, Index groups, Index inputs, Index outputs, bool winograd) {
+    const Index in = groups * inputs, out = groups * outputs;
     const auto weights = [&](Index count) {
       Sizes shape = window.attributes["window"];
       shape.insert(shape.begin(), count);
@@ -127,49 +193,68 @@ struct Drawer {
     Array y(window.y(problems, out)), dx(window.x(problems, in)), dw(weights(problems));
     for_each_link(problems, window, out, [&](Index p, const auto& link, Index co) {
       const Index pixel = link.input * in + co / outputs * inputs, output = link.output * out + co;
+      // Unoptimized builds spend most of their time here, hence the pointers.
+      const Index weight = link.tap * inputs * out + co;
+      const double error = dy.at(p, output), *xs = &x.at(p, pixel), *ws = &w.at(p, weight);
+      double &sum = y.at(p, output), *dxs = &dx.at(p, pixel), *dws = &dw.at(p, weight);
       for (Index ci = 0; ci < inputs; ++ci) {
-        const Index weight = (link.tap * inputs + ci) * out + co;
-        y.at(p, output) += x.at(p, pixel + ci) * w.at(p, weight);
-        dx.at(p, pixel + ci) += dy.at(p, output) * w.at(p, weight);
-        dw.at(p, weight) += x.at(p, pixel + ci) * dy.at(p, output);
+        sum += xs[ci] * ws[ci * out];
+        dxs[ci] += error * ws[ci * out];
+        dws[ci * out] += xs[ci] * error;
       }
     });
-    window.attributes["groups"] = {groups};
-    for (Check check :
-         {Check{"conv_forward", {x, w}, {y}}, Check{"conv_input_grad", {dy, w}, {dx}}}) {
-      if (random.one_in(2)) add_bias(check);
-      check.attributes = window.attributes;
-      checks.push_back(check);
-    }
-    checks.push_back({"conv_weight_grad", {x, dy}, {dw}, window.attributes});
-
     Array dbias({problems, out});
     for (Index p = 0; p < problems; ++p) {
       for (Index i = 0; i < window.batch * window.image_outputs() * out; ++i) {
         dbias.at(p, i % out) += dy.at(p, i);
       }
     }
-    checks.push_back({"bias_grad", {dy}, {dbias}});
+    const std::vector<Array> y_bias = maybe_bias(y), dx_bias = maybe_bias(dx);
+
+    const bool channels_first = random.one_in(3),
+               filters_first = random.one_in(4) != channels_first;
+    for (Array* image : {&x, &dx, &y, &dy}) {
+      if (channels_first) move_last_axis(*image, 2);
+    }
+    for (Array* filters : {&w, &dw}) {
+      if (filters_first) move_last_axis(*filters, 1), move_last_axis(*filters, 2);
+    }
+    auto& attributes = window.attributes;
+    attributes["groups"] = {groups};
+    attributes["channels_first"] = {channels_first};
+    attributes["filters_first"] = {filters_first};
+    attributes["winograd"] = {winograd};
+    const auto with = [](std::vector<Array> operands, const std::vector<Array>& more) {
+      operands.insert(operands.end(), more.begin(), more.end());
+      return operands;
+    };
+    checks.push_back({"conv_forward", with({x, w}, y_bias), {y}, attributes});
+    checks.push_back({"conv_input_grad", with({dy, w}, dx_bias), {dx}, attributes});
+    checks.push_back({"conv_weight_grad", {x, dy}, {dw}, attributes});
+    checks.push_back({"bias_grad", {dy}, {dbias}, {{"channels_first", {channels_first}}}});
   }
 
-  void add_bias(Check& check) {
-    Array& result = check.results[0];
+  // Adds a bias to `result` and returns it, or returns nothing.
+  std::vector<Array> maybe_bias(Array& result) {
+    if (random.one_in(2)) return {};
     const Index channels = result.shape.back(), size = result.values.size() / problems;
     Array bias = random.integers({operand_problems(), channels});
     for (Index p = 0; p < problems; ++p) {
       for (Index i = 0; i < size; ++i) result.at(p, i) += bias.at(p, i % channels);
     }
-    check.operands.push_back(bias);
+    return {bias};
   }
 
   void max_pools(bool adaptive) {
-    const Sliding window(random, adaptive);
-    const Index channels = pool_channels();
+    const auto drawn = pool_window(adaptive);
+    const Sliding& window = drawn.first;
+    const Index channels = drawn.second;
     Array x = random.integers(window.x(operand_problems(), channels), -9, 9);
     Array dy = random.integers(window.y(operand_problems(), channels));
     Array y(window.y(problems, channels), -INFINITY), gathered(y.shape),
         dx(window.x(problems, channels));
-    Array winners = typed({y.shape, -1}, adaptive ? DType::kInt32 : DType::kUInt8);
+    Array winners =
+        typed({y.shape, -1}, adaptive || window.taps > 255 ? DType::kInt32 : DType::kUInt8);
     const auto code = [&](const auto& link) {
       return adaptive ? link.input % window.image_inputs() : link.tap;
     };
@@ -203,8 +288,9 @@ struct Drawer {
   }
 
   void avg_pools(bool adaptive) {
-    Sliding window(random, adaptive);
-    const Index channels = pool_channels();
+    auto drawn = pool_window(adaptive);
+    Sliding& window = drawn.first;
+    const Index channels = drawn.second;
     Array x = random.integers(window.x(operand_problems(), channels));
     Array y(window.y(problems, channels)), cells(y.shape), dx(window.x(problems, channels));
     for_each_link(problems, window, channels, [&](Index p, const auto& link, Index c) {
@@ -228,7 +314,7 @@ struct Drawer {
   }
 
   void patches(bool channels_first) {
-    Sliding window(random);
+    Sliding window(random, Sliding::kAny, batch());
     const Index channels = random.among({1, 3, 8, 19}), columns = window.taps * channels;
     const auto laid_out = [&](Sizes shape) {
       if (channels_first) std::rotate(shape.begin() + 2, shape.end() - 1, shape.end());
@@ -287,8 +373,8 @@ struct Drawer {
 std::vector<Check> random_checks(Index seed) {
   Drawer drawer{Random(seed)};
   const bool variant = seed % 2;
-  drawer.conv();
-  drawer.conv();
+  drawer.any_conv();
+  seed % 3 ? drawer.any_conv() : drawer.winograd_conv();
   drawer.max_pools(variant);
   drawer.avg_pools(variant);
   drawer.patches(variant);

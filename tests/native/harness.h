@@ -2,7 +2,6 @@
 // access. Values are small integers, which every type holds and float32 sums exactly.
 #pragma once
 
-#include <bit>
 #include <cmath>
 #include <cstring>
 #include <map>
@@ -12,6 +11,7 @@
 #include <vector>
 
 #include "common/call.h"
+#include "halves.h"
 
 namespace gradops::testing {
 
@@ -54,24 +54,21 @@ class FakeCall final : public Call {
  public:
   std::map<std::string, Sizes> attributes;
 
-  Shape integers(const char* name) const override { return to_shape(attributes.at(name)); }
-  Index integer(const char* name) const override { return attributes.at(name)[0]; }
+  Shape integers(const char* name) const override { return to_shape(attribute(name)); }
+  Index integer(const char* name) const override {
+    require(attribute(name).size() == 1, name, " has the wrong type");
+    return attribute(name)[0];
+  }
   double real(const char* name) const override { return integer(name); }
   bool flag(const char* name) const override { return integer(name); }
-};
+  bool has(const char* name) const override { return attributes.contains(name); }
 
-// Rounds to nearest even, to a type with these many exponent and fraction bits.
-inline std::uint16_t half_bits(double value, int exponent_bits, int fraction_bits) {
-  const int bias = (1 << (exponent_bits - 1)) - 1, infinity = (2 * bias + 1) << fraction_bits;
-  int bits = std::isinf(value) ? infinity : 0;
-  if (value != 0 && bits == 0) {
-    const int exponent = std::max(std::ilogb(value), 1 - bias);
-    const double significand =
-        std::nearbyint(std::scalbn(std::abs(value), fraction_bits - exponent));
-    bits = std::min(infinity, ((exponent + bias - 1) << fraction_bits) + int(significand));
+ private:
+  const Sizes& attribute(const char* name) const {
+    require(has(name), name, " is missing");
+    return attributes.at(name);
   }
-  return bits | (value < 0) << 15;
-}
+};
 
 inline std::vector<std::byte> encode(const Array& array, DType dtype) {
   std::vector<std::byte> bytes;
@@ -86,11 +83,21 @@ inline std::vector<std::byte> encode(const Array& array, DType dtype) {
   };
   if (dtype == DType::kFloat64) append([](double v) { return v; });
   if (dtype == DType::kFloat32) append([](double v) { return float(v); });
-  if (dtype == DType::kBFloat16) append([](double v) { return half_bits(float(v), 8, 7); });
-  if (dtype == DType::kFloat16) append([](double v) { return half_bits(float(v), 5, 10); });
+  if (dtype == DType::kBFloat16) append([](double v) { return to_bfloat16(float(v)); });
+  if (dtype == DType::kFloat16) append([](double v) { return to_float16(float(v)); });
   if (dtype == DType::kInt32) append([](double v) { return std::int32_t(v); });
   if (dtype == DType::kUInt8) append([](double v) { return std::uint8_t(int(v)); });
   return bytes;
+}
+
+// Element `place` of a float32 or half array.
+inline double decode(const std::vector<std::byte>& bytes, DType dtype, Index place) {
+  const auto read = [&](auto element) {
+    std::memcpy(&element, bytes.data() + place * sizeof element, sizeof element);
+    return element;
+  };
+  if (dtype == DType::kFloat32) return read(float{});
+  return dtype == DType::kBFloat16 ? widen(read(BFloat16{})) : widen(read(Float16{}));
 }
 
 // One call of a target, and what it must give.
@@ -102,5 +109,10 @@ struct Check {
 
 // Every target, on shapes drawn from the seed.
 std::vector<Check> random_checks(Index seed);
+
+// With shapes, types, attributes or indices changed at random, so that it may or may not be valid.
+Check mutated(Check check, Random& random);
+// With shapes near the limit on sizes, and no values.
+Check enlarged(Check check, Random& random);
 
 }  // namespace gradops::testing
