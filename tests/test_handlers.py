@@ -60,19 +60,27 @@ def backend(request):
         yield
 
 
+LAYOUT_FLAGS = ("channels_first", "filters_first")
+# Depending on when XLA runs the call, an error arrives as either type.
+ERRORS = (jax.errors.JaxRuntimeError, ValueError)
+
+
 def call(name, workspaces=(WORKSPACE,), **changes):
-    """The good call of a handler, with some buffers or attributes replaced or added."""
+    """The good call of a handler, with some buffers or attributes replaced, added or None."""
     buffers, attributes = CALLS[name]
+    attributes = attributes | {key: changes[key] for key in LAYOUT_FLAGS if key in changes}
     *inputs, output = buffers
     inputs += [key for key in changes if key not in buffers | attributes]
     values = buffers | attributes | changes
     *operands, result = (
         buffer(values[key]) if isinstance(values[key], tuple) else values[key]
         for key in (*inputs, output)
+        if values[key] is not None
     )
     options = {
-        key: values[key] if isinstance(values[key], bool | float) else np.int64(values[key])
+        key: np.int64(values[key]) if type(values[key]) in (int, list) else values[key]
         for key in attributes
+        if values[key] is not None
     }
     takes_workspace = native_extension() is not _cpu and name in WITH_WORKSPACE
     results = [result, *workspaces] if takes_workspace else [result]
@@ -157,10 +165,7 @@ def test_a_good_call_runs(name):
     ids=lambda value: f"{value.dtype}{value.shape}" if hasattr(value, "ndim") else str(value),
 )
 def test_a_bad_call_is_an_error_that_names_the_culprit(name, key, value):
-    # Depending on when XLA runs the call, the error arrives as either type.
-    with pytest.raises(
-        (jax.errors.JaxRuntimeError, ValueError), match="INVALID_ARGUMENT"
-    ) as caught:
+    with pytest.raises(ERRORS, match="INVALID_ARGUMENT") as caught:
         call(name, **{key: value})
     # A gradient may go by the name of the array whose shape it has.
     caught.match(rf"\b({key}|{re.sub('^d(?=[xyw]$)', '', key)})\b")
@@ -184,8 +189,55 @@ def test_indices_out_of_range_select_nothing(name, operand, index):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_surplus_operands_are_refused(name):
-    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="INVALID_ARGUMENT"):
+    with pytest.raises(ERRORS, match="INVALID_ARGUMENT"):
         call(name, first_surplus=X, second_surplus=X)
+
+
+def mistakes(name):
+    """Every attribute missing, mistyped or absurd; every array of another type, rank or size."""
+    buffers, attributes = CALLS[name]
+    for key, value in attributes.items():
+        yield from ((key, wrong) for wrong in (None, "text", np.int32(value)))
+        if isinstance(value, list):
+            for wrong in ([], [*value, 1], [2**63 - 1] * len(value), [-(2**63)] * len(value)):
+                yield key, wrong
+    for key, value in buffers.items():
+        array = buffer(value) if isinstance(value, tuple) else value
+        yield from ((key, array.astype(dtype)) for dtype in ("int8", "complex64"))
+        for shape in ((), (1,) * 9, (*array.shape[:-1], array.shape[-1] + 1)):
+            # The border's sum has no other array to disagree with.
+            if name != "pad_value_grad" or len(shape) != array.ndim:
+                yield key, buffer(shape, array.dtype)
+    if len(buffers) > 2 and "bias" not in buffers:
+        yield next(iter(buffers)), None
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_every_mistake_is_refused(name):
+    accepted = []
+    for key, value in mistakes(name):
+        try:
+            call(name, **{key: value})
+            accepted.append((key, value))
+        except ERRORS as error:
+            assert f"gradops_{name}_v1: " in str(error)
+            assert "INVALID_ARGUMENT" in str(error)
+    assert accepted == []
+
+
+@pytest.mark.parametrize("backend", [CUDA], indirect=True)
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("conv_forward", {"x": (1, 2, 4, 6), "y": (1, 2, 8, 4), "channels_first": True}),
+        ("conv_input_grad", {"w": (1, 8, 4, 3), "filters_first": True}),
+        ("conv_weight_grad", {"dw": (1, 8, 4, 3), "filters_first": True}),
+        ("bias_grad", {"dy": (1, 2, 8, 4), "channels_first": True}),
+    ],
+)
+def test_cuda_refuses_the_layouts_that_it_has_no_kernels_for(name, changes):
+    with pytest.raises(ERRORS, match=r"INVALID_ARG.*_first is set"):
+        call(name, **changes)
 
 
 @pytest.mark.parametrize("backend", [CUDA], indirect=True)
@@ -196,7 +248,7 @@ def test_surplus_operands_are_refused(name):
     ids=["none", "two", "floats", "scalar", "cube"],
 )
 def test_a_bad_workspace_is_refused(name, workspaces):
-    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=r"INVALID_ARG.*workspace"):
+    with pytest.raises(ERRORS, match=r"INVALID_ARG.*workspace"):
         call(name, workspaces)
 
 
@@ -214,5 +266,5 @@ def test_two_problem_axes_act_as_one():
 
     x = np.arange(6 * 48, dtype=np.float32).reshape(2, 3, *X[1:])
     np.testing.assert_array_equal(pool(x, (2, 3, *POOLED[1:])), x[..., 2:, :])
-    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="two_problem_axes"):
+    with pytest.raises(ERRORS, match="two_problem_axes"):
         pool(x.ravel(), (2, 3, *POOLED[1:]))

@@ -20,7 +20,13 @@ inline const char* handle(const Target& target, Call& call, void* stream) {
     device.workspace = workspace.data;
     device.workspace_bytes = product(workspace.shape);
   }
-  return run_on_device(target.parse(call), device);
+  const Operation operation = target.parse(call);
+  const auto* const pool = std::get_if<PoolCall>(&operation);
+  for (const char* layout : {"channels_first", "filters_first"}) {
+    require(!call.optional_flag(layout) || (pool && pool->channels_first), layout,
+            " is set; on CUDA only patches have a choice of layout");
+  }
+  return run_on_device(operation, device);
 }
 
 }  // namespace gradops::cuda
