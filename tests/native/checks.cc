@@ -1,5 +1,6 @@
 // Random calls of every target, with results from plain loops.
 #include <algorithm>
+#include <span>
 
 #include "harness.h"
 
@@ -164,19 +165,27 @@ struct Drawer {
     return {Sliding(random, adaptive ? Sliding::kAdaptive : Sliding::kPool, images), channels};
   }
 
+  // Draws until the layer is quick enough for unoptimized and emulated builds.
   void any_conv() {
-    const Index kinds[][3] = {{1, 40, 70}, {1, 4, 40}, {1, 40, 4},  {12, 4, 4},
-                              {70, 1, 1},  {12, 1, 4}, {3, 20, 20}, {4, 40, 2}};
+    const Index kinds[][3] = {{1, 40, 70}, {1, 4, 40},  {1, 40, 4}, {12, 4, 4}, {70, 1, 1},
+                              {12, 1, 4},  {3, 20, 20}, {4, 40, 2}, {12, 8, 8}};
     const Index* most = kinds[random.between(0, std::size(kinds) - 1)];
     const Index groups = random.between(1, most[0]), inputs = random.between(1, most[1]);
-    const Index outputs = random.between(1, most[2]);
-    conv(Sliding(random, Sliding::kAny, batch()), groups, inputs, outputs, random.one_in(2));
+    const Index outputs = random.one_in(4) ? min(inputs, most[2]) : random.between(1, most[2]);
+    const Sliding window(random, Sliding::kAny, batch());
+    const Index pixels = window.batch * max(window.image_inputs(), window.image_outputs());
+    if (problems * pixels * window.taps * groups * inputs * outputs > 4'000'000) return any_conv();
+    conv(window, groups, inputs, outputs, random.one_in(2));
   }
 
   void winograd_conv() {
     const Index groups = random.among({1, 1, 1, 2}), inputs = random.between(16, 72 / groups);
     const Index outputs = random.between(16, 72 / groups), images = random.between(1, 2);
-    conv(Sliding(random, Sliding::kWinograd, images), groups, inputs, outputs, true);
+    const Sliding window(random, Sliding::kWinograd, images);
+    if (problems * std::ssize(window.links) * groups * inputs * outputs > 20'000'000)
+      return winograd_conv();
+    conv(window, groups, inputs, outputs, true);
+    for (Check& check : std::span(checks).last(4)) check.for_cpu_only = true;
   }
 
   void conv(Sliding window, Index groups, Index inputs, Index outputs, bool winograd) {
@@ -193,7 +202,6 @@ struct Drawer {
     Array y(window.y(problems, out)), dx(window.x(problems, in)), dw(weights(problems));
     for_each_link(problems, window, out, [&](Index p, const auto& link, Index co) {
       const Index pixel = link.input * in + co / outputs * inputs, output = link.output * out + co;
-      // Unoptimized builds spend most of their time here, hence the pointers.
       const Index weight = link.tap * inputs * out + co;
       const double error = dy.at(p, output), *xs = &x.at(p, pixel), *ws = &w.at(p, weight);
       double &sum = y.at(p, output), *dxs = &dx.at(p, pixel), *dws = &dw.at(p, weight);

@@ -32,7 +32,7 @@ struct Backend {
   std::string name;
   std::function<const char*(const Target&, Call&, Index seed)> run;
   std::function<Index(const Operation&, Element)> planned_bytes;
-  bool takes_layouts;
+  bool is_cpu;
 };
 
 Backend on_cpu(const Isa& isa) {
@@ -209,15 +209,16 @@ void run_seed(Index seed, const std::vector<Backend>& backends, Report& report) 
     const Check vast = enlarged(check, random);
     Trial trial(check, floats), vast_trial(vast, floats);
     for (const Backend& backend : backends) {
+      if (check.for_cpu_only && !backend.is_cpu) continue;
       report.record(check, seed, backend, [&] {
         const std::string kernel = trial.run(backend, seed);
-        const bool must_refuse = trial.needs_layouts() && !backend.takes_layouts;
+        const bool must_refuse = trial.needs_layouts() && !backend.is_cpu;
         if (must_refuse ? kernel == "refused" : trial.is_right(kernel)) return kernel;
         throw std::runtime_error("a wrong result: " + kernel);
       });
       report.record(vast, seed, backend, [&] { return "vast_" + vast_trial.plan(backend); });
     }
-    for (Index i = 0; i < kMutationsPerCheck; ++i) {
+    for (Index i = 0; i < kMutationsPerCheck && !check.for_cpu_only; ++i) {
       const Check mistaken = mutated(check, random);
       const Backend& backend = backends[random.between(0, std::ssize(backends) - 1)];
       report.record(mistaken, seed, backend, [&] {

@@ -105,6 +105,7 @@ struct Check {
   std::string target;  // without prefix and version
   std::vector<Array> operands, results;
   std::map<std::string, Sizes> attributes = {};
+  bool for_cpu_only = false;  // too much work for the emulator
 };
 
 // Every target, on shapes drawn from the seed.
