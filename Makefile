@@ -22,7 +22,7 @@ TEST_EXTRAS ?= test bench demo models
 VENV := .venv
 BIN := $(VENV)/bin
 STAMPS := $(VENV)/stamps
-PIP_INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --no-compile $(JAX_PACKAGES)
+PIP_INSTALL := $(BIN)/python -m pip install --disable-pip-version-check $(JAX_PACKAGES)
 PYTEST := $(BIN)/python -m pytest
 
 # Several builds compile the same kernels.

@@ -71,7 +71,7 @@ def test_a_training_step_runs(source, compiler, sdist, tmp_path):
         run(*pip, "wheel", "--no-deps", sdist, cwd=tmp_path, **building)
         (requirement,), building = tmp_path.glob("*.whl"), no_compiler
         assert_holds_only_the_package(requirement)
-    run(*pip, "install", "--no-compile", requirement, cwd=tmp_path, **building)
+    run(*pip, "install", requirement, cwd=tmp_path, **building)
 
     run("python", "-c", TRAINING_STEP, cwd=tmp_path, **no_compiler)
     report = run("python", "-m", "jax_gradops", cwd=tmp_path, **no_compiler)
