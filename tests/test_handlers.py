@@ -197,7 +197,8 @@ def mistakes(name):
     """Every attribute missing, mistyped or absurd; every array of another type, rank or size."""
     buffers, attributes = CALLS[name]
     for key, value in attributes.items():
-        yield from ((key, wrong) for wrong in (None, "text", np.int32(value)))
+        # An equal scalar of another type would find the good call in jit's cache.
+        yield from ((key, wrong) for wrong in (None, "text", np.int32(value) + np.int32(2)))
         if isinstance(value, list):
             for wrong in ([], [*value, 1], [2**63 - 1] * len(value), [-(2**63)] * len(value)):
                 yield key, wrong
