@@ -86,7 +86,7 @@ class LaxConv:
 
     @staticmethod
     def draw(rng):
-        rank = rng.choice([1, 2, 2, 3])
+        rank = int(rng.choice([1, 2, 2, 3]))
         dilate_base = rng.random() < 0.4
         axes = tuple(_random_axis(rng, dilate_base) for _ in range(rank))
         if dilate_base and rng.random() < 0.7:
