@@ -42,7 +42,8 @@ def conv(
         dilation: The distance between taps: an int, or one per spatial axis.
         groups: The number of independent groups of channels; `C_in` makes it depthwise.
         layout: "channels_last" or "channels_first", or a spelling such as "NHWC" or "NCHW".
-        precision: As in `lax`. The CPU kernels always use the full precision of the type.
+        precision: As in `lax`. HIGHEST rules out Winograd's method, which is faster on 3x3 layers
+            but spreads rounding errors, inf and NaN to neighbouring results.
         implementation: None for the best route, "native" for our kernels or an error that says
             why not, "xla" for `lax` operations.
 

@@ -20,6 +20,10 @@ def keep_freed_memory() -> bool:
 
     Returns:
         False, having changed nothing, where the C library is not glibc.
+
+    >>> import jax_gradops as jg
+    >>> if __name__ == "__main__":  # A program's choice, never a library's.
+    ...     jg.keep_freed_memory()
     """
     if platform.libc_ver()[0] != "glibc":
         return False

@@ -14,7 +14,7 @@ PACKAGE, NATIVE = ROOT / "jax_gradops", ROOT / "xla_ffi"
 # From the top. A module may import from its own layer and from those below.
 PYTHON_LAYERS = [
     "__init__ __main__",
-    "adaptive convolution explanation lax padding patches pooling separable unpooling",
+    "adaptive convolution explanation lax memory padding patches pooling separable unpooling",
     "_dropin",
     "_activations _arguments _autodiff _conv_calls _pool_calls",
     "_primitives",

@@ -70,15 +70,40 @@ void plan_lookahead(LanePlan& plan, const Machine& machine) {
     const double bytes = step * element_bytes(machine.element);
     // Most of such an array is never read.
     if (step > 2.0 * tiling.tap_slots.size * plan.source.channels) return {};
-    const Index positions = kLookaheadPixels;
-    return {step, static_cast<Index>(reach * plan.source.channels + positions * step),
+
+    return {step, static_cast<Index>(reach * plan.source.channels + kLookaheadPixels * step),
             static_cast<Index>(bytes / vectors / tiling.phases.size + 0.99)};
   };
   plan.source_ahead = lookahead(&TiledAxis::source_size, true);
   plan.result_ahead = lookahead(&TiledAxis::result_size, false);
 }
 
-// All of the plan that the three passes share. The tile depends on the shape alone.
+// These depend on the shape alone, as the tile fixes the order of the taps.
+TileLimits tile_limits(const LanePlan& plan, const ConvGeometry& geometry, Index positions,
+                       const Machine& machine) {
+  TileLimits limits{.positions = kLanePixels,
+                    .slots = kLaneStageBytes / (plan.planes * kCacheLine),
+                    .least_positions = kLeastLanePixels,
+                    .width_unit = kStripWidth,
+                    .adjacent_width = true};
+  if (plan.access == LaneAccess::kStreamed) {
+    limits.positions = positions / kMostSlices;
+    limits.slots = INT64_MAX;
+    limits.in_order = true;
+  } else if (geometry.flags.channels_first) {
+    // Whole rows, and the planes of one image, follow each other in memory.
+    limits.positions = positions / geometry.window.axes[0].input;
+    limits.width_unit *= 8;
+  } else if (plan.prefetches) {
+    // Lines that lie a large power of two apart share a few sets of the cache.
+    const Index pixel_bytes = plan.source.channels * element_bytes(machine.element);
+    limits.positions = max(kLeastL2Bytes / (pixel_bytes & -pixel_bytes), 4 * kLeastLanePixels);
+  }
+  limits.positions = clamp(limits.positions, kLeastLanePixels, kLanePixels);
+  return limits;
+}
+
+// All of the plan that the three passes share.
 std::shared_ptr<Owner> plan_tiles(const ConvGeometry& geometry, ConvPass pass,
                                   const Machine& machine, ScratchLayout& layout) {
   const auto owner = std::make_shared<Owner>(Owner{Tiler(geometry.window, pass)});
@@ -98,27 +123,8 @@ std::shared_ptr<Owner> plan_tiles(const ConvGeometry& geometry, ConvPass pass,
                     plan.group_sources == plan.group_results &&
                     plan.source.channels > 2 * plan.line_vectors * lanes;
 
-  Index positions = kLanePixels;
-  // Lines that lie a large power of two apart share a few sets of the cache.
-  const Index pixel_bytes = plan.source.channels * element_bytes(machine.element);
-  if (plan.prefetches)
-    positions =
-        clamp(kLeastL2Bytes / (pixel_bytes & -pixel_bytes), 4 * kLeastLanePixels, positions);
-  // Channels-first, the planes of one image follow each other in memory.
-  if (geometry.flags.channels_first)
-    positions = clamp(owner->tiler.positions() / geometry.window.axes[0].input, kLeastLanePixels,
-                      positions);
-  const Tiling& tiling = plan.tiling = owner->tiler.tile({
-      .positions = streams
-                       ? clamp(owner->tiler.positions() / kMostSlices, kLeastLanePixels, positions)
-                       : positions,
-      .slots =
-          streams ? INT64_MAX : kLaneStageBytes / (plan.line_vectors * plan.planes * vector_bytes),
-      .least_positions = kLeastLanePixels,
-      .width_unit = geometry.flags.channels_first ? 8 * kStripWidth : kStripWidth,
-      .adjacent_width = true,
-      .in_order = streams,
-  });
+  const Tiling& tiling = plan.tiling =
+      owner->tiler.tile(tile_limits(plan, geometry, owner->tiler.positions(), machine));
   plan.panels =
       make_panels(1, tiling.tap_slots.size * plan.group_sources, plan.result.channels, 1, machine);
   plan.plane_step = tiling.slots * lanes;

@@ -1,8 +1,9 @@
 // Stages a tile's source for the lane kernels: a cache line of result channels at a time, into a
-// buffer for each vector that is small enough for L1.
+// compact buffer for each vector.
 //
-// Plane j of a slot has, in each lane, source channel j of that lane's group. A depthwise layer has
-// one plane, which is a plain copy; other planes are permutations of the source.
+// Plane j of a slot has, in each lane, source channel j of that lane's group. Depthwise layers, and
+// groups that take turns, have one plane, which is a plain copy; others are permutations of the
+// source.
 #pragma once
 
 #include "cpu/kernels/prefetch.h"
@@ -17,9 +18,16 @@ inline constexpr int kLineVectors = kCacheLine / kVectorBytes;
 template <class E>
 GRADOPS_INLINE void stage_line(Pixels<const E> source, PixelRun run, Index channels, Sum<E>* to,
                                Index vector_step) {
-  if (source.image.plane == 1 && channels == kLineVectors * kLanes<E>) {
-    const E* from = source.data + run.first * source.image.channels;
-    const Index step = run.count > 1 ? run.step * source.image.channels : 0;
+  if (source.image.plane > 1) {
+    for (Index c = 0; c < channels; c += kLanes<E>, to += vector_step) {
+      if (channels - c < kLanes<E>) zero(to, run.count * kLanes<E>);
+      source.from(c).read(run, min(kLanes<E>, channels - c), to, kLanes<E>);
+    }
+    return;
+  }
+  const E* from = source.data + run.first * source.image.channels;
+  const Index step = run.count > 1 ? run.step * source.image.channels : 0;
+  if (channels == kLineVectors * kLanes<E>) {
 #pragma GCC unroll 2
     for (Index i = 0; i < run.count; ++i, from += step, to += kLanes<E>) {
       GRADOPS_UNROLL
@@ -29,21 +37,8 @@ GRADOPS_INLINE void stage_line(Pixels<const E> source, PixelRun run, Index chann
     return;
   }
   for (Index c = 0; c < channels; c += kLanes<E>, to += vector_step) {
-    const Index count = min(kLanes<E>, channels - c);
-    if (source.image.plane == 1) {
-      const E* const from = source.data + run.first * source.image.channels + c;
-      const Index step = run.count > 1 ? run.step * source.image.channels : 0;
-      if (count == kLanes<E>) {
-#pragma GCC unroll 4
-        for (Index i = 0; i < run.count; ++i) store(to + i * kLanes<E>, load(from + i * step));
-      } else {
-        for (Index i = 0; i < run.count; ++i)
-          store(to + i * kLanes<E>, load(from + i * step, count));
-      }
-    } else {
-      if (count < kLanes<E>) zero(to, run.count * kLanes<E>);
-      source.from(c).read(run, count, to, kLanes<E>);
-    }
+    for (Index i = 0; i < run.count; ++i)
+      store(to + i * kLanes<E>, load(from + i * step + c, channels - c));
   }
 }
 
