@@ -241,6 +241,12 @@ LEFT_TO_XLA = {
         "cumulative",
     ),
     "correlate": (lambda: jnp.correlate(X.ravel(), X.ravel()[:4000]), "long filter"),
+    "resampling": (
+        lambda: lax.conv_general_dilated(
+            X.reshape(1, 1, -1), W.reshape(1, 1, -1), (7,), [(8, 8)], (10,)
+        ),
+        "store the zeros",
+    ),
     "large weights": (
         lambda: lax.conv_transpose(
             jnp.ones((1, 2, 2, 96)), jnp.ones((3, 3, 96, 96)), (2, 2), "SAME"

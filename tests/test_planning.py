@@ -61,6 +61,6 @@ def test_scratch_stops_growing_with_the_batch(layer):
         for batch in (layer.batch, 1024, 102400)
     )
     assert max(own, large) < 64e6
-    assert (
-        math.ceil(vast / SCRATCH_BLOCK) <= math.ceil(large / SCRATCH_BLOCK) 
-    )
+    # Past this it would be freed after each call, and its pages faulted in again.
+    assert max(scratch for _, _, scratch in list(plans(layer, CORES))) < 2**28
+    assert math.ceil(vast / SCRATCH_BLOCK) <= math.ceil(large / SCRATCH_BLOCK)

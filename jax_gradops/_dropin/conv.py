@@ -278,6 +278,8 @@ def translate(equation: Equation) -> Translation | str:
     for name, operand in (("lhs", lhs), ("rhs", rhs)):
         if any(factors.examples not in theirs[name][axis] for axis in sharded_axes(operand)):
             return Translation(run, NOT_BY_BATCH)
+    if drawback := thresholds.of_inserted_zeros(run.holes):
+        return Translation(run, drawback)
     sizes = groups | {
         "n": result.shape[numbers.out_spec[0]],
         "i": rhs.shape[numbers.rhs_spec[1]],

@@ -5,6 +5,7 @@ outside it.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -30,6 +31,8 @@ FEW_WEIGHTS = 16
 # XLA transposes a weight in the time that it applies one to this many pixels.
 PIXELS_TO_REPAY_A_COPY = 256
 CHEAP_COPY_WEIGHTS = 2**16
+# A convolution with both a stride and inserted zeros stores those: this many cells for each input.
+STUFFED_CELLS = 4
 # What a pool needs to fill enough lanes.
 POOL_CHANNELS = 4
 POOL_IMAGES = 8
@@ -73,7 +76,8 @@ def of_conv(layer: Layer) -> str | None:
         return None
     if _below(FEW_PIXELS, pixels) or (window.taps == 1 and _below(FEW_WEIGHTS, layer.weights)):
         return "XLA is faster on so thin a matrix product"
-    long_filter = window.rank == 1 and window.taps >= LONG_FILTER_TAPS
+    few_results = _below(window.taps, pixels)
+    long_filter = (window.rank == 1 or few_results) and window.taps >= LONG_FILTER_TAPS
     if long_filter and layer.weights == window.taps and not any(window.padding_low):
         return "XLA is faster on a long filter of one channel without padding"
     return None
@@ -85,6 +89,12 @@ def of_transposed_conv(layer: Layer) -> str | None:
     if layer.groups == 1 and few_pixels and not _below(CHEAP_COPY_WEIGHTS, layer.weights):
         return "transposing the weights would cost more than the kernel saves"
     return of_conv(layer)
+
+
+def of_inserted_zeros(holes: Sequence[int]) -> str | None:
+    if math.prod(count + 1 for count in holes) > STUFFED_CELLS:
+        return "the kernels would store the zeros of lhs_dilation, which XLA does not"
+    return None
 
 
 def of_cumulative(window: Window) -> str | None:

@@ -58,12 +58,17 @@ def choose(platform: str, equation: Equation) -> Callable[..., jax.Array] | str:
     if translation.drawback:
         return translation.drawback
     # Our own XLA route is no faster than the equation as it stands.
-    for own, _ in equations_of(translation.run, equation.operands):
-        if own.primitive in route.TARGETS:
-            choice = route.choose(platform, call_of(own))
-            if isinstance(choice, str):
-                return choice
+    for call in _calls(translation.run, equation.operands):
+        choice = route.choose(platform, call)
+        if isinstance(choice, str):
+            return choice
     return translation.run
+
+
+# Eager code asks at every derivative.
+@lru_cache(maxsize=4096)
+def _calls(run: Callable[..., jax.Array], types: tuple[Any, ...]) -> list[ffi.Call]:
+    return [call_of(own) for own, _ in equations_of(run, types) if own.primitive in route.TARGETS]
 
 
 def equations_of(run: Callable[..., jax.Array], types: Sequence[Any]) -> Equations:

@@ -1,4 +1,4 @@
-// Pools and channels-last patches on the CPU: cuts them into tiles and runs the kernels.
+// Pools of either layout, and channels-last patches: cuts them into tiles and runs the kernels.
 #include "cpu/planar_box.h"
 #include "cpu/pool_spans.h"
 #include "cpu/run.h"
@@ -184,7 +184,6 @@ class PoolTasks {
         choose_tile(results_, halo, 1, [&](const Extents& tile) { return volume(tile) <= most; });
     for (int i = 0; i < kAxes; ++i) tiles_[i] = ceil_div(results_[i], tile_[i]);
     // Only a pool with few results, a global one say, is short of tasks after that.
-
     channel_block_ =
         min(channels, unit * even_piece(units, units / ceil_div(tasks_wanted, volume(tiles_))));
     if (planar_) channel_block_ = min(channel_block_, unit * max(1, most / volume(tile_)));

@@ -81,12 +81,6 @@ Index Tiler::positions() const {
   return count;
 }
 
-Index Tiler::phases() const {
-  Index count = 1;
-  for (const AxisTaps& axis : axes_) count *= std::ssize(axis.phases);
-  return count;
-}
-
 double Tiler::products() const {
   double count = static_cast<double>(positions());
   for (const AxisTaps& axis : axes_) count *= static_cast<double>(axis.taps.size());

@@ -25,7 +25,7 @@ class Tiler {
 
   bool reads_padding() const;
   Index positions() const;
-  Index phases() const;
+
   // Pairs of a position and one of its phase's taps.
   double products() const;
 

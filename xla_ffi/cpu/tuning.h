@@ -8,8 +8,8 @@ namespace gradops {
 inline constexpr Index kKiB = 1 << 10, kMiB = 1 << 20;
 inline constexpr Index kCacheLine = 64;
 
-// Scratch that stays allocated between calls.
-inline constexpr Index kIdleScratchBytes = 64 * kMiB;
+// Scratch that stays allocated between calls: enough for Winograd on 64 threads.
+inline constexpr Index kIdleScratchBytes = 256 * kMiB;
 // Packed weights of the problems that are in progress at once.
 inline constexpr Index kPackedWeightBytes = 8 * kMiB;
 

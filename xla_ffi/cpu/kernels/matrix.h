@@ -87,7 +87,6 @@ template <int kToSpacing, int kFromSpacing, class To, class From>
     return;
   }
   // The side with the larger step is the array: a few of its lines are followed at a time.
-
   const bool reads = from_step > to_step;
   const Index lines = reads ? rows : columns, length = reads ? columns : rows;
   const Index line_bytes = reads ? from_step * sizeof(From) : to_step * sizeof(To);

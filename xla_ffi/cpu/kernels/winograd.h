@@ -62,7 +62,7 @@ struct WeightPatch {
   alignas(kVectorBytes) float taps[9][kRows][kColumns];
   Index offsets[9], count = 0;  // of each tap's first weight
 
-  // Calls visit(cells, place among the points) for each row.
+  // Calls visit(cells, row) for each row.
   template <class Visit>
   GRADOPS_INLINE void for_each_row(Index rows, Visit visit) {
     for (Index row = 0; row < rows; ++row) {
