@@ -19,17 +19,25 @@ struct Sliding {
   Index taps = 1;
 
   // kPool has the vast windows too that only a pool can afford. kWinograd is 3x3 with stride 1.
-  enum Kind { kAny, kPool, kAdaptive, kWinograd };
+  // kLayer and kTiling are the usual 2-D convolutions and pools, which have kernels of their own.
+  enum Kind { kAny, kPool, kAdaptive, kWinograd, kLayer, kTiling };
 
   Sliding(Random& random, Kind kind, Index batch) : batch(batch) {
     for (Index n = 0; n < batch; ++n) links.push_back({n, 0, n});
-    const Index rank = kind == kWinograd ? 2 : random.between(1, 3);
+    const Index rank = kind >= kWinograd ? 2 : random.between(1, 3);
+    const Index window = random.among({1, 3, 3, 3, 5, 7}), stride = random.among({1, 1, 2});
     for (Index i = 0; i < rank; ++i) {
       const Index size = random.between(!random.one_in(30), rank == 1 ? 150 : rank == 2 ? 33 : 9);
       if (kind == kAdaptive) {
         add_adaptive_axis(size, random.between(1, 9));
       } else if (kind == kWinograd) {
         add_axis({random.between(6, 30), 0, 3, 1, 1, random.between(-1, 3), random.between(-1, 3)});
+      } else if (kind == kLayer) {
+        add_axis({size, 0, window, stride, 1, window / 2, window / 2 - random.one_in(4)});
+      } else if (kind == kTiling) {
+        const Index step = random.among({1, 2, 2, 2}), cells = random.one_in(4) ? 1 : step;
+        add_axis({random.between(16, 37) * step + random.one_in(2), 0, cells, step, 1,
+                  -random.one_in(4), -random.one_in(4)});
       } else {
         Axis axis = draw_axis(random, size, rank);
         if (random.one_in(12)) stretch(axis, random, kind == kPool && i == 0);
@@ -161,6 +169,9 @@ struct Drawer {
   // A channels-first pool arrives as one of a single channel and a long batch.
   std::pair<Sliding, Index> pool_window(bool adaptive) {
     const Index channels = random.among({1, 1, 1, 3, 8, 16, 21, 64, 119});
+    if (channels == 1 && !adaptive && random.one_in(2)) {
+      return {Sliding(random, Sliding::kTiling, random.between(1, 3)), 1};
+    }
     const Index images = channels == 1 && !random.one_in(4) ? random.between(17, 50) : batch();
     return {Sliding(random, adaptive ? Sliding::kAdaptive : Sliding::kPool, images), channels};
   }
@@ -172,7 +183,7 @@ struct Drawer {
     const Index* most = kinds[random.between(0, std::size(kinds) - 1)];
     const Index groups = random.between(1, most[0]), inputs = random.between(1, most[1]);
     const Index outputs = random.one_in(4) ? min(inputs, most[2]) : random.between(1, most[2]);
-    const Sliding window(random, Sliding::kAny, batch());
+    const Sliding window(random, random.one_in(2) ? Sliding::kAny : Sliding::kLayer, batch());
     const Index pixels = window.batch * max(window.image_inputs(), window.image_outputs());
     if (problems * pixels * window.taps * groups * inputs * outputs > 4'000'000) return any_conv();
     conv(window, groups, inputs, outputs, random.one_in(2));
