@@ -5,6 +5,7 @@ option(GRADOPS_WERROR "Treat compiler warnings as errors" OFF)
 option(GRADOPS_DRIVER "Build the C++ test driver instead of the package" OFF)
 option(GRADOPS_DRIVER_WIDE "Give the driver AVX-512's tiles, built for any CPU" OFF)
 option(GRADOPS_DRIVER_CUDA "Give the driver the emulated CUDA kernels" OFF)
+set(GRADOPS_UNSANITIZED "" CACHE STRING "Instruction sets that sanitizers skip, to build sooner")
 option(GRADOPS_EMULATOR "Build the tests' CUDA emulator instead of the package" OFF)
 set(GRADOPS_CUDA AUTO CACHE STRING "Build the CUDA extension: ON, OFF, or AUTO for if nvcc is found")
 
@@ -40,6 +41,9 @@ function(add_kernels namespace name)
   target_compile_definitions(kernels_${namespace} PRIVATE
     GRADOPS_ISA=${namespace} GRADOPS_ISA_NAME="${name}")
   target_compile_options(kernels_${namespace} PRIVATE -ffp-contract=fast ${ARGN})
+  if(namespace IN_LIST GRADOPS_UNSANITIZED)
+    target_compile_options(kernels_${namespace} PRIVATE -fno-sanitize=all)
+  endif()
   target_sources(gradops_cpu PRIVATE $<TARGET_OBJECTS:kernels_${namespace}>)
 endfunction()
 

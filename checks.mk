@@ -7,7 +7,7 @@
 #   make test-jax JAX=0.11.2 PYTHON=python3.12   the suite on another JAX; by default the newest
 #
 # These run the C++ driver in tests/native; ARGS="SEEDS FIRST_SEED BACKEND" passes its arguments.
-# CXX picks the compiler, and OPTIMIZE=-O0 builds sooner.
+# CXX picks the compiler. OPTIMIZE=-O0 builds sooner, and so does UNSANITIZED="avx512;wide".
 #
 #   make sanitize           under ASan and UBSan, with 16-lane tiles and the emulated CUDA kernels
 #   make sanitize-threads   parallel_for under TSan
@@ -19,6 +19,7 @@
 SEEDS ?= 1 2 3 4 5 6 7 8 9 10
 JAX ?= newest
 OPTIMIZE ?= -O1
+UNSANITIZED ?=
 ARM_CXX ?= aarch64-linux-gnu-g++
 ARM_ROOT ?= /usr/aarch64-linux-gnu
 
@@ -55,7 +56,7 @@ test-jax:
 
 sanitize: $(STAMPS)/extra-native
 	$(call native,sanitize-$(COMPILER),driver,-DCMAKE_CXX_FLAGS="$(OPTIMIZE) $(ADDRESSES)" \
-		-DGRADOPS_DRIVER_WIDE=ON -DGRADOPS_DRIVER_CUDA=ON)
+		-DGRADOPS_DRIVER_WIDE=ON -DGRADOPS_DRIVER_CUDA=ON -DGRADOPS_UNSANITIZED="$(UNSANITIZED)")
 	build/sanitize-$(COMPILER)/driver $(ARGS)
 
 sanitize-threads: $(STAMPS)/extra-native

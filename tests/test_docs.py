@@ -63,7 +63,7 @@ def test_make_targets_exist(page):
         line for language, text in blocks(page) if language == "sh" for line in text.split("\n")
     ]
     named = {match[1] for line in code if (match := re.match(r"make ([a-z][a-z0-9-]*)( |$)", line))}
-    rules = subprocess.run(["make", "-qp", ".PHONY"], cwd=ROOT, capture_output=True, text=True)
+    rules = subprocess.run(["make", "-qp", "Makefile"], cwd=ROOT, capture_output=True, text=True)
     assert named <= set(re.search(r"^\.PHONY:(.*)", rules.stdout, re.MULTILINE)[1].split())
 
 

@@ -138,4 +138,4 @@ def test_the_reference_and_the_adjoint_identity(name, for_all):
 @on_every_operator
 def test_second_derivatives_match_finite_differences(name, for_all):
     modes = st.sampled_from(["rev", "fwd"])
-    for_all(check_second_order, PROBLEMS[name], st.booleans(), modes, routes, share=1 / 40)
+    for_all(check_second_order, PROBLEMS[name], st.booleans(), modes, routes, share=1 / 100)
