@@ -89,6 +89,8 @@ BORDERLINE = [
     *(grouped((7, 6), 5, i, o, padding=1) for i, o in [(3, 3), (2, 9), (5, 7), (8, 8), (16, 16)]),
     *(dense((7, 8), 3, n, 5, stride=2, padding=1) for n in (4, 5, 6, 7, 8, 9)),
     dense((12, 13), 3, 3, dilation=(2, 3), padding=2),
+    # On some instruction set, each of these groups fills a vector.
+    *(grouped((5, 29), 3, n, n, window=(2, 5), padding=2) for n in (4, 8, 16)),
     dense((9, 8), 1, 3, 20),
     # With few result channels, these run as their mirror images.
     *(dense((5, 4), channels=17 + n, filters=n, padding=1) for n in LANES[:8]),

@@ -18,6 +18,9 @@ PLANES = [
     *(Pool((5, 6), 3, 1, stride=(2, 1), padding=1, batch=n) for n in CHANNELS[1::3]),
     Pool((130, 140), 3, 1, stride=(1, 3), padding=((-2, 9), (8, -1)), dilation=2, batch=3),
     Pool((9001,), 4, 1, stride=3, batch=3),
+    # Averages of whole planes.
+    Pool((7, 7), 7, 1, batch=37),
+    Pool((3, 2), (3, 2), 1, stride=3, padding=(0, (0, 2)), batch=9),
     # These have neighbours along the width in the lanes instead.
     *(Pool((35, n), 2, 1, stride=2, batch=3, rounding="ceil") for n in (16, 33, 47, 64, 69)),
     *(Pool((9, 75), 3, 1, stride=s, padding=1, batch=1) for s in (1, 2)),
@@ -72,6 +75,7 @@ ADAPTIVE = [
     Adaptive((2, 2), (1, 3), 5, batch=700),
     Adaptive((57, 59), (13, 29), 1, batch=37),
     Adaptive((3, 7), (90, 80), 1, batch=9),
+    Adaptive((7, 7), (1, 1), 1, batch=3001),
     ADAPTIVE_MEDIUM,
 ]
 
@@ -80,7 +84,7 @@ ADAPTIVE = [
     ("case", "dtype"),
     [
         *((case, "float32") for case in ADAPTIVE),
-        *((case, dtype) for dtype in FLOATS[1:] for case in [*ADAPTIVE[7:19:4], ADAPTIVE_MEDIUM]),
+        *((case, dtype) for dtype in FLOATS[1:] for case in [*ADAPTIVE[7:19:4], *ADAPTIVE[-2:]]),
     ],
     ids=str,
 )

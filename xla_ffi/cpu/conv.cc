@@ -20,8 +20,8 @@ Choice choose_kernel(const ConvGeometry& geometry, ConvPass pass, const Machine&
   if (geometry.has_no_products()) return {Method::kFill, "empty"};
   const bool grouped = geometry.groups > 1;
   if (grouped && geometry.group_inputs == 1) return {Method::kLanes, "depthwise"};
-  if (grouped &&
-      (2 * group_results(geometry, pass) <= machine.lanes() || (takes_turns(geometry, machine)))) {
+  if (grouped && (2 * group_results(geometry, pass) <= machine.lanes() ||
+                  (holds_square_groups(geometry, machine)))) {
     return {Method::kLanes, "narrow_groups"};
   }
   if (winograd_wins(geometry, pass, machine)) return {Method::kWinograd, "winograd"};

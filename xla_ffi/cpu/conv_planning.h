@@ -43,8 +43,8 @@ ConvTasks plan_dense(const ConvGeometry& geometry, ConvPass pass, const Machine&
 GradTasks plan_dense_grad(const ConvGeometry& geometry, const Machine& machine);
 ConvTasks plan_lanes(const ConvGeometry& geometry, ConvPass pass, const Machine& machine);
 GradTasks plan_lanes_grad(const ConvGeometry& geometry, const Machine& machine);
-// Whether the lane kernels can take the source as it is: see kernels/turns.h.
-bool takes_turns(const ConvGeometry& geometry, const Machine& machine);
+// Whether the lane kernels can take the source as it is, in turns (kernels/turns.h) or broadcasts.
+bool holds_square_groups(const ConvGeometry& geometry, const Machine& machine);
 ConvTasks plan_scatter(const ConvGeometry& geometry, const Machine& machine);
 bool scatter_beats_dense(const ConvGeometry& geometry, const Machine& machine);
 

@@ -120,7 +120,7 @@ struct LaneRun {
   Index source, weight;
 };
 
-enum class LaneAccess { kStreamed, kCopied, kGathered };
+enum class LaneAccess { kStreamed, kCopied, kBroadcast, kGathered };
 
 // Where a streamed kernel prefetches: `lead` elements past `step` for each position before it. That
 // moves on by `rate` bytes for each whole vector that it makes.
@@ -147,6 +147,7 @@ struct LanePlan {
   Index group_sources, group_results;
   Index line_vectors;   // staged together
   Index planes, turns;  // one of them is group_sources, and the other 1
+  Index staged_planes;  // those that are broadcast share one
   Index plane_step, vector_step;
   Index transposed_pixels;  // at once, channels-first
   bool prefetches;

@@ -43,6 +43,7 @@ struct Kernels {
   PoolKernel max_pool, gather_winners, scatter_winners;
   Staged<PoolKernel> average;  // from_sums adds without dividing
   PoolKernel large_average, sum_windows, im2col;
+  void (*average_planes)(const PlaneAverage&), (*spread_over_planes)(const PlaneAverage&);
   TransposeKernel transpose;
   PlanarKernel planar_im2col, planar_col2im;
   void (*unpool)(const UnpoolBlock&, std::byte* scratch);

@@ -43,7 +43,8 @@ void list_runs(Owner& owner, Index run_unit, Index lanes) {
 }
 
 LaneAccess choose_access(const ConvGeometry& geometry, const Machine& machine) {
-  if (!takes_turns(geometry, machine)) return LaneAccess::kGathered;
+  if (!holds_square_groups(geometry, machine)) return LaneAccess::kGathered;
+  if (geometry.group_inputs == machine.lanes()) return LaneAccess::kBroadcast;
   if (geometry.group_inputs > 1) return LaneAccess::kCopied;
   const Window& window = geometry.window;
   const double taps_per_input =
@@ -82,7 +83,7 @@ void plan_lookahead(LanePlan& plan, const Machine& machine) {
 TileLimits tile_limits(const LanePlan& plan, const ConvGeometry& geometry, Index positions,
                        const Machine& machine) {
   TileLimits limits{.positions = kLanePixels,
-                    .slots = kLaneStageBytes / (plan.planes * kCacheLine),
+                    .slots = kLaneStageBytes / (plan.staged_planes * kCacheLine),
                     .least_positions = kLeastLanePixels,
                     .width_unit = kStripWidth,
                     .adjacent_width = true};
@@ -115,7 +116,9 @@ std::shared_ptr<Owner> plan_tiles(const ConvGeometry& geometry, ConvPass pass,
   plan.group_sources = group_sources(geometry, pass);
   plan.group_results = group_results(geometry, pass);
   plan.access = choose_access(geometry, machine);
-  plan.planes = plan.access == LaneAccess::kGathered ? plan.group_sources : 1;
+  const bool broadcasts = plan.access == LaneAccess::kBroadcast;
+  plan.staged_planes = plan.access == LaneAccess::kGathered ? plan.group_sources : 1;
+  plan.planes = broadcasts ? lanes : plan.staged_planes;
   plan.turns = plan.group_sources / plan.planes;
   const bool streams = plan.access == LaneAccess::kStreamed;
   plan.line_vectors = kCacheLine / vector_bytes;
@@ -127,8 +130,8 @@ std::shared_ptr<Owner> plan_tiles(const ConvGeometry& geometry, ConvPass pass,
       owner->tiler.tile(tile_limits(plan, geometry, owner->tiler.positions(), machine));
   plan.panels =
       make_panels(1, tiling.tap_slots.size * plan.group_sources, plan.result.channels, 1, machine);
-  plan.plane_step = tiling.slots * lanes;
-  plan.vector_step = plan.planes * plan.plane_step;
+  plan.plane_step = broadcasts ? 1 : tiling.slots * lanes;
+  plan.vector_step = plan.staged_planes * tiling.slots * lanes;
   list_runs(*owner, pass == ConvPass::kWeightGrad && !streams ? kGradRuns : 1, lanes);
 
   const Index phases = max(tiling.phases.size, 1);
@@ -145,7 +148,7 @@ std::shared_ptr<Owner> plan_tiles(const ConvGeometry& geometry, ConvPass pass,
   }
   plan.staged_results = layout.add(tiling.tile_positions * plan.line_vectors * vector_bytes);
   if (plan.source.plane > 1) {
-    const Index pixel_bytes = max(plan.planes, plan.line_vectors) * vector_bytes;
+    const Index pixel_bytes = max(plan.staged_planes, plan.line_vectors) * vector_bytes;
     plan.transposed_pixels = max(tiling.axes[kWidth].slots, kTransposedLaneBytes / pixel_bytes);
     plan.transposed = layout.add(plan.transposed_pixels * pixel_bytes);
   }
@@ -168,7 +171,7 @@ void choose_vector_block(LanePlan& plan, Index other_tasks, Index most, const Ma
 
 }  // namespace
 
-bool takes_turns(const ConvGeometry& geometry, const Machine& machine) {
+bool holds_square_groups(const ConvGeometry& geometry, const Machine& machine) {
   return geometry.group_inputs == geometry.group_outputs &&
          machine.lanes() % geometry.group_inputs == 0;
 }

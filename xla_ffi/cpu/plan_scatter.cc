@@ -1,4 +1,6 @@
 // Plans the scattering input gradient, and says when it beats the dense one.
+#include <algorithm>
+
 #include "cpu/conv_planning.h"
 
 namespace gradops {
@@ -33,9 +35,10 @@ ScatterTiles choose_scatter_tiles(const ConvGeometry& geometry, const Machine& m
                                machine.vectors(geometry.window.taps() * geometry.group_inputs);
   const Index worthwhile =
       clamp(static_cast<Index>(kWorkPerThread / position_work), 6, kScatterTilePixels);
-  // In smaller ones, the halo would add over a quarter along some axis.
+  // In smaller ones the halo would dominate. Along a lone axis, so would padding the last rows.
+  const Index halos = std::ranges::count(halo, 0) == kAxes - 1 ? 32 : 4;
   Index least = 1;
-  for (int i = 0; i < kAxes; ++i) least *= clamp(4 * halo[i], 1, positions[i]);
+  for (int i = 0; i < kAxes; ++i) least *= clamp(halos * halo[i], 1, positions[i]);
   const Index wanted = halo == Extents{} ? machine.wanted_tasks() : kMostSlices;
   const Index most_positions =
       max(max(worthwhile, least), volume(positions) / ceil_div(wanted, geometry.groups));

@@ -310,6 +310,7 @@ void run_windows(const PoolCall& call, const Machine& machine, const ThreadPool&
   const Window& window = call.geometry.window;
   const Index results = is_backward(call.pass) ? window.inputs() : window.outputs();
   if (call.problems == 0 || results == 0 || call.geometry.channels == 0) return;
+  if (averages_whole_planes(call, machine)) return run_plane_average(call, machine, pool);
   // A channels-first pool arrives as images of one channel. Narrow ones go into the lanes.
   if (call.geometry.channels == 1 && window.axes[0].input > 1 && !is_patches(call.pass) &&
       !fills_lanes_along_width(call, machine)) {

@@ -45,12 +45,20 @@ inline constexpr Index kMostListedCells = 256;
 // listed.
 EvenRun find_even_run(const PoolTile& tile, bool backward, Index lanes);
 
-// Some channels of one image. The indices are laid out like the pooled array.
+struct PlaneAverage {
+  const void* source;
+  void* result;
+  Index planes, cells;
+  double divisor;
+};
+
+// Some channels of one image, or of several whole ones. The indices are laid out like the pooled
+// array.
 struct UnpoolBlock {
   const void* source;
   const std::int32_t* indices;
   void* result;
-  Index pooled_pixels, spread_pixels, channels, pixel_step;
+  Index pooled_pixels, spread_pixels, channels, pixel_step, images;
 };
 
 }  // namespace gradops

@@ -20,7 +20,9 @@ inline const char* run_on_cpu(const Operation& operation, const Machine& machine
   return std::visit([&](const auto& call) { return run(call, machine, pool); }, operation);
 }
 
-// The channels-first part of run(PoolCall).
+// The channels-first parts of run(PoolCall).
+bool averages_whole_planes(const PoolCall& call, const Machine& machine);
+void run_plane_average(const PoolCall& call, const Machine& machine, const ThreadPool& pool);
 void run_planar_patches(const PoolCall& call, const Machine& machine, const ThreadPool& pool);
 
 }  // namespace gradops

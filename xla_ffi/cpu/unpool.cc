@@ -10,10 +10,13 @@ Machine machine_for(const UnpoolCall& call, const Machine& host) {
   return host.for_moving(pixels * call.problems * call.batch * call.channels);
 }
 
-// `image` counts across problems and batch; the block starts at these pooled pixels and channels.
-UnpoolBlock block_of(const UnpoolCall& call, Index image, Range pixels, Range channels,
-                     Index bytes) {
-  const Index example = take_coordinate(image, call.batch), problem = image;
+// `task` counts the blocks of `per_task` images across problems and batch. The block starts at
+// these pooled pixels and channels.
+UnpoolBlock block_of(const UnpoolCall& call, Index task, Index per_task, Range pixels,
+                     Range channels, Index bytes) {
+  const Range examples =
+      piece(take_coordinate(task, ceil_div(call.batch, per_task)), per_task, call.batch);
+  const Index example = examples.begin, problem = task;
   const Index pooled =
       (example * call.pooled_pixels + pixels.begin) * call.channels + channels.begin;
   const Index spread = example * call.spread_pixels * call.channels + channels.begin;
@@ -25,12 +28,21 @@ UnpoolBlock block_of(const UnpoolCall& call, Index image, Range pixels, Range ch
           .pooled_pixels = pixels.size(),
           .spread_pixels = call.spread_pixels,
           .channels = channels.size(),
-          .pixel_step = call.channels};
+          .pixel_step = call.channels,
+          .images = examples.size()};
+}
+
+// Channels-first arrays arrive as many small images, of which a task takes several.
+Index images_per_task(const UnpoolCall& call, const Machine& machine) {
+  const Index bytes =
+      max(call.pooled_pixels, call.spread_pixels) * call.channels * element_bytes(machine.element);
+  return clamp(kStreamTileBytes / 4 / max(bytes, 1), 1, max(call.batch, 1));
 }
 
 // An index may point anywhere in its image, so only images and channels can be shared out.
 void spread_out(const UnpoolCall& call, const Machine& host, const ThreadPool& pool) {
-  const Index images = call.problems * call.batch;
+  const Index per_task = images_per_task(call, host);
+  const Index images = call.problems * ceil_div(call.batch, per_task);
   if (images == 0 || call.spread_pixels == 0 || call.channels == 0) return;
   const Machine machine = machine_for(call, host);
   const Index bytes = element_bytes(machine.element);
@@ -46,8 +58,9 @@ void spread_out(const UnpoolCall& call, const Machine& host, const ThreadPool& p
   const Scratch scratch(0, block * channel_bytes, workers);
   parallel_for(pool, workers, images * blocks, [&](Index task, Index worker) {
     const Range channels = piece(take_coordinate(task, blocks), block, call.channels);
-    machine.kernels().unpool(block_of(call, task, {0, call.pooled_pixels}, channels, bytes),
-                             scratch.of_worker(worker));
+    machine.kernels().unpool(
+        block_of(call, task, per_task, {0, call.pooled_pixels}, channels, bytes),
+        scratch.of_worker(worker));
   });
 }
 
@@ -57,10 +70,14 @@ void gather(const UnpoolCall& call, const Machine& host, const ThreadPool& pool)
   const Index bytes = element_bytes(machine.element);
   const Index block = ceil_div(kStreamTileBytes / 4, call.channels * bytes);
   const Index blocks = ceil_div(call.pooled_pixels, block);
-  parallel_for(pool, machine.threads, call.problems * call.batch * blocks, [&](Index task, Index) {
-    const Range pixels = piece(take_coordinate(task, blocks), block, call.pooled_pixels);
-    machine.kernels().unpool_grad(block_of(call, task, pixels, {0, call.channels}, bytes));
-  });
+  const Index per_task = images_per_task(call, host);
+  parallel_for(pool, machine.threads, call.problems * ceil_div(call.batch, per_task) * blocks,
+               [&](Index task, Index) {
+                 const Range pixels =
+                     piece(take_coordinate(task, blocks), block, call.pooled_pixels);
+                 machine.kernels().unpool_grad(
+                     block_of(call, task, per_task, pixels, {0, call.channels}, bytes));
+               });
 }
 
 }  // namespace

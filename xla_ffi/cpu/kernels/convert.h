@@ -143,7 +143,9 @@ template <class E>
 GRADOPS_INLINE void fill_with(E* to, Index count, Sum<E> value) {
   Index i = 0;
   for (; i + kLanes<E> <= count; i += kLanes<E>) store(to + i, broadcast<Vec<E>>(value));
-  if (i < count) store(to + i, broadcast<Vec<E>>(value), count - i);
+  // The last vector overlaps the one before, if there is one.
+  if (i < count)
+    store(to + max(0, count - kLanes<E>), broadcast<Vec<E>>(value), min(count, kLanes<E>));
 }
 
 template <class E>

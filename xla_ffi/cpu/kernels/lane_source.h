@@ -42,12 +42,19 @@ GRADOPS_INLINE void stage_line(Pixels<const E> source, PixelRun run, Index chann
   }
 }
 
+// One staged slot of a plane. Where a group fills the vector, a plane is one lane of the source.
+template <bool kBroadcasts, class T>
+GRADOPS_INLINE Vec<T> read_slot(const T* slot) {
+  return kBroadcasts ? broadcast<Vec<T>>(*slot) : load(slot);
+}
+
 // Reads the staged slots from `first` on.
-template <class T>
+template <bool kBroadcasts, class T>
 GRADOPS_INLINE auto staged_slots(const T* first) {
   asm("" : "+r"(first));  // or the compiler shares loads between runs, and spills
-  return [first](int slot)
-             __attribute__((always_inline)) { return load(first + slot * kLanes<T>); };
+  return [first](int slot) __attribute__((always_inline)) {
+    return read_slot<kBroadcasts>(first + slot * kLanes<T>);
+  };
 }
 
 template <class E>
@@ -65,7 +72,7 @@ class LaneSource {
   void start_tile(const Box& box) {
     copies_ = list_copies(plan_.tiling, box, plan_.tile.copies.in<Copy>(scratch_));
     for (Index v = 0; v < plan_.line_vectors; ++v) {
-      for (Index j = 0; j < plan_.planes; ++j) {
+      for (Index j = 0; j < plan_.staged_planes; ++j) {
         zero_padding(copies_, plan_.tiling.slots, kCount,
                      staged_ + v * plan_.vector_step + j * plan_.plane_step);
       }
@@ -75,7 +82,7 @@ class LaneSource {
   // The planes of the first vector of these result channels; the next are vector_step further.
   [[gnu::noinline]] const T* stage(Range channels) const {
     const Index vector_step = plan_.vector_step;
-    if (plan_.access == LaneAccess::kCopied) {
+    if (plan_.access != LaneAccess::kGathered) {
       const Index count = channels.size(), padded = round_up(count, kCount);
       for_each_copy(channels, [&](auto source, PixelRun run, Index slot) {
         // Transposed pixels are padded with zeros already.

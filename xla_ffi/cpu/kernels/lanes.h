@@ -39,7 +39,7 @@ struct LaneFilter {
 };
 
 // Makes kResults neighbouring results in each row, from position `first` on.
-template <class T, int kResults>
+template <class T, bool kBroadcasts, int kResults>
 void slide(const LaneFilter<T>& filter, Index first, ListPrefetcher& prefetcher) {
   for (Index i = 0; i < filter.rows.size; ++i) {
     const Row row = filter.rows[i];
@@ -52,7 +52,7 @@ void slide(const LaneFilter<T>& filter, Index first, ListPrefetcher& prefetcher)
       GRADOPS_UNROLL
       for (int r = 0; r < kResults; ++r) sums[r] = load(filter.bias + v * kLanes<T>);
       for (Index turns = filter.turns; turns > 0; --turns, weights += kLanes<T>) {
-        if (filter.turns > 1) {
+        if (!kBroadcasts && filter.turns > 1) {
           const Ints<T> turn = reloaded(filter.turn);
           GRADOPS_UNROLL
           for (int r = 0; r < kResults; ++r) sums[r] = permute(sums[r], turn);
@@ -62,12 +62,12 @@ void slide(const LaneFilter<T>& filter, Index first, ListPrefetcher& prefetcher)
           constexpr int kTaps = kResults + kRunTaps < kRegisters ? kRunTaps : 1;
           GRADOPS_UNROLL
           for (int t = 0; t < kRunTaps; t += kTaps) {
-            add_run<kTaps>(sums, staged_slots(slots + run.source + t * kLanes<T>),
+            add_run<kTaps>(sums, staged_slots<kBroadcasts>(slots + run.source + t * kLanes<T>),
                            weights + run.weight + t * filter.weight_step, filter.weight_step);
           }
         }
         for (const LaneRun& run : filter.phase.singles) {
-          add_run<1>(sums, staged_slots(slots + run.source), weights + run.weight, 0);
+          add_run<1>(sums, staged_slots<kBroadcasts>(slots + run.source), weights + run.weight, 0);
         }
       }
       const Index step = filter.step;
@@ -79,10 +79,11 @@ void slide(const LaneFilter<T>& filter, Index first, ListPrefetcher& prefetcher)
   }
 }
 
-template <class T, int... kLess>
+template <bool kBroadcasts, class T, int... kLess>
 void slide_rows(const LaneFilter<T>& filter, Index width, ListPrefetcher& prefetcher,
                 std::integer_sequence<int, kLess...>) {
-  static constexpr decltype(&slide<T, 1>) kSlides[] = {slide<T, kLess + 1>...};
+  static constexpr decltype(&slide<T, kBroadcasts, 1>) kSlides[] = {
+      slide<T, kBroadcasts, kLess + 1>...};
   for (Index first = 0; first < width;) {
     // Narrower strips leave registers for whole runs, but need enough sums to hide their latency.
     Index count = even_piece(width - first, min(kStripWidth, kRegisters - kRunTaps - 1));
@@ -115,7 +116,10 @@ void lanes(const LanePlan& plan, const ConvArrays& arrays, Index index, std::byt
     filter.row_step = in_place ? 0 : rows.width * pitch;
     filter.pixel_step = in_place ? plan.result.channels : 0;
     filter.step = !in_place ? pitch : rows.width > 1 ? result_step * plan.result.channels : 0;
-    slide_rows(filter, rows.width, prefetcher, std::make_integer_sequence<int, kStripWidth>());
+    constexpr std::make_integer_sequence<int, kStripWidth> kWidths;
+    plan.access == LaneAccess::kBroadcast
+        ? slide_rows<true>(filter, rows.width, prefetcher, kWidths)
+        : slide_rows<false>(filter, rows.width, prefetcher, kWidths);
     if (in_place) return;
     for_each_pixel_run(rows, result_step, [&](PixelRun run, Index before) {
       result.from(channels.begin)

@@ -6,6 +6,9 @@
 
 namespace gradops::GRADOPS_ISA {
 
+// How the channels of a group meet.
+enum class Mixing { kPlanes, kTurns, kBroadcasts };
+
 // One vector of a staged tile, and the gradients that it adds to.
 template <class T>
 struct LaneTile {
@@ -30,27 +33,29 @@ GRADOPS_INLINE void add_correlations(V (&sums)[kTaps], Slots slots, const V (&dy
   }
 }
 
-template <int kChunk, bool kTurns, class T, int kRuns, int kTaps>
+template <int kChunk, Mixing kMixing, class T, int kRuns, int kTaps>
 GRADOPS_INLINE void correlate_chunk(Vec<T> (&sums)[kRuns][kTaps], const T* x,
                                     const Index (&offsets)[kRuns], const T* dy, Ints<T> turn) {
   Vec<T> window[kChunk];
   GRADOPS_UNROLL
   for (int i = 0; i < kChunk; ++i) {
     window[i] = load(dy + i * kLanes<T>);
-    if constexpr (kTurns) window[i] = permute(window[i], turn);
+    if constexpr (kMixing == Mixing::kTurns) window[i] = permute(window[i], turn);
     keep_in_register(window[i]);
   }
   GRADOPS_UNROLL
   for (int r = 0; r < kRuns; ++r) {
     add_correlations(
         sums[r],
-        [&](int s) __attribute__((always_inline)) { return load(x + offsets[r] + s * kLanes<T>); },
+        [&](int s) __attribute__((always_inline)) {
+          return read_slot<kMixing == Mixing::kBroadcasts>(x + offsets[r] + s * kLanes<T>);
+        },
         window);
   }
 }
 
 // Adds one tile to the gradients of some runs of taps, which stay in registers throughout.
-template <class T, bool kTurns, int kRuns, int kTaps>
+template <class T, Mixing kMixing, int kRuns, int kTaps>
 void correlate(const LaneTile<T>& tile, const LaneRun* runs, ListPrefetcher& prefetcher) {
   constexpr int kChunk = kTaps > 1 ? 4 : 1;
   Vec<T> sums[kRuns][kTaps];
@@ -67,7 +72,7 @@ void correlate(const LaneTile<T>& tile, const LaneRun* runs, ListPrefetcher& pre
     const T* x = tile.planes + row.slot * kLanes<T>;
     const auto add = [&]<int kCount>() __attribute__((always_inline)) {
       asm("" : "+r"(x));  // one pointer for all runs, rather than an addition for each
-      correlate_chunk<kCount, kTurns>(sums, x, offsets, dy, turn);
+      correlate_chunk<kCount, kMixing>(sums, x, offsets, dy, turn);
       x += kCount * kLanes<T>, dy += kCount * kLanes<T>;
     };
     for (Index chunk = width / kChunk; chunk > 0; --chunk) add.template operator()<kChunk>();
@@ -81,14 +86,14 @@ void correlate(const LaneTile<T>& tile, const LaneRun* runs, ListPrefetcher& pre
   }
 }
 
-template <class T, bool kTurns, int... kLess>
+template <class T, Mixing kMixing, int... kLess>
 void correlate_taps(const LaneTile<T>& tile, const LanePhase& phase, ListPrefetcher& prefetcher,
                     std::integer_sequence<int, kLess...>) {
   for (Index first = 0; first < phase.runs.size; first += kGradRuns) {
-    correlate<T, kTurns, kGradRuns, kRunTaps>(tile, &phase.runs[first], prefetcher);
+    correlate<T, kMixing, kGradRuns, kRunTaps>(tile, &phase.runs[first], prefetcher);
   }
-  static constexpr decltype(&correlate<T, kTurns, 1, 1>) kSingles[] = {
-      correlate<T, kTurns, kLess + 1, 1>...};
+  static constexpr decltype(&correlate<T, kMixing, 1, 1>) kSingles[] = {
+      correlate<T, kMixing, kLess + 1, 1>...};
   for (Index first = 0; first < phase.singles.size;) {
     const Index count = even_piece(phase.singles.size - first, kGradSingles);
     kSingles[count - 1](tile, &phase.singles[first], prefetcher);
@@ -151,8 +156,13 @@ void lanes_grad(const LanePlan& plan, const WeightGradArrays& arrays, Index inde
             staged + v * plan.vector_step,         staged_dy + v * dy_step,
             gradients + turn * kLanes<T>,          plan.group_sources * kLanes<T>};
         constexpr std::make_integer_sequence<int, kGradSingles> kCounts;
-        plan.turns > 1 ? correlate_taps<T, true>(tile, phase, prefetcher, kCounts)
-                       : correlate_taps<T, false>(tile, phase, prefetcher, kCounts);
+        if (plan.turns > 1) {
+          correlate_taps<T, Mixing::kTurns>(tile, phase, prefetcher, kCounts);
+        } else if (plan.access == LaneAccess::kBroadcast) {
+          correlate_taps<T, Mixing::kBroadcasts>(tile, phase, prefetcher, kCounts);
+        } else {
+          correlate_taps<T, Mixing::kPlanes>(tile, phase, prefetcher, kCounts);
+        }
       }
     }
   };

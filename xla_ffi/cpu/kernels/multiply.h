@@ -52,7 +52,7 @@ GRADOPS_INLINE void add_products(Vec<T> (&sums)[kRows][kVectors], const T* a,
 
 // One register tile of a product, from row `first` on.
 template <class T, int kVectors>
-[[gnu::noinline]] void multiply_tile(const Product<T>& p, Index first) {
+GRADOPS_INLINE void multiply_tile(const Product<T>& p, Index first) {
   constexpr int kRows = tile_rows(kVectors), kWidth = kVectors * kLanes<T>;
   Vec<T> sums[kRows][kVectors];
   Index rows[kRows];
@@ -95,16 +95,11 @@ template <class T, int kVectors>
 }
 
 template <class T, int kVectors = kPanelVectors>
-GRADOPS_INLINE void multiply_tile(const Product<T>& p, Index first, Index vectors) {
+[[gnu::noinline]] void multiply_rows(const Product<T>& p, Index row_count, Index vectors) {
   if constexpr (kVectors > 1) {
-    if (vectors < kVectors) return multiply_tile<T, kVectors - 1>(p, first, vectors);
+    if (vectors < kVectors) return multiply_rows<T, kVectors - 1>(p, row_count, vectors);
   }
-  multiply_tile<T, kVectors>(p, first);
-}
-
-template <class T>
-void multiply_rows(const Product<T>& p, Index row_count, Index vectors) {
-  for (Index r = 0; r < row_count; r += tile_rows(vectors)) multiply_tile(p, r, vectors);
+  for (Index r = 0; r < row_count; r += tile_rows(kVectors)) multiply_tile<T, kVectors>(p, r);
 }
 
 // The terms go in chunks of about chunk_depth, so that a chunk of b stays in cache for all rows.

@@ -21,9 +21,14 @@ struct Cursor {
   std::uintptr_t next = 0;
   Index rate = 0;
 
-  GRADOPS_INLINE void after(Index work) {
-    const std::uintptr_t end = next + work * rate;
-    for (std::uintptr_t line = next; line < end; line += kCacheLine) prefetch(line);
+  template <int kWork>
+  GRADOPS_INLINE void after() {
+    // As many lines as a vector for each unit of work fills need no loop.
+    constexpr Index kUsual = round_up(kWork * kVectorBytes, kCacheLine);
+    const std::uintptr_t end = next + kWork * rate;
+    GRADOPS_UNROLL
+    for (Index offset = 0; offset < kUsual; offset += kCacheLine) prefetch(next + offset);
+    for (std::uintptr_t line = next + kUsual; line < end; line += kCacheLine) prefetch(line);
     next = end;
   }
 };

@@ -92,8 +92,8 @@ template <int kCount, bool kWhole, class E, class Pass>
   const Index vectors = strip.channels.size() / kLanes<E>;
   if constexpr (kWhole) {
     for (Index v = 0; v < vectors; ++v) {
-      strip.source_ahead.after(kCount);
-      strip.pixels_ahead.after(kCount);
+      strip.source_ahead.template after<kCount>();
+      strip.pixels_ahead.template after<kCount>();
       pass.template run<kCount>(strip, strip.channels.begin + v * kLanes<E>, kLanes<E>,
                                 v * strip.vector_weights);
     }

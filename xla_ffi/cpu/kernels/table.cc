@@ -7,6 +7,7 @@
 #include "cpu/kernels/pack.h"
 #include "cpu/kernels/pad.h"
 #include "cpu/kernels/patches.h"
+#include "cpu/kernels/plane_average.h"
 #include "cpu/kernels/pool.h"
 #include "cpu/kernels/scatter.h"
 #include "cpu/kernels/streamed.h"
@@ -40,6 +41,8 @@ constexpr Kernels kKernels = {
     .large_average = reduce_windows<E, LargeAverageReducer<E>>,
     .sum_windows = reduce_windows<E, SumReducer<E, E, SumOf::kAll>>,
     .im2col = im2col<Bits<E>>,
+    .average_planes = average_planes<E>,
+    .spread_over_planes = spread_over_planes<E>,
     .transpose = transpose_elements<E>,
     .planar_im2col = planar_im2col<Bits<E>>,
     .planar_col2im = planar_col2im<E>,
