@@ -46,7 +46,7 @@ test-properties: $(EXTENSION) $(EMULATOR) $(STAMPS)/extra-test
 test-size test-load: test-%: $(EXTENSION) $(STAMPS)/extra-test
 	$(PYTEST) --long tests/test_$*.py $(ARGS)
 
-test-installs: $(STAMPS)/extra-test
+test-installs: $(RUNNABLE) $(STAMPS)/extra-test
 	SKBUILD_CMAKE_DEFINE=GRADOPS_WERROR=$(GRADOPS_WERROR) $(PYTEST) -m install tests/test_installs.py $(ARGS)
 
 # The build still takes its headers from the jaxlib that pyproject.toml pins.
