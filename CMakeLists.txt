@@ -68,7 +68,8 @@ endif()
 
 if(GRADOPS_DRIVER)
   find_package(Threads REQUIRED)
-  add_executable(threads tests/native/threads.cc xla_ffi/cpu/parallel_for.cc xla_ffi/cpu/scratch.cc)
+  add_executable(threads tests/native/threads.cc
+    xla_ffi/cpu/pages.cc xla_ffi/cpu/parallel_for.cc xla_ffi/cpu/scratch.cc)
   target_link_libraries(threads PRIVATE gradops_options Threads::Threads)
   add_executable(driver tests/native/checks.cc tests/native/driver.cc tests/native/mutations.cc)
   target_link_libraries(driver PRIVATE gradops_cpu Threads::Threads)
