@@ -39,6 +39,7 @@ CASES = [
     Pool((5,), 3, 19, stride=2**39, padding=2**39, dilation=2**38),
     Pool((9001,), 4, 1, stride=3),
     Pool((12, 13, 14), 2, 32, stride=2, rounding="ceil"),
+    *(Pool((6, 23), (2, 3), n, padding=(1, (2, 1)), dilation=(1, 2)) for n in (2, 6, 17, 58)),
     Pool((2, 2), 2, 5, batch=700),
     MEDIUM,
 ]

@@ -32,7 +32,7 @@ struct PoolTile {
   PoolAxis axes[kAxes];
 };
 
-// Results of one channel along the width, whose windows differ only in their place. That moves on
+// Results along the width, whose windows differ only in their place. That moves on
 // by `stride` for each result or, in a gradient, by one for every `stride` results.
 struct EvenRun {
   Range places{0, 0};
@@ -41,8 +41,8 @@ struct EvenRun {
 
 inline constexpr Index kMostListedCells = 256;
 
-// The one round the middle, if it has stride 1 or 2, fills a vector, and has windows that can be
-// listed.
+// The one round the middle, if it has stride 1, or 2 with one channel, fills a vector, and has
+// windows that can be listed.
 EvenRun find_even_run(const PoolTile& tile, bool backward, Index lanes);
 
 struct PlaneAverage {

@@ -157,10 +157,11 @@ EvenRun find_even_run(const PoolTile& tile, bool backward, Index lanes) {
     cells *= axis.spans.size == 0 ? 0 : std::ranges::max(axis.spans, {}, &Span::count).count;
   if (cells > kMostListedCells) return {};
   const PoolAxis& axis = tile.axes[kWidth];
-  if (axis.source_stride != 1 || axis.result_stride != 1) return {};
+  const Index channels = tile.channels;
+  if (axis.source_stride != channels || axis.result_stride != channels) return {};
   for (Index stride : {1, 2}) {
     const Index period = backward ? stride : 1, shift = backward ? 1 : stride;
-    if (axis.spans.size < period * lanes) break;
+    if (axis.spans.size * channels < period * lanes || (stride > 1 && channels > 1)) break;
     const auto repeats = [&](Index i) {
       const Span &a = axis.spans[i], &b = axis.spans[i + period];
       if (a.count == 0) return b.count == 0 && a.cells == b.cells;
@@ -171,7 +172,8 @@ EvenRun find_even_run(const PoolTile& tile, bool backward, Index lanes) {
     while (places.begin > 0 && repeats(places.begin - 1)) --places.begin;
     while (places.end < axis.spans.size && repeats(places.end - period)) ++places.end;
     places.end -= places.size() % period;
-    if (places.size() >= period * lanes) return {places, stride};
+    if (places.size() > period && places.size() * channels >= period * lanes)
+      return {places, stride};
   }
   return {};
 }

@@ -1,5 +1,5 @@
-// Pools and their gradients: walks over the windows, with channels in the lanes or, where there is
-// only one, neighbours along the width.
+// Pools and their gradients: walks over the windows, with channels in the lanes and, where they
+// leave some empty, neighbours along the width.
 #pragma once
 
 #include "cpu/kernels/matrix.h"
@@ -101,14 +101,14 @@ struct WindowCells {
   Index count = 0, offsets[kMostListedCells];
   LaneInt<E> codes[kMostListedCells];
 
-  GRADOPS_INLINE void list(const SpanRow& row, const Span& width) {
+  GRADOPS_INLINE void list(const SpanRow& row, const Span& width, Index channels) {
     count = 0;
     codes[0] = -1;
     for (Index d = 0; d < row.depth; ++d) {
       for (Index h = 0; h < row.height; ++h) {
         for (Index w = 0; w < width.count; ++w, ++count) {
-          offsets[count] =
-              width.first + d * row.depth_step + h * row.height_step + w * row.width_step;
+          offsets[count] = width.first * channels + d * row.depth_step + h * row.height_step +
+                           w * row.width_step;
           codes[count] = static_cast<LaneInt<E>>(row.code + width.code + d * row.depth_code +
                                                  h * row.height_code + w * row.width_code);
         }
@@ -142,7 +142,7 @@ template <class E, class Reducer, int kStride>
   // A gradient at stride 2 has two kinds of window, which alternate.
   constexpr int kKinds = Reducer::kIsBackward ? kStride : 1, kSpacing = kStride / kKinds;
   const Span* const widths = &tile.axes[kWidth].spans[places.begin];
-  const Index last = places.size() / kKinds - kCount;
+  const Index last = places.size() * tile.channels / kKinds - kCount;
   // Rows often take turns between two kinds too.
   WindowCells<E> listed[2][kKinds];
   Index keys[2][3] = {{-1}, {-1}}, turn = 0;
@@ -151,11 +151,12 @@ template <class E, class Reducer, int kStride>
     Index* const key = keys[turn];
     if (key[0] != row.depth || key[1] != row.height || key[2] != row.code) {
       key[0] = row.depth, key[1] = row.height, key[2] = row.code;
-      for (int kind = 0; kind < kKinds; ++kind) cells[kind].list(row, widths[kind]);
+      for (int kind = 0; kind < kKinds; ++kind) cells[kind].list(row, widths[kind], tile.channels);
     }
     const auto divisor = static_cast<Sum<E>>(row.cells * widths->cells);
     for (Index i = 0; i < last + kCount; i += 2 * kCount) {
-      const Index at[] = {min(i, last), min(i + kCount, last)}, first = row.result + places.begin;
+      const Index at[] = {min(i, last), min(i + kCount, last)},
+                  first = row.result + places.begin * tile.channels;
       const Index sources[] = {row.source + at[0] * kSpacing, row.source + at[1] * kSpacing};
       const Index results[] = {first + at[0] * kKinds, first + at[1] * kKinds};
       Reducer reducers[kKinds][2];
@@ -186,8 +187,9 @@ void reduce_windows(const PoolTile& tile) {
                       static_cast<decltype(Arrays::result)>(tile.result),
                       static_cast<decltype(Arrays::winners)>(tile.winners)};
   const PoolAxis& axis = tile.axes[kWidth];
-  const EvenRun run =
-      tile.channels == 1 ? find_even_run(tile, Reducer::kIsBackward, kLanes<E>) : EvenRun{};
+  const EvenRun run = tile.channels % kLanes<E> != 0
+                          ? find_even_run(tile, Reducer::kIsBackward, kLanes<E>)
+                          : EvenRun{};
   if (run.places.size() > 0) {
     (run.stride == 1 ? reduce_even_runs<E, Reducer, 1>
                      : reduce_even_runs<E, Reducer, 2>)(tile, arrays, run.places);
@@ -200,17 +202,15 @@ void reduce_windows(const PoolTile& tile) {
       if (channels.size() == 0 || places.size() == 0) return;
       reduce_row<E, Reducer, kVectors, kWhole>(axis, arrays, row, places, channels);
     };
-    if (run.places.size() > 0) {
-      reduce.template operator()<1, false>({0, 1}, {0, run.places.begin});
-      return reduce.template operator()<1, false>({0, 1}, {run.places.end, axis.spans.size});
-    }
     constexpr int kWide = kWidestPass<Reducer>;
-    const Range all{0, axis.spans.size};
-    if constexpr (kWide > 4) reduce.template operator()<kWide, true>({0, whole(kWide)}, all);
-    reduce.template operator()<4, true>({kWide > 4 ? whole(kWide) : 0, whole(4)}, all);
-    reduce.template operator()<2, true>({whole(4), whole(2)}, all);
-    reduce.template operator()<1, true>({whole(2), whole(1)}, all);
-    reduce.template operator()<1, false>({whole(1), tile.channels}, all);
+    for (int side = run.places.size() > 0 ? 0 : 1; side < 2; ++side) {
+      const Range rest = side ? Range{run.places.end, axis.spans.size} : Range{0, run.places.begin};
+      if constexpr (kWide > 4) reduce.template operator()<kWide, true>({0, whole(kWide)}, rest);
+      reduce.template operator()<4, true>({kWide > 4 ? whole(kWide) : 0, whole(4)}, rest);
+      reduce.template operator()<2, true>({whole(4), whole(2)}, rest);
+      reduce.template operator()<1, true>({whole(2), whole(1)}, rest);
+      reduce.template operator()<1, false>({whole(1), tile.channels}, rest);
+    }
   });
 }
 
