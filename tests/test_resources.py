@@ -35,6 +35,9 @@ REPEATABLE_LAYERS = [
     Conv((14, 14), 3, 200, filters=150, padding=1, batch=4, precision="default", first=True),
     Conv((56, 56), 3, 72, filters=72, groups=72, padding=1, batch=4),
     Conv((56, 56), 3, 72, filters=72, groups=72, stride=2, padding=1, batch=4, first=True),
+    Conv((56, 56), 3, 64, filters=64, padding=1, batch=1, precision="default"),
+    Conv((14, 14), 3, 256, filters=256, padding=1, batch=1, precision="default"),
+    Conv((224, 224), 16, 3, filters=384, stride=16, batch=1),
 ]
 # With gaps between its windows, the way that it is staged changes with the size of a tile.
 GAPPED_LAYER = Conv((30, 448), 2, 32, filters=32, stride=3, padding=1, batch=1)
@@ -108,7 +111,7 @@ def print_digest():
 
 
 def test_the_number_of_threads_changes_no_bit():
-    digests = [in_fresh_process(print_digest, threads)[0] for threads in (1, 2, 5)]
+    digests = [in_fresh_process(print_digest, threads)[0] for threads in (1, 2, 5, 64)]
     assert len(set(digests)) == 1
 
 

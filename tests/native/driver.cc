@@ -41,7 +41,9 @@ Backend on_cpu(const Isa& isa) {
     const ThreadPool pool{seed % 11 ? 1 + seed % 5 : 64,
                           [&](std::function<void()> task) { workers.emplace_back(task); }};
     const Element element = call.element();
-    return run_on_cpu(target.parse(call), {isa, element, pool.threads}, pool);
+    // These calls are small, so only this way are they cut up as finely as large ones.
+    const Index work_per_thread = seed % 3 == 2 ? 1 : kWorkPerThread;
+    return run_on_cpu(target.parse(call), {isa, element, pool.threads, work_per_thread}, pool);
   };
   const auto planned_bytes = [&isa](const Operation& operation, Element element) -> Index {
     const Machine machine{isa, element, 64};

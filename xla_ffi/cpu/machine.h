@@ -10,6 +10,7 @@ struct Machine {
   const Isa& isa;
   Element element;
   Index threads;
+  Index work_per_thread = kWorkPerThread;
 
   const Kernels& kernels() const { return isa.kernels[static_cast<int>(element)]; }
   Index lanes() const { return isa.vector_bytes / sum_bytes(element); }
@@ -20,8 +21,9 @@ struct Machine {
 
   // With only as many threads as this much work is worth.
   Machine for_work(double work) const {
-    const double worth = work / kWorkPerThread;
-    return {isa, element, worth >= threads ? threads : max(1, static_cast<Index>(worth))};
+    const double worth = work / work_per_thread;
+    return {isa, element, worth >= threads ? threads : max(1, static_cast<Index>(worth)),
+            work_per_thread};
   }
   Machine for_moving(double elements) const { return for_work(elements / lanes() * kMoveWork); }
 };

@@ -56,6 +56,10 @@ Index choose_dense_tile(const ConvGeometry& geometry, ConvPass pass, const Tiler
   return max(8, min(enough, clamp(wanted, kLeastDenseTilePixels, kMostDenseTilePixels)));
 }
 
+Index count_tasks(const DenseGradPlan& plan) {
+  return plan.slices.count * plan.group_blocks * plan.channel_blocks * plan.panel_blocks;
+}
+
 // Cuts dw into blocks that fit in cache and are enough to go round. Keeping them square keeps down
 // how often x and dy are staged.
 void choose_blocks(const ConvGeometry& geometry, const Machine& machine, DenseGradPlan& plan) {
@@ -75,8 +79,7 @@ void choose_blocks(const ConvGeometry& geometry, const Machine& machine, DenseGr
                                                      plan.channel_block > lanes ? staged : 0)) >
         cache_blocks().grad_block;
     // Smaller blocks cost more staging, so settle for fewer tasks than elsewhere.
-    const Index tasks = geometry.problems * plan.slices.count * plan.group_blocks *
-                        plan.channel_blocks * plan.panel_blocks;
+    const Index tasks = geometry.problems * count_tasks(plan);
     const bool too_few = tasks < machine.wanted_tasks() / 2;
     if (!too_large && !too_few) return;
     const bool can_cut_channels =
@@ -182,10 +185,14 @@ GradTasks plan_dense_grad(const ConvGeometry& geometry, const Machine& machine) 
       .in_place = in_place,
   });
   plan.slices = choose_slices(geometry, tiling.tiles, machine);
-  const Panels& panels = plan.panels =
-      make_panels(geometry.groups, tiling.tile_positions, geometry.group_outputs,
-                  machine.isa.panel_vectors, machine);
-  choose_blocks(geometry, machine, plan);
+  // Narrow panels are slower, but not as slow as idle threads.
+  for (Index vectors = machine.isa.panel_vectors; vectors > 0; vectors /= 2) {
+    plan.panels = make_panels(geometry.groups, tiling.tile_positions, geometry.group_outputs,
+                              vectors, machine);
+    choose_blocks(geometry, machine, plan);
+    if (geometry.problems * count_tasks(plan) >= machine.threads) break;
+  }
+  const Panels& panels = plan.panels;
   plan.pitch =
       in_place ? plan.x.channels : spread_pitch(plan.group_block * plan.channel_block, machine);
   plan.terms = count_terms(tiling.tap_slots.size * plan.channel_block, tiling.tile_positions,
@@ -200,8 +207,7 @@ GradTasks plan_dense_grad(const ConvGeometry& geometry, const Machine& machine) 
   plan.packed = layout.add(machine.bytes_of_sums(panels.depth * panels.width));
   plan.sums =
       layout.add(machine.bytes_of_sums(plan.group_block * plan.panel_block * plan.panel_sums));
-  return {{plan.slices.count * plan.group_blocks * plan.channel_blocks * plan.panel_blocks,
-           layout.bytes, bind_plan(machine.kernels().dense_grad, owner)},
+  return {{count_tasks(plan), layout.bytes, bind_plan(machine.kernels().dense_grad, owner)},
           plan.slices.count};
 }
 

@@ -169,6 +169,17 @@ void choose_vector_block(LanePlan& plan, Index other_tasks, Index most, const Ma
   if (plan.access == LaneAccess::kStreamed) plan_lookahead(plan, machine);
 }
 
+// Where slices and lines are too few for many cores, long slices are cut further.
+Slices choose_lane_slices(const LanePlan& plan, const ConvGeometry& geometry,
+                          const Machine& machine) {
+  Slices slices = choose_slices(geometry, plan.tiling.tiles, machine, kLanePartialSumBytes);
+  const Index most = min(choose_slices(geometry, plan.tiling.tiles, machine).count,
+                         geometry.window.outputs() / kLongLaneSlicePixels);
+  const Index lines = geometry.problems * ceil_div(plan.panels.count, plan.line_vectors);
+  while (lines * slices.count < kMostSlices && 2 * slices.count <= most) slices.count *= 2;
+  return slices;
+}
+
 }  // namespace
 
 bool holds_square_groups(const ConvGeometry& geometry, const Machine& machine) {
@@ -196,7 +207,7 @@ GradTasks plan_lanes_grad(const ConvGeometry& geometry, const Machine& machine) 
   ScratchLayout layout;
   const auto owner = plan_tiles(geometry, ConvPass::kWeightGrad, machine, layout);
   LanePlan& plan = owner->plan;
-  plan.slices = choose_slices(geometry, plan.tiling.tiles, machine, kLanePartialSumBytes);
+  plan.slices = choose_lane_slices(plan, geometry, machine);
   const Index vector_sum_bytes = plan.panels.depth * machine.isa.vector_bytes;
   choose_vector_block(plan, geometry.problems * plan.slices.count,
                       cache_blocks().grad_block / vector_sum_bytes, machine);

@@ -12,6 +12,13 @@ struct ScatterTiles {
   double rows;  // dy pixels multiplied out, counting again those that several tiles need
 };
 
+// In vector multiply-adds, for one dy pixel of one group.
+double pixel_work(const ConvGeometry& geometry, const Machine& machine) {
+  constexpr double kAddWork = 16;  // storing a vector of the product and adding it to the tile
+  return machine.vectors(geometry.window.taps() * geometry.group_inputs) *
+         (geometry.group_outputs + kAddWork);
+}
+
 // Where windows overlap, the tile fixes the order in which they are added, so it depends on the
 // shape alone.
 ScatterTiles choose_scatter_tiles(const ConvGeometry& geometry, const Machine& machine) {
@@ -31,10 +38,8 @@ ScatterTiles choose_scatter_tiles(const ConvGeometry& geometry, const Machine& m
     return sums;
   };
   // The tiles are enough for many cores, if there is the work.
-  const double position_work = 1.0 * geometry.group_outputs *
-                               machine.vectors(geometry.window.taps() * geometry.group_inputs);
-  const Index worthwhile =
-      clamp(static_cast<Index>(kWorkPerThread / position_work), 6, kScatterTilePixels);
+  const Index worthwhile = clamp(static_cast<Index>(kWorkPerThread / pixel_work(geometry, machine)),
+                                 6, kScatterTilePixels);
   // In smaller ones the halo would dominate. Along a lone axis, so would padding the last rows.
   const Index halos = std::ranges::count(halo, 0) == kAxes - 1 ? 32 : 4;
   Index least = 1;
@@ -60,16 +65,12 @@ ScatterTiles choose_scatter_tiles(const ConvGeometry& geometry, const Machine& m
 }  // namespace
 
 bool scatter_beats_dense(const ConvGeometry& geometry, const Machine& machine) {
-  const Index taps = geometry.window.taps();
-  if (taps == 1) return false;
+  if (geometry.window.taps() == 1) return false;
   const ScatterTiles tiles = choose_scatter_tiles(geometry, machine.for_work(0));
   if (machine.bytes_of_sums(tiles.sums) > 4 * kScatterTileBytes) return false;
-  // Storing a vector of the product and adding it to the tile, in multiply-adds.
-  constexpr Index kAddWork = 16;
   // On average, the last register tile of each tile of dx is half padding.
   const double rows = tiles.rows + tiles.count * kRowUnit / 4.0;
-  const double scatter =
-      rows * machine.vectors(taps * geometry.group_inputs) * (geometry.group_outputs + kAddWork);
+  const double scatter = rows * pixel_work(geometry, machine);
   const double dense = Tiler(geometry.window, ConvPass::kInputGrad).products() *
                        machine.vectors(geometry.group_inputs) * geometry.group_outputs;
   return scatter < 0.8 * dense;

@@ -116,13 +116,14 @@ PointMatrices point_matrices(Index rows, Index columns, const Machine& machine) 
 // Returns the bytes that a worker needs.
 Index lay_out(WinogradPlan& plan, const Machine& machine) {
   const Index lanes = machine.lanes();
-  const auto in_place = [&](const Image& image, Index channels) {
-    return machine.element == Element::kFloat32 && image.plane == 1 && channels % lanes == 0;
+  const auto in_place = [&](const Image& image) {
+    return machine.element == Element::kFloat32 && image.plane == 1;
   };
-  plan.source_in_place = in_place(plan.source, plan.group_sources);
-  plan.result_in_place = in_place(plan.result, plan.columns);
+  const bool whole_sources = plan.group_sources % lanes == 0 && plan.depth_block % lanes == 0;
+  plan.source_in_place = in_place(plan.source) && whole_sources;
+  plan.result_in_place = in_place(plan.result) && plan.columns % lanes == 0;
   // Whole vectors of a plain tap's channels may reach past the depth.
-  const Index slack = plan.group_sources % lanes == 0 ? 0 : lanes;
+  const Index slack = whole_sources ? 0 : lanes;
   plan.source_points = point_matrices(plan.tile_block, plan.depth_block + slack, machine);
   plan.weight_points = point_matrices(plan.depth_block, plan.column_block, machine);
   plan.result_points = point_matrices(plan.tile_block, plan.column_block, machine);
@@ -164,16 +165,17 @@ ConvTasks plan_winograd(const ConvGeometry& geometry, ConvPass pass, const Machi
                            : cached_tiles >= kLeastWinogradTiles ? min(cached_tiles, 96)
                                                                  : kStreamedWinogradTiles;
   plan.tile_block = even_block(plan.tiles, most_tiles, plan.tiles > 4 * most_tiles ? 6 : 2);
+  const auto tasks = [&] { return plan.groups * plan.tile_blocks * plan.column_blocks; };
   // Smaller blocks repeat transforms, so settle for fewer tasks than elsewhere.
-  for (count_blocks(plan); geometry.problems * plan.groups * plan.tile_blocks * plan.column_blocks <
-                           machine.wanted_tasks() / 4;
+  for (count_blocks(plan); geometry.problems * tasks() < machine.wanted_tasks() / 4;
        count_blocks(plan)) {
     const bool cuts_tiles =
         plan.tile_block > 4 && (plan.column_block <= panel ||
                                 plan.tile_block * (plan.packs_weights ? 8 : 2) > plan.column_block);
     if (cuts_tiles) {
       plan.tile_block = even_block(plan.tiles, max(4, round_up(plan.tile_block / 2, 2)), 2);
-    } else if (plan.column_block > panel) {
+    } else if (plan.column_block >
+               (geometry.problems * tasks() < machine.threads ? lanes : panel)) {
       plan.column_block = halved(plan.column_block, plan.columns, lanes);
     } else {
       break;
@@ -189,9 +191,7 @@ ConvTasks plan_winograd(const ConvGeometry& geometry, ConvPass pass, const Machi
       kernel(owner->plan, arguments...);
     };
   }
-  return {{plan.groups * plan.tile_blocks * plan.column_blocks, worker_bytes,
-           bind_plan(machine.kernels().winograd, owner)},
-          packing};
+  return {{tasks(), worker_bytes, bind_plan(machine.kernels().winograd, owner)}, packing};
 }
 
 GradTasks plan_winograd_grad(const ConvGeometry& geometry, const Machine& machine) {
@@ -210,13 +210,13 @@ GradTasks plan_winograd_grad(const ConvGeometry& geometry, const Machine& machin
     return plan.slices.count * plan.groups * plan.depth_blocks * plan.column_blocks;
   };
   for (; geometry.problems * tasks() < machine.wanted_tasks() / 4; count_blocks(plan)) {
-    if (max(plan.depth_block, plan.column_block) <=
-        (geometry.problems * tasks() < machine.threads ? 1 : 2) * lanes)
-      break;
-    if (plan.depth_block >= plan.column_block) {
+    const bool threads_idle = geometry.problems * tasks() < machine.threads;
+    if (plan.column_block > max(plan.depth_block, (threads_idle ? 1 : 2) * lanes)) {
+      plan.column_block = halved(plan.column_block, plan.columns, lanes);
+    } else if (plan.depth_block > (threads_idle ? kLeastWinogradGradRows : 2 * lanes)) {
       plan.depth_block = halved(plan.depth_block, plan.depth, lanes);
     } else {
-      plan.column_block = halved(plan.column_block, plan.columns, lanes);
+      break;
     }
   }
   const Index worker_bytes = lay_out(plan, machine);

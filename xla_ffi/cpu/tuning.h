@@ -43,6 +43,8 @@ inline constexpr Index kWinogradColumns = 128;
 inline constexpr Index kLeastWinogradTiles = 18, kStreamedWinogradTiles = 48,
                        kUnpackedWinogradTiles = 128;
 inline constexpr Index kWinogradStripTiles = 16;  // staged at once
+// The rows of a weight gradient's block that is not cut further, even if threads then stay idle.
+inline constexpr Index kLeastWinogradGradRows = 8;
 
 // How far a streamed depthwise kernel prefetches, in positions.
 inline constexpr Index kLookaheadPixels = 21;
@@ -64,8 +66,9 @@ inline constexpr Index kScatterTilePixels = 4096, kScatterTileBytes = 256 * kKiB
 inline constexpr Index kScatterRows = 96, kScatterColumns = 256;
 // A lane kernel's tile, and what it stages of that at once.
 inline constexpr Index kLanePixels = 800, kLeastLanePixels = 56, kLaneStageBytes = 64 * kKiB;
-// Lane kernels do little for each weight, so that more partial sums would show.
-inline constexpr Index kLanePartialSumBytes = 512 * kKiB;
+// Lane kernels do little for each weight, so that more partial sums would show, except in slices of
+// this many pixels.
+inline constexpr Index kLanePartialSumBytes = 512 * kKiB, kLongLaneSlicePixels = 2048;
 inline constexpr Index kTransposedLaneBytes = 16 * kKiB;
 // A depthwise layer with more products for each input than this is worth staging.
 inline constexpr Index kMostStreamedTaps = 12;
