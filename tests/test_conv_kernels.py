@@ -103,6 +103,19 @@ BORDERLINE = [
     grouped((30, 30), 3, 150, 20, window=(1, 4), stride=(5, 2), batch=1),
 ]
 
+# The weight gradient takes the pixels of one step along the width as one, but not in the last four.
+WIDE_STEPS = [
+    dense((1280,), 512, 1, 35, stride=256, padding=256),
+    dense((640,), 128, 1, stride=64, padding=((-64, 37),)),
+    dense((5, 192), (2, 64), 1, stride=(2, 64), padding=((1, 0), (0, -5))),
+    dense((7, 48), (3, 32), 4, stride=(1, 16), padding=(1, 16), dilation=(2, 1)),
+    dense((6, 10), 2, 96, stride=2),
+    dense((650,), 128, 1, stride=64),
+    dense((640,), 130, 1, stride=64),
+    dense((640,), 128, 1, stride=64, padding=32),
+    dense((640,), 128, 1, stride=64, dilation=2),
+]
+
 
 def forward(kernel):
     is_dense_on_cuda = kernel in ("pointwise", "few_channels")
@@ -134,6 +147,12 @@ def test_channels_first_transposed_in_every_float_type(kernel, dtype):
 @pytest.mark.parametrize("case", BORDERLINE, ids=str)
 def test_shapes_between_kernels(case):
     case.check("native")
+
+
+@pytest.mark.parametrize("first", [False, True])
+@pytest.mark.parametrize("case", WIDE_STEPS, ids=str)
+def test_steps_of_whole_cache_lines(case, first):
+    replace(case, first=first).check("native")
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -98,6 +98,29 @@ void choose_blocks(const ConvGeometry& geometry, const Machine& machine, DenseGr
   }
 }
 
+// How many pixels along the width to take as one, with their channels side by side. At a stride
+// such as an STFT's hop of 256, a tap's sources would otherwise crowd into a few cache sets.
+Index pixels_to_fold(const ConvGeometry& geometry, const Machine& machine) {
+  const Axis& width = geometry.window.axes[kWidth];
+  const bool adjacent = geometry.group_inputs == 1 ||
+                        !(geometry.flags.channels_first || geometry.flags.filters_first);
+  const bool divides = width.dilation == 1 && width.window % width.stride == 0 &&
+                       width.input % width.stride == 0 && width.low % width.stride == 0;
+  if (geometry.groups > 1 || !adjacent || !divides) return 1;
+  const auto crowds = [&](Index channels) { return spread_pitch(channels, machine) > channels; };
+  return crowds(width.stride * geometry.group_inputs) && !crowds(geometry.group_inputs)
+             ? width.stride
+             : 1;
+}
+
+ConvGeometry folded(ConvGeometry geometry, Index pixels) {
+  Axis& width = geometry.window.axes[kWidth];
+  for (Index* size : {&width.input, &width.window, &width.stride, &width.low}) *size /= pixels;
+  width.high = floor_div(width.high, pixels);
+  geometry.group_inputs *= pixels;
+  return geometry;
+}
+
 }  // namespace
 
 ConvTasks plan_dense(const ConvGeometry& geometry, ConvPass pass, const Machine& machine) {
@@ -163,7 +186,9 @@ ConvTasks plan_dense(const ConvGeometry& geometry, ConvPass pass, const Machine&
           packing_of(plan_pack(geometry, pass, panels, tiling.tap_weights), machine)};
 }
 
-GradTasks plan_dense_grad(const ConvGeometry& geometry, const Machine& machine) {
+GradTasks plan_dense_grad(const ConvGeometry& layer, const Machine& machine) {
+  const Index fold = pixels_to_fold(layer, machine);
+  const ConvGeometry geometry = folded(layer, fold);
   struct Owner {
     Tiler tiler;
     DenseGradPlan plan = {};
@@ -173,7 +198,12 @@ GradTasks plan_dense_grad(const ConvGeometry& geometry, const Machine& machine) 
   plan.group_inputs = geometry.group_inputs;
   plan.x = source_image(geometry, ConvPass::kWeightGrad);
   plan.dy = result_image(geometry, ConvPass::kWeightGrad);
-  plan.weight_steps = geometry.weight_steps();
+  plan.weight_steps = layer.weight_steps();
+  if (fold > 1) {
+    plan.x.plane = 1;
+    plan.weight_steps.input = plan.weight_steps.tap / layer.group_inputs;
+    plan.weight_steps.tap *= fold;
+  }
   // A register tile reads a few channels of many pixels, so those must lie close together.
   const bool in_place = can_skip_staging(owner->tiler, plan.x, machine) && geometry.groups == 1 &&
                         machine.bytes_of_sums(plan.x.channels) <= 4 * kCacheLine;
