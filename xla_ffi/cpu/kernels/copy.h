@@ -23,7 +23,9 @@ GRADOPS_INLINE void for_each_move(Index count, Move move) {
 
 template <class B>
 GRADOPS_INLINE void copy_bits(B* to, const B* from, Index count) {
-  // Hardware prefetchers stop at each page, and memcpy does no better.
+  // The C library knows how this CPU moves long runs best.
+  if (count * sizeof(B) >= 8192) return (void)__builtin_memcpy(to, from, count * sizeof(B));
+  // Hardware prefetchers stop at each page.
   constexpr Index kAhead = 2048 / sizeof(B);
   for_each_move<B>(count, [=]<class V>(V, Index i) {
     if constexpr (sizeof(V) == kVectorBytes) {
