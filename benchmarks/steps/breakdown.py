@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
@@ -91,7 +92,10 @@ def _trace(step: Callable[[], object], calls: int) -> Iterator[Span]:
         (path,) = Path(directory).rglob("*.xplane.pb")
         profile = jax.profiler.ProfileData.from_file(str(path))
     lines = (line for plane in profile.planes for line in plane.lines)
-    events = [(event, dict(event.stats)) for line in lines for event in line.events]
+    with warnings.catch_warnings():
+        # Newer jaxlibs warn about a type of their own here, and abort if warnings are errors.
+        warnings.filterwarnings("ignore", "builtin type .* has no __module__", DeprecationWarning)
+        events = [(event, dict(event.stats)) for line in lines for event in line.events]
     ends = {stats["_c"]: event.end_ns for event, stats in events if event.name.startswith("end: ")}
     for event, stats in events:
         if "hlo_op" in stats:
