@@ -100,8 +100,9 @@ def exported(function, *types):
 def run_python(*arguments, **environment):
     """Runs a fresh interpreter that can import the tests' modules. The timeout catches hangs."""
     paths = [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]
+    strict = ["-Werror::DeprecationWarning", "-Werror::PendingDeprecationWarning"]
     return subprocess.run(
-        [sys.executable, *arguments],
+        [sys.executable, *strict, *arguments],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))} | environment,
         capture_output=True,
         text=True,

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from backends import using_isa
 from cases import CONV_PASSES, Conv
 from support import (
     arrays,
@@ -20,6 +21,7 @@ from support import (
 )
 
 import jax_gradops as jg
+from jax_gradops import _cpu
 
 # One per kernel, large enough to be split among threads.
 SPLIT_LAYERS = [
@@ -102,8 +104,11 @@ def print_digest():
     for case in (GAPPED_LAYER, *REPEATABLE_LAYERS, *SPLIT_LAYERS):
         # Real values, so that any change in the order of a sum shows.
         inputs = [rng.standard_normal(shape, np.float32) for shape in case.shapes]
-        passes = run_on("native", CONV_PASSES, jax.jit(case.passes("native")), *inputs)
-        results.append((passes, jax.jit(pool_passes)(inputs[0])))
+        passes = jax.jit(case.passes("native"))
+        for isa in _cpu.isas():
+            with using_isa(isa):
+                results.append(run_on("native", CONV_PASSES, passes, *inputs))
+                results.append(jax.block_until_ready(jax.jit(pool_passes)(inputs[0])))
     results.append(jax.jit(other_passes)(inputs[0], 0.1))
     for array in jax.tree.leaves(results):
         digest.update(np.asarray(array).tobytes())

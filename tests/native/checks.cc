@@ -20,7 +20,8 @@ struct Sliding {
 
   // kPool has the vast windows too that only a pool can afford. kWinograd is 3x3 with stride 1.
   // kLayer and kTiling are the usual 2-D convolutions and pools, which have kernels of their own.
-  enum Kind { kAny, kPool, kAdaptive, kWinograd, kLayer, kTiling };
+  // kHops has a stride of 16 that divides its sizes, like an STFT's.
+  enum Kind { kAny, kPool, kAdaptive, kWinograd, kLayer, kTiling, kHops };
 
   Sliding(Random& random, Kind kind, Index batch) : batch(batch) {
     for (Index n = 0; n < batch; ++n) links.push_back({n, 0, n});
@@ -34,6 +35,10 @@ struct Sliding {
         add_axis({random.between(6, 30), 0, 3, 1, 1, random.between(-1, 3), random.between(-1, 3)});
       } else if (kind == kLayer) {
         add_axis({size, 0, window, stride, 1, window / 2, window / 2 - random.one_in(4)});
+      } else if (kind == kHops) {
+        const Index hop = i == 0 ? 1 : 16;
+        add_axis({random.between(3, 9) * hop, 0, random.between(1, 3) * hop, hop, 1,
+                  random.between(-1, 1) * hop, random.between(-hop, hop)});
       } else if (kind == kTiling) {
         const Index step = random.among({1, 2, 2, 2}), cells = random.one_in(4) ? 1 : step;
         add_axis({random.between(16, 37) * step + random.one_in(2), 0, cells, step, 1,
@@ -197,6 +202,11 @@ struct Drawer {
       return winograd_conv();
     conv(window, groups, inputs, outputs, true);
     for (Check& check : std::span(checks).last(4)) check.for_cpu_only = true;
+  }
+
+  void hopping_conv() {
+    const Sliding window(random, Sliding::kHops, random.between(1, 2));
+    conv(window, 1, 4, random.between(1, 40), false);
   }
 
   void conv(Sliding window, Index groups, Index inputs, Index outputs, bool winograd) {
@@ -398,6 +408,7 @@ std::vector<Check> random_checks(Index seed) {
   drawer.avg_pools(variant);
   drawer.patches(variant);
   drawer.pad();
+  if (seed % 4 == 1) drawer.hopping_conv();
   return drawer.checks;
 }
 

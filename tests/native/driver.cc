@@ -38,11 +38,11 @@ struct Backend {
 Backend on_cpu(const Isa& isa) {
   const auto run = [&isa](const Target& target, Call& call, Index seed) {
     std::vector<std::jthread> workers;
-    const ThreadPool pool{seed % 11 ? 1 + seed % 5 : 64,
+    const ThreadPool pool{seed % 7 ? 1 + seed % 5 : 64,
                           [&](std::function<void()> task) { workers.emplace_back(task); }};
     const Element element = call.element();
     // These calls are small, so only this way are they cut up as finely as large ones.
-    const Index work_per_thread = seed % 3 == 2 ? 1 : kWorkPerThread;
+    const Index work_per_thread = seed % 7 < 3 ? 1 : kWorkPerThread;
     return run_on_cpu(target.parse(call), {isa, element, pool.threads, work_per_thread}, pool);
   };
   const auto planned_bytes = [&isa](const Operation& operation, Element element) -> Index {
