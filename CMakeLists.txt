@@ -57,6 +57,9 @@ function(add_kernels namespace)
   target_sources(gradops_cpu INTERFACE $<TARGET_OBJECTS:kernels_${namespace}>)
 endfunction()
 
+# A fused loop must give a value the same bits wherever it is computed again.
+set_source_files_properties(xla_ffi/ops/loop/cpu/kernels.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+
 add_kernels(baseline SOURCES ${cpu_kernels})
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   add_kernels(avx2 SOURCES ${cpu_kernels} FLAGS -mavx2 -mfma -mf16c)

@@ -2,7 +2,6 @@
 
 from jax_gradops import lax
 from jax_gradops._backend.native import export_checks
-from jax_gradops._dropin.switch import disable, enable, enabled
 from jax_gradops._primitives.custom_vjp import forward_mode
 from jax_gradops._version import __version__
 from jax_gradops.adaptive import adaptive_avg_pool, adaptive_max_pool
@@ -13,6 +12,7 @@ from jax_gradops.padding import pad, pad_backward
 from jax_gradops.patches import col2im, im2col
 from jax_gradops.pooling import avg_pool, avg_pool_backward, max_pool, max_pool_backward
 from jax_gradops.separable import depthwise_conv, separable_conv
+from jax_gradops.switch import disable, enable, enabled
 from jax_gradops.unpooling import max_unpool
 
 __all__ = [

@@ -8,9 +8,9 @@ from pathlib import Path
 import jax
 
 from jax_gradops._backend.native import HOW_TO_BUILD_CUDA, cpu, cuda
-from jax_gradops._dropin.switch import enable
 from jax_gradops._version import __version__
 from jax_gradops.memory import keep_freed_memory
+from jax_gradops.switch import enable
 
 
 def _cuda_state() -> str:
@@ -52,6 +52,7 @@ def main() -> None:
     run.add_argument(
         "--no-winograd", dest="winograd", action="store_false", help="enable(winograd=False)"
     )
+    run.add_argument("--no-fuse", dest="fuse", action="store_false", help="enable(fuse=False)")
     run.add_argument("--keep-memory", action="store_true", help="call keep_freed_memory() first")
     # One positional, so that argparse passes on everything after the script, even "--".
     run.add_argument(
@@ -68,7 +69,7 @@ def main() -> None:
         run.error(f"there is no file {script!r}")
     if options.keep_memory:
         keep_freed_memory()
-    enable(winograd=options.winograd)
+    enable(winograd=options.winograd, fuse=options.fuse)
     _run(script, arguments, options.m)
 
 

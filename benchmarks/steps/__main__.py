@@ -12,21 +12,22 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from benchmarks import timing
-from benchmarks.case import LAYOUTS
+from benchmarks.case import CHANNELS_LAST, LAYOUTS
 from benchmarks.check import WrongResultError
 from benchmarks.contenders import OURS, STOCK, TORCH
 from benchmarks.options import positive
 from benchmarks.report import LAYOUT_LETTERS, at_least_cells, describe_versions, number
 from benchmarks.steps.breakdown import OUR_PREFIX, Operation, seconds_by_operation
-from benchmarks.steps.training import NETWORKS, Task, Trainer, check_first_steps
+from benchmarks.steps.training import COMPILED_TORCH, NETWORKS, Task, Trainer, check_first_steps
 from benchmarks.table import Table
 from benchmarks.targets import STEP_TARGETS
 from jax_gradops import keep_freed_memory
 
 STEP_NUMBERS = (
-    *("enabled, ms", "stock JAX, ms", "PyTorch, ms"),
+    *("enabled, ms", "stock JAX, ms", "PyTorch, ms", "torch.compile, ms"),
     *("stock/enabled", "target", "met", "PyTorch/enabled", "target", "met"),
-    *("faults, enabled", "faults, PyTorch", "gradients differ"),
+    *("faults, enabled", "faults, PyTorch", "temporaries, MB", "stock's, MB"),
+    *("compiling, s", "stock's, s", "gradients differ"),
 )
 
 
@@ -43,16 +44,19 @@ def main(argv: Sequence[str] | None = None) -> None:
     memory_is_kept = options.keep_memory and keep_freed_memory()
     print(describe_versions())
     print(
-        f"Batch {options.batch} at {options.size}x{options.size}, float32, SGD with momentum. "
+        "float32, SGD with momentum. "
         f"Times {'leave out' if memory_is_kept else 'include'} the page faults of fresh buffers."
     )
-    table = Table({"network": 11}, STEP_NUMBERS, options.markdown)
+    table = Table({"network": 15, "images": 10}, STEP_NUMBERS, options.markdown)
     print("", table.header(), sep="\n", flush=True)
     breakdowns = []
     for name in tqdm(options.names or NETWORKS, unit="network", leave=False, disable=None):
-        task = Task(NETWORKS[name], options.batch, options.size)
+        network = NETWORKS[name]
+        task = Task(network, options.batch or network.batch, options.size or network.size)
         trainers = [task.torch_trainer(layout) for layout in LAYOUTS]
-        trainers.append(enabled := task.jax_trainer(OURS))
+        trainers.append(enabled := task.jax_trainer(OURS, fuse=not options.no_fuse))
+        if options.torch_compile:
+            trainers.append(task.torch_trainer(CHANNELS_LAST, compiled=True))
         if not options.no_stock:
             trainers.append(task.jax_trainer(STOCK))
         try:
@@ -60,10 +64,19 @@ def main(argv: Sequence[str] | None = None) -> None:
         except WrongResultError as error:
             sys.exit(f"Wrong result: {error}")
         costs = time_in_turns(trainers, options.rounds, options.stock_rounds)
-        tqdm.write(table.row([name, *_step_cells(name, costs), f"{difference:.0e}"]))
+        tqdm.write(
+            table.row(
+                [
+                    name,
+                    "x".join(map(str, task.images.shape[:3])),
+                    *_step_cells(name, costs),
+                    f"{difference:.0e}",
+                ]
+            )
+        )
         sys.stdout.flush()
         if options.breakdown:
-            operations = seconds_by_operation(enabled.step, enabled.program, options.rounds)
+            operations = seconds_by_operation(enabled.step, enabled.program.text, options.rounds)
             breakdowns.append(describe_breakdown(name, costs[enabled], operations, options))
     for breakdown in breakdowns:
         print("", breakdown, sep="\n")
@@ -99,11 +112,15 @@ def _step_cells(name: str, costs: Mapping[Trainer, Cost]) -> list[str]:
         number(1e3 * seconds[OURS]),
         number(1e3 * seconds[STOCK] if STOCK in seconds else None),
         f"{number(1e3 * seconds[TORCH])} {LAYOUT_LETTERS[fastest[TORCH].layout]}",
+        number(1e3 * seconds[COMPILED_TORCH] if COMPILED_TORCH in seconds else None),
     ]
     for peer in (STOCK, TORCH):
         target = STEP_TARGETS.get((name, peer))
         cells += at_least_cells(seconds[peer] / seconds[OURS], target) if peer in seconds else "---"
-    return [*cells, *(f"{costs[fastest[library]].page_faults:.0f}" for library in (OURS, TORCH))]
+    cells += [f"{costs[fastest[library]].page_faults:.0f}" for library in (OURS, TORCH)]
+    programs = [fastest[own].program if own in fastest else None for own in (OURS, STOCK)]
+    cells += [number(program and program.temporary_bytes / 1e6) for program in programs]
+    return cells + [number(program and program.seconds) for program in programs]
 
 
 def describe_breakdown(
@@ -134,11 +151,13 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.steps", description=__doc__)
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help=f"of {', '.join(NETWORKS)} (default: all)")
-    add("--batch", type=positive, default=8, help="(default: %(default)s)")
-    add("--size", type=positive, default=224, help="of the images (default: %(default)s)")
+    add("--batch", type=positive, help="(default: 8, and 4 for the U-Net)")
+    add("--size", type=positive, help="of the images (default: 224, and 96 for the U-Net)")
     add("--rounds", type=positive, default=5, help="steps each (default: %(default)s)")
     add("--stock-rounds", type=positive, default=1, help="stock JAX's (default: %(default)s)")
     add("--no-stock", action="store_true", help="skip stock JAX, which takes most of the time")
+    add("--no-fuse", action="store_true", help="use enable(fuse=False)")
+    add("--torch-compile", action="store_true", help="also time torch.compile, channels last")
     add("--keep-memory", action="store_true", help="make malloc keep freed memory: no page faults")
     add("--breakdown", action="store_true", help="show where the enabled step's time goes")
     add("--slowest", type=positive, default=0, help="with --breakdown, list this many operations")

@@ -1,11 +1,12 @@
-"""Three image classifiers in ordinary Flax. Nothing here knows of jax_gradops."""
+"""Image classifiers and a U-Net in ordinary Flax. Nothing here knows of jax_gradops."""
 
 from collections.abc import Sequence
 
 import jax
+import jax.numpy as jnp
 from flax import linen as nn
 
-from benchmarks.steps.stages import CLASSES, LAYER_SCALE, Stage
+from benchmarks.steps.stages import CLASSES, LAYER_SCALE, NORM_GROUPS, PIXEL_CLASSES, Stage
 
 
 class ConvNorm(nn.Module):
@@ -61,6 +62,33 @@ class MobileNetV2(nn.Module):
         return nn.Dense(CLASSES)(x.mean(axis=(1, 2)))
 
 
+class SqueezeExcite(nn.Module):
+    squeezed: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        gate = nn.silu(nn.Conv(self.squeezed, (1, 1))(x.mean(axis=(1, 2), keepdims=True)))
+        return x * nn.sigmoid(nn.Conv(x.shape[-1], (1, 1))(gate))
+
+
+class EfficientNet(nn.Module):
+    stages: Sequence[Stage]
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        x = nn.silu(ConvNorm(32, 3, stride=2)(x))
+        for stage in self.stages:
+            for stride in stage.strides:
+                wide = x.shape[-1] * stage.expansion
+                y = nn.silu(ConvNorm(wide, 1)(x)) if stage.expansion > 1 else x
+                y = nn.silu(ConvNorm(wide, stage.window, stride, groups=wide)(y))
+                y = SqueezeExcite(x.shape[-1] // 4)(y)
+                y = ConvNorm(stage.channels, 1)(y)
+                x = x + y if x.shape == y.shape else y
+        x = nn.silu(ConvNorm(1280, 1)(x))
+        return nn.Dense(CLASSES)(x.mean(axis=(1, 2)))
+
+
 class LayerScale(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -82,3 +110,25 @@ class ConvNeXt(nn.Module):
                 y = nn.Dense(channels)(nn.gelu(y, approximate=False))
                 x = x + LayerScale()(y)
         return nn.Dense(CLASSES)(nn.LayerNorm()(x.mean(axis=(1, 2))))
+
+
+class UNet(nn.Module):
+    stages: Sequence[Stage]
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        def level(x: jax.Array, stage: Stage) -> jax.Array:
+            for _ in range(stage.blocks):
+                x = nn.Conv(stage.channels, (3, 3))(x)
+                x = nn.silu(nn.GroupNorm(NORM_GROUPS)(x))
+            return x
+
+        skips = []
+        for stage in self.stages[:-1]:
+            skips.append(level(x, stage))
+            x = nn.max_pool(skips[-1], (2, 2), (2, 2))
+        x = level(x, self.stages[-1])
+        for stage in self.stages[-2::-1]:
+            doubled = x.repeat(2, axis=1).repeat(2, axis=2)
+            x = level(jnp.concatenate([skips.pop(), doubled], axis=-1), stage)
+        return nn.Conv(PIXEL_CLASSES, (1, 1))(x)

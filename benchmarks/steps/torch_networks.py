@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from benchmarks.steps.stages import CLASSES, LAYER_SCALE, Stage
+from benchmarks.steps.stages import CLASSES, LAYER_SCALE, NORM_GROUPS, PIXEL_CLASSES, Stage
 
 LAYER_NORM_EPSILON = 1e-6  # Flax's default, and ConvNeXt's.
 
@@ -17,6 +17,16 @@ class Residual(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self.branch(x) + self.shortcut(x)
+
+
+class Gated(nn.Sequential):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x * super().forward(x)
+
+
+class Skipped(nn.Sequential):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.cat([x, super().forward(x)], dim=1)
 
 
 class AlongChannels(nn.Sequential):
@@ -68,6 +78,50 @@ def mobilenet_v2(stages: Sequence[Stage]) -> nn.Module:
             width = stage.channels
     layers += [_conv_norm(width, 1280, 1), nn.ReLU6(inplace=True)]
     return nn.Sequential(*layers, _global_mean(), nn.Linear(1280, CLASSES))
+
+
+def efficientnet(stages: Sequence[Stage]) -> nn.Module:
+    width = 32
+    layers = [_conv_norm(3, width, 3, 2), nn.SiLU(inplace=True)]
+    for stage in stages:
+        for stride in stage.strides:
+            wide, squeezed = width * stage.expansion, width // 4
+            branch = [
+                *([_conv_norm(width, wide, 1), nn.SiLU(inplace=True)] if wide > width else []),
+                _conv_norm(wide, wide, stage.window, stride, groups=wide),
+                nn.SiLU(inplace=True),
+                Gated(
+                    nn.AdaptiveAvgPool2d(1),
+                    nn.Conv2d(wide, squeezed, 1),
+                    nn.SiLU(inplace=True),
+                    nn.Conv2d(squeezed, wide, 1),
+                    nn.Sigmoid(),
+                ),
+                _conv_norm(wide, stage.channels, 1),
+            ]
+            layers += [Residual(branch)] if stride == 1 and width == stage.channels else branch
+            width = stage.channels
+    layers += [_conv_norm(width, 1280, 1), nn.SiLU(inplace=True)]
+    return nn.Sequential(*layers, _global_mean(), nn.Linear(1280, CLASSES))
+
+
+def unet(stages: Sequence[Stage]) -> nn.Module:
+    def level(width: int, stage: Stage) -> list[nn.Module]:
+        layers = []
+        for inputs in [width] + [stage.channels] * (stage.blocks - 1):
+            norm = nn.GroupNorm(NORM_GROUPS, stage.channels, eps=LAYER_NORM_EPSILON)
+            layers += [nn.Conv2d(inputs, stage.channels, 3, padding=1), norm, nn.SiLU(inplace=True)]
+        return layers
+
+    def down_and_up(width: int, stage: Stage, *deeper: Stage) -> list[nn.Module]:
+        down = level(width, stage)
+        if not deeper:
+            return down
+        inner = down_and_up(stage.channels, *deeper)
+        skip = Skipped(nn.MaxPool2d(2), *inner, nn.Upsample(scale_factor=2))
+        return [*down, skip, *level(stage.channels + deeper[0].channels, stage)]
+
+    return nn.Sequential(*down_and_up(3, *stages), nn.Conv2d(stages[0].channels, PIXEL_CLASSES, 1))
 
 
 def convnext(stages: Sequence[Stage]) -> nn.Module:

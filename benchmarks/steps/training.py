@@ -1,6 +1,7 @@
 """One training step of a network in each library, from the same weights and the same batch."""
 
 import copy
+import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from benchmarks.check import WrongResultError
 from benchmarks.contenders import OURS, TORCH, from_layout
 from benchmarks.steps import flax_networks, stages, torch_networks
 
+COMPILED_TORCH = "torch.compile"
 LEARNING_RATE, MOMENTUM = 1e-3, 0.9
 LOSS_TOLERANCE = 1e-4
 # Over the norm of all the gradients. Rounding flips a few ReLUs, and batch norm spreads that.
@@ -31,6 +33,9 @@ class Network:
     in_flax: Callable[[Sequence[stages.Stage]], linen.Module]
     in_torch: Callable[[Sequence[stages.Stage]], torch.nn.Module]
     stages: Sequence[stages.Stage]
+    batch: int = 8
+    size: int = 224
+    labels_pixels: bool = False
 
 
 NETWORKS = {
@@ -38,8 +43,22 @@ NETWORKS = {
     "mobilenetv2": Network(
         flax_networks.MobileNetV2, torch_networks.mobilenet_v2, stages.MOBILENET_V2
     ),
+    "efficientnet_b0": Network(
+        flax_networks.EfficientNet, torch_networks.efficientnet, stages.EFFICIENTNET_B0
+    ),
     "convnext_t": Network(flax_networks.ConvNeXt, torch_networks.convnext, stages.CONVNEXT_T),
+    "unet": Network(
+        flax_networks.UNet, torch_networks.unet, stages.UNET, batch=4, size=96, labels_pixels=True
+    ),
 }
+
+
+class Program(NamedTuple):
+    """What XLA compiled."""
+
+    text: str = ""
+    seconds: float = 0  # To trace, lower and compile it.
+    temporary_bytes: int = 0
 
 
 class Trainer(NamedTuple):
@@ -47,7 +66,7 @@ class Trainer(NamedTuple):
     layout: str
     step: Callable[[], float]  # Returns the loss, once the weights are updated.
     first_gradients: Callable[[], list[np.ndarray]]  # Valid after one step; in Flax's layout.
-    program: str = ""  # XLA's, as text.
+    program: Program = Program()
 
 
 class Task:
@@ -56,7 +75,10 @@ class Task:
     def __init__(self, network: Network, batch: int, size: int) -> None:
         rng = np.random.default_rng(0)
         self.images = rng.standard_normal((batch, size, size, 3), np.float32)
-        self.labels = rng.integers(stages.CLASSES, size=batch)
+        if network.labels_pixels:
+            self.labels = rng.integers(stages.PIXEL_CLASSES, size=(batch, size, size))
+        else:
+            self.labels = rng.integers(stages.CLASSES, size=batch)
         with torch.random.fork_rng():
             torch.manual_seed(0)
             self.torch_model = network.in_torch(network.stages)
@@ -67,7 +89,7 @@ class Task:
         if in_flax != [weight.shape for weight in self.weights]:
             raise WrongResultError("the Flax and PyTorch networks have different parameters")
 
-    def jax_trainer(self, library: str) -> Trainer:
+    def jax_trainer(self, library: str, fuse: bool = True) -> Trainer:
         optimizer = optax.sgd(LEARNING_RATE, MOMENTUM)
 
         def train_step(state: Any, images: jax.Array, labels: jax.Array) -> tuple[Any, jax.Array]:
@@ -91,8 +113,10 @@ class Task:
         )
         # Copies, as the step donates them.
         state, *batch = jax.tree.map(jnp.array, ((params, *zeros), self.images, self.labels))
-        with jg.enabled() if library == OURS else nullcontext():
+        start = time.perf_counter()
+        with jg.enabled(fuse=fuse) if library == OURS else nullcontext():
             compiled = jax.jit(train_step, donate_argnums=0).lower(state, *batch).compile()
+        compile_seconds = time.perf_counter() - start
 
         def step() -> float:
             nonlocal state
@@ -103,25 +127,29 @@ class Task:
             momentum = flatten_dict(optax.tree_utils.tree_get(state[2], "trace"))
             return [np.array(momentum[path]) for path in self.paths]
 
-        return Trainer(library, CHANNELS_LAST, step, first_gradients, compiled.as_text() or "")
+        memory: Any = compiled.memory_analysis()
+        program = Program(compiled.as_text() or "", compile_seconds, memory.temp_size_in_bytes)
+        return Trainer(library, CHANNELS_LAST, step, first_gradients, program)
 
-    def torch_trainer(self, layout: str) -> Trainer:
+    def torch_trainer(self, layout: str, compiled: bool = False) -> Trainer:
         order = torch.channels_last if layout == CHANNELS_LAST else torch.contiguous_format
         model = copy.deepcopy(self.torch_model).to(memory_format=order)
         images = torch.from_numpy(self.images).permute(0, 3, 1, 2).clone(memory_format=order)
         labels = torch.from_numpy(self.labels)
         optimizer = torch.optim.SGD(model.parameters(), LEARNING_RATE, MOMENTUM)
+        forward = torch.compile(model) if compiled else model
 
         def step() -> float:
             optimizer.zero_grad()
-            loss = torch.nn.functional.cross_entropy(model(images), labels)
+            loss = torch.nn.functional.cross_entropy(forward(images), labels)
             loss.backward()
             optimizer.step()
             return loss.item()
 
-        return Trainer(
-            TORCH, layout, step, lambda: [_in_flax_layout(p.grad) for p in model.parameters()]
-        )
+        def first_gradients() -> list[np.ndarray]:
+            return [_in_flax_layout(weight.grad) for weight in model.parameters()]
+
+        return Trainer(COMPILED_TORCH if compiled else TORCH, layout, step, first_gradients)
 
 
 def check_first_steps(name: str, trainers: Sequence[Trainer]) -> float:

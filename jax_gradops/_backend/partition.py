@@ -26,7 +26,11 @@ from jax_gradops._core.spec import Call, Operand, Result, Role
 
 def count_devices(ctx: Any) -> int:
     """How many devices the partitioner will spread the operation that is being lowered over."""
-    context = ctx.module_context.axis_context
+    return devices_of(ctx.module_context)
+
+
+def devices_of(module: Any) -> int:
+    context = module.axis_context
     if not isinstance(context, mlir.SPMDAxisContext):
         return context.num_devices
     sizes = context.mesh.shape

@@ -10,6 +10,7 @@ class Switches(NamedTuple):
     """Each field is a flag that is on by default."""
 
     winograd: bool = True
+    fuse: bool = True
 
 
 # Part of jit's cache keys. Read it while lowering: a primitive's options and our own caches must

@@ -1,8 +1,11 @@
 """All use of JAX's private API. Nothing private is touched until it is needed."""
 
 import importlib
+import inspect
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
+from functools import cache
 from typing import Any
 
 import jax
@@ -65,6 +68,28 @@ def replace_rules(
                 "operators and jax_gradops.lax still work."
             ) from error
         return undo.pop_all()
+
+
+def replace_jaxpr_lowering(wrap: Wrap) -> ExitStack:
+    """Wraps the function of a module's context and a jaxpr that lowers the jaxpr's equations."""
+    undo, private = ExitStack(), vars(importlib.import_module("jax._src.interpreters.mlir"))
+    stock = private.get("jaxpr_subcomp")
+    if callable(stock) and list(inspect.signature(stock).parameters)[:2] == ["ctx", "jaxpr"]:
+        _replace(undo, private, "jaxpr_subcomp", wrap)
+    else:
+        _warn_of_no_fusion()
+    return undo
+
+
+@cache
+def _warn_of_no_fusion() -> None:
+    warnings.warn(
+        f"jax_gradops cannot see whole programs on jax {jax.__version__}, so it goes on as with "
+        "fuse=False: convolutions and pools get its kernels, but nothing is fused. Upgrade "
+        "jax_gradops, or use an older jax.",
+        RuntimeWarning,
+        stacklevel=1,
+    )
 
 
 def set_in_all_threads(on: bool, chosen: Switches) -> None:

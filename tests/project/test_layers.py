@@ -13,6 +13,7 @@ PACKAGE = ROOT / "jax_gradops"
 PYTHON_LAYERS = [
     "__init__ __main__",
     " ".join(path.stem for path in PACKAGE.glob("[!_]*.py")),
+    "_program",
     "_ops",
     "_dropin",
     "_primitives",

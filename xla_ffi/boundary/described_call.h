@@ -51,7 +51,7 @@ class DescribedCall final : public Call {
   static void describe(const Arrays& arrays, std::vector<Buffer>& buffers) {
     for (const auto& [shape, name] : arrays) {
       const auto dtype = parse_name<DType>(
-          "dtype", name, {"float32", "float64", "bfloat16", "float16", "uint8", "int32"});
+          "dtype", name, {"float32", "float64", "bfloat16", "float16", "uint8", "int32", "bool"});
       buffers.push_back({nullptr, {shape.data(), std::ssize(shape)}, dtype});
     }
   }

@@ -11,7 +11,8 @@ Shape to_shape(ffi::Span<const Index> values) {
 }
 
 DType to_dtype(ffi::DataType type) {
-  constexpr ffi::DataType kTypes[] = {ffi::F32, ffi::F64, ffi::BF16, ffi::F16, ffi::U8, ffi::S32};
+  constexpr ffi::DataType kTypes[] = {ffi::F32, ffi::F64, ffi::BF16, ffi::F16,
+                                      ffi::U8,  ffi::S32, ffi::PRED};
   static_assert(std::size(kTypes) == static_cast<int>(DType::kOther));
   return static_cast<DType>(std::find(std::begin(kTypes), std::end(kTypes), type) - kTypes);
 }

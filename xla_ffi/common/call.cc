@@ -13,13 +13,13 @@ void check_count(const char* what, Index count, Range allowed) {
 }  // namespace
 
 std::ostream& operator<<(std::ostream& out, DType dtype) {
-  constexpr const char* kNames[] = {"float32", "float64", "bfloat16",     "float16",
-                                    "uint8",   "int32",   "(unsupported)"};
+  constexpr const char* kNames[] = {"float32", "float64", "bfloat16", "float16",
+                                    "uint8",   "int32",   "bool",     "(unsupported)"};
   return out << kNames[static_cast<int>(dtype)];
 }
 
 Index dtype_bytes(DType dtype) {
-  constexpr Index kBytes[] = {4, 8, 2, 2, 1, 4, 0};
+  constexpr Index kBytes[] = {4, 8, 2, 2, 1, 4, 1, 0};
   return kBytes[static_cast<int>(dtype)];
 }
 

@@ -11,7 +11,7 @@
 namespace gradops {
 
 // The floats are those of Element, in its order.
-enum class DType { kFloat32, kFloat64, kBFloat16, kFloat16, kUInt8, kInt32, kOther };
+enum class DType { kFloat32, kFloat64, kBFloat16, kFloat16, kUInt8, kInt32, kBool, kOther };
 
 std::ostream& operator<<(std::ostream& out, DType dtype);
 Index dtype_bytes(DType dtype);

@@ -9,14 +9,15 @@ namespace gradops {
 namespace {
 
 const ffi::Ffi* bind(Handler<Host>& handler) {
-  const auto call = [&handler](ffi::ThreadPool xla_pool, auto... parts) {
+  const auto call = [&handler](ffi::ThreadPool xla_pool, ffi::RunId run, auto... parts) {
     const ThreadPool pool{max(xla_pool.num_threads(), 1), [&](std::function<void()> task) {
                             xla_pool.Schedule([task = std::move(task)] { task(); });
                           }};
-    return serve(handler, Host{current_isa(), pool}, parts...);
+    return serve(handler, Host{current_isa(), pool, kWorkPerThread, run.run_id}, parts...);
   };
   return ffi::Ffi::Bind()
       .Ctx<ffi::ThreadPool>()
+      .Ctx<ffi::RunId>()
       .RemainingArgs()
       .RemainingRets()
       .Attrs()

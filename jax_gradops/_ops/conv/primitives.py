@@ -16,27 +16,27 @@ from jax_gradops._ops.conv.options import ConvOptions
 from jax_gradops._primitives.definition import define
 from jax_gradops._primitives.problems import broadcast_problems, sum_if_shared
 
-_forward_p = define(specs.FORWARD)
-_input_grad_p = define(specs.INPUT_GRAD)
-_weight_grad_p = define(specs.WEIGHT_GRAD)
-for _primitive in (_forward_p, _input_grad_p, _weight_grad_p):
+forward_p = define(specs.FORWARD)
+input_grad_p = define(specs.INPUT_GRAD)
+weight_grad_p = define(specs.WEIGHT_GRAD)
+for _primitive in (forward_p, input_grad_p, weight_grad_p):
     save_like_lax(_primitive)
 
 
 def conv_forward(
     options: ConvOptions, x: jax.Array, w: jax.Array, bias: jax.Array | None = None
 ) -> jax.Array:
-    return _forward_p.bind(x, w, *([] if bias is None else [bias]), options=options)
+    return forward_p.bind(x, w, *([] if bias is None else [bias]), options=options)
 
 
 def conv_input_grad(
     options: ConvOptions, dy: jax.Array, w: jax.Array, bias: jax.Array | None = None
 ) -> jax.Array:
-    return _input_grad_p.bind(dy, w, *([] if bias is None else [bias]), options=options)
+    return input_grad_p.bind(dy, w, *([] if bias is None else [bias]), options=options)
 
 
 def conv_weight_grad(options: ConvOptions, x: jax.Array, dy: jax.Array) -> jax.Array:
-    return _weight_grad_p.bind(x, dy, options=options)
+    return weight_grad_p.bind(x, dy, options=options)
 
 
 # From the options, the result's cotangent and the other operand, one operand's cotangent.
@@ -91,10 +91,10 @@ def _define_bilinear(primitive: Primitive, of_left: _Transpose, of_right: _Trans
     ad.primitive_transposes[primitive] = transpose
 
 
-_define_bilinear(_forward_p, of_left=CONV.x_grad, of_right=CONV.w_grad)
-_define_bilinear(_input_grad_p, of_left=CONV_TRANSPOSE.x_grad, of_right=CONV_TRANSPOSE.w_grad)
+_define_bilinear(forward_p, of_left=CONV.x_grad, of_right=CONV.w_grad)
+_define_bilinear(input_grad_p, of_left=CONV_TRANSPOSE.x_grad, of_right=CONV_TRANSPOSE.w_grad)
 _define_bilinear(
-    _weight_grad_p,
+    weight_grad_p,
     of_left=lambda options, w, dy: conv_input_grad(options, dy, w),
     of_right=lambda options, w, x: conv_forward(options, x, w),
 )

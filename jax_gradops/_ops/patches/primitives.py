@@ -7,13 +7,13 @@ from jax_gradops._ops.patches.options import PatchOptions
 from jax_gradops._primitives.definition import define
 from jax_gradops._primitives.derivatives import define_linear_pair
 
-_im2col_p, _col2im_p = define(specs.IM2COL), define(specs.COL2IM)
-define_linear_pair(_im2col_p, _col2im_p)
+im2col_p, col2im_p = define(specs.IM2COL), define(specs.COL2IM)
+define_linear_pair(im2col_p, col2im_p)
 
 
 def im2col(options: PatchOptions, x: jax.Array) -> jax.Array:
-    return _im2col_p.bind(x, options=options)
+    return im2col_p.bind(x, options=options)
 
 
 def col2im(options: PatchOptions, cols: jax.Array) -> jax.Array:
-    return _col2im_p.bind(cols, options=options)
+    return col2im_p.bind(cols, options=options)

@@ -10,7 +10,7 @@ from jax_gradops._primitives.derivatives import define_linear_pair, define_maxim
 
 _max_p, _winners_p = define(specs.MAX), define(specs.MAX_AND_WINNERS)
 _gather_p, _scatter_p = define(specs.GATHER), define(specs.SCATTER)
-_avg_p, _avg_grad_p = define(specs.AVG), define(specs.AVG_GRAD)
+avg_p, avg_grad_p = define(specs.AVG), define(specs.AVG_GRAD)
 
 
 def max_pool(options: WindowOptions, x: jax.Array) -> jax.Array:
@@ -31,13 +31,13 @@ def _gather(options: WindowOptions, x: jax.Array, winners: jax.Array) -> jax.Arr
 
 
 def avg_pool(options: AvgPoolOptions, x: jax.Array) -> jax.Array:
-    return _avg_p.bind(x, options=options)
+    return avg_p.bind(x, options=options)
 
 
 def avg_pool_grad(options: AvgPoolOptions, dy: jax.Array) -> jax.Array:
-    return _avg_grad_p.bind(dy, options=options)
+    return avg_grad_p.bind(dy, options=options)
 
 
 define_maximum(_max_p, _winners_p, _gather)
 define_linear_pair(_gather_p, _scatter_p)
-define_linear_pair(_avg_p, _avg_grad_p)
+define_linear_pair(avg_p, avg_grad_p)

@@ -12,6 +12,7 @@ struct Host {
   const Isa& isa;
   ThreadPool pool;
   Index work_per_thread = kWorkPerThread;
+  Index execution = 0;  // tells apart the runs of XLA's programs
 
   Machine machine(Element element) const { return {isa, element, pool.threads, work_per_thread}; }
 };
@@ -29,10 +30,9 @@ bool serve_on_cpu(const Target<Op>& target, Plan (*plan)(const Op&, const Machin
       [=](const Call& call, const Host& host) {
         const Machine machine = host.machine(target.element(call));
         const Op operation = target.parse(call);
-        // XLA often maps a large result afresh, and small pages would take longer than the kernel.
         for (const Buffer& result : call.results) {
           const Index bytes = product(result.shape) * dtype_bytes(result.dtype);
-          if (bytes >= 2 * kHugePage) prefer_huge_pages(result.data, bytes);
+          prepare_result_pages(result.data, bytes, host.execution);
         }
         return run(operation, machine, host.pool);
       });

@@ -12,10 +12,15 @@ GRADOPS_INLINE Vec<float> widen(HalfBits half, BFloat16) {
   return (Vec<float>)(resize_lanes<FloatBits>(half) << 16);
 }
 
-GRADOPS_INLINE HalfBits narrow(Vec<float> v, BFloat16) {
+// In the upper half of each lane.
+GRADOPS_INLINE FloatBits bfloat16_bits(Vec<float> v) {
   const FloatBits bits = (FloatBits)v;
   const FloatBits rounded = bits + 0x7fff + ((bits >> 16) & 1);
-  return resize_lanes<HalfBits>((v == v ? rounded : bits | 0x400000) >> 16);
+  return v == v ? rounded : bits | 0x400000;
+}
+
+GRADOPS_INLINE HalfBits narrow(Vec<float> v, BFloat16) {
+  return resize_lanes<HalfBits>(bfloat16_bits(v) >> 16);
 }
 
 GRADOPS_INLINE Vec<float> widen(HalfBits half, Float16) {

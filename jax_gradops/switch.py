@@ -8,6 +8,7 @@ from jax_gradops._core.arguments import parse_flag
 from jax_gradops._core.switches import Switches, switches
 from jax_gradops._dropin import jax_internals, rules
 from jax_gradops._dropin.state import taking_over
+from jax_gradops._program import hook
 
 _lock = threading.Lock()
 # JAX holds our rules only while `enable()` or some `enabled()` block needs them.
@@ -24,6 +25,7 @@ def _hold(holder: object, chosen: Switches) -> None:
     with _lock:
         if not _holders:
             _installed.enter_context(rules.install())
+            _installed.enter_context(hook.install())
         _holders.add(holder)
         if holder is _PROCESS:
             jax_internals.set_in_all_threads(True, chosen)
@@ -38,7 +40,7 @@ def _release(holder: object) -> None:
             _installed.close()
 
 
-def enable(*, winograd: bool = True) -> None:
+def enable(*, winograd: bool = True, fuse: bool = True) -> None:
     """Gives our kernels to every `lax` convolution and pool from now on, in all threads.
 
     Flax, Equinox and Keras models need no edit. Jitted functions that have already run compile
@@ -49,6 +51,9 @@ def enable(*, winograd: bool = True) -> None:
         winograd: False rules out Winograd's method, for the operators and `jax_gradops.lax` too.
             On our kernels, a convolution then gives an example the same result and `dx`, bit for
             bit, in any batch.
+        fuse: False takes over only convolutions and pools, one at a time. By default, a CPU
+            program that has any also gets fused loops for its norms, activations and sums, and our
+            matrix products for its dense layers.
 
     >>> import jax.numpy as jnp, jax_gradops as jg
     >>> from jax import lax
@@ -61,7 +66,7 @@ def enable(*, winograd: bool = True) -> None:
     Raises:
         RuntimeError: If this version of JAX keeps its rules where jax_gradops cannot find them.
     """
-    _hold(_PROCESS, _parse(winograd=winograd))
+    _hold(_PROCESS, _parse(winograd=winograd, fuse=fuse))
 
 
 def disable() -> None:
@@ -79,7 +84,7 @@ def disable() -> None:
 
 
 @contextlib.contextmanager
-def enabled(*, winograd: bool = True) -> Iterator[None]:
+def enabled(*, winograd: bool = True, fuse: bool = True) -> Iterator[None]:
     """`enable()` for one block, in this thread only.
 
     Put it around the call of a jitted function. Inside one, it would end before JAX compiles.
@@ -92,7 +97,7 @@ def enabled(*, winograd: bool = True) -> Iterator[None]:
     ...     lax.conv(x, w, (1, 1), "SAME").max().item()
     16.0
     """
-    holder, chosen = object(), _parse(winograd=winograd)
+    holder, chosen = object(), _parse(winograd=winograd, fuse=fuse)
     _hold(holder, chosen)
     try:
         with taking_over(True), switches(chosen):

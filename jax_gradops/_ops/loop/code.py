@@ -1,0 +1,47 @@
+"""A loop's program. `xla_ffi/ops/loop/call.h` defines the format, which is a stored one."""
+
+import enum
+from typing import NamedTuple
+
+import numpy as np
+
+MOST_OPERANDS, MOST_RESULTS, MOST_INSTRUCTIONS = 48, 16, 512
+
+Op = enum.IntEnum(
+    "Op",
+    "OPERAND CONSTANT NEGATE ABS SQRT EXP EXPM1 LOG LOG1P LOGISTIC TANH ERF ERFC ROUND_TO_BFLOAT16 "
+    "ROUND_TO_FLOAT16 NOT ADD SUBTRACT MULTIPLY DIVIDE MAXIMUM MINIMUM EQUAL LESS LESS_OR_EQUAL "
+    "AND OR SELECT",
+    start=0,
+)
+# An array's axes in the box are a sum of these.
+PLANES, ROWS, COLUMNS = 4, 2, 1
+ALL_AXES = PLANES | ROWS | COLUMNS
+
+
+class Loop(NamedTuple):
+    """The handler's attributes."""
+
+    sizes: tuple[int, int, int]
+    axes: tuple[int, ...]  # of each operand, and then of each result
+    code: tuple[int, ...]
+    result_values: tuple[int, ...]
+
+
+class Code:
+    """Collects instructions. Each gives a value, which is its place; equal ones share a place."""
+
+    def __init__(self) -> None:
+        self._places: dict[tuple[int, ...], int] = {}
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __call__(self, operation: int, first: int, second: int = 0, third: int = 0) -> int:
+        return self._places.setdefault((operation, first, second, third), len(self._places))
+
+    def number(self, value: float) -> int:
+        return self(Op.CONSTANT, int(np.float32(value).view(np.uint32)))
+
+    def integers(self) -> tuple[int, ...]:
+        return tuple(int(number) for instruction in self._places for number in instruction)

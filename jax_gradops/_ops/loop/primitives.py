@@ -1,0 +1,28 @@
+"""The primitive of a fused loop. It is only ever lowered: the pass supplies its types."""
+
+from typing import Any
+
+import jax
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
+
+from jax_gradops._backend import ffi
+from jax_gradops._ops.loop.code import Loop
+from jax_gradops._primitives.definition import PREFIX
+
+TARGET = "gradops_fused_loop_v1"
+
+# Beside `loop`, its parameters are `in_place`, pairs of an operand and the result that overwrites
+# it, and `fused`, the names of the primitives that it replaces.
+fused_loop_p = Primitive(PREFIX + "fused_loop")
+fused_loop_p.multiple_results = True
+
+
+def _lower(
+    ctx: Any, *operands: Any, loop: Loop, in_place: tuple[tuple[int, int], ...], fused: Any
+) -> Any:
+    rule = jax.ffi.ffi_lowering(TARGET, operand_output_aliases=dict(in_place))
+    return rule(ctx, *operands, **ffi.encode(loop._asdict()))
+
+
+mlir.register_lowering(fused_loop_p, _lower, platform="cpu")

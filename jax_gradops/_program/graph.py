@@ -1,0 +1,154 @@
+"""The form on which the rewrites work: a flat list of JAX's own equations, and ways to edit it.
+
+A value is a `Var`, which one equation or the caller defines, or a `Literal`. Equations come after
+those whose values they read. A rewrite copies them in order and replaces some; whatever it does not
+know, it copies, so effects keep their order.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from jax.extend.core import JaxprEqn, Literal, Primitive, Var, no_effects, primitives
+
+from jax_gradops._core.meshes import retyped
+
+Value: TypeAlias = Any  # Var | Literal, whose `aval` is an array's type
+
+
+@dataclass(frozen=True)
+class Graph:
+    equations: Sequence[JaxprEqn]
+    outputs: Sequence[Value]
+
+    @cached_property
+    def readers(self) -> dict[Var, list[JaxprEqn | None]]:
+        """None stands for the caller, who reads the outputs."""
+        readers: dict[Var, list[JaxprEqn | None]] = defaultdict(list)
+        for equation in self.equations:
+            for value in variables(equation.invars):
+                readers[value].append(equation)
+        for value in variables(self.outputs):
+            readers[value].append(None)
+        return readers
+
+    def without_unused(self) -> "Graph":
+        used, kept = set(variables(self.outputs)), []
+        for equation in reversed(self.equations):
+            if equation.effects or not used.isdisjoint(equation.outvars):
+                used.update(variables(equation.invars))
+                kept.append(equation)
+        return Graph(kept[::-1], self.outputs)
+
+
+def variables(values: Iterable[Value]) -> list[Var]:
+    return [value for value in values if not isinstance(value, Literal)]
+
+
+def is_ordinary(equation: JaxprEqn) -> bool:
+    """False if it has effects, or the user has told XLA something about it."""
+    return not (equation.effects or equation.ctx.compute_type or equation.ctx.xla_metadata)
+
+
+class Editor:
+    """Builds a graph. New equations take their source line and mesh from `origin`."""
+
+    origin: JaxprEqn
+
+    def __init__(self) -> None:
+        self.equations: list[JaxprEqn] = []
+        self._producers: dict[Var, JaxprEqn] = {}
+
+    def producer(self, value: Value, *among: Primitive) -> JaxprEqn | None:
+        """The equation that makes `value`, if it is ordinary and, given any, one of those."""
+        equation = None if isinstance(value, Literal) else self._producers.get(value)
+        if equation is None or (among and equation.primitive not in among):
+            return None
+        return equation if is_ordinary(equation) else None
+
+    def keep(self, equation: JaxprEqn) -> None:
+        self.equations.append(equation)
+        for value in equation.outvars:
+            self._producers[value] = equation
+
+    def new_value(self, shape: Sequence[int], dtype: Any) -> Var:
+        like = self.origin.outvars[0].aval
+        return Var(retyped(like, shape=tuple(shape), dtype=np.dtype(dtype), weak_type=False))
+
+    def define(
+        self, results: Sequence[Var], primitive: Primitive, *operands: Value, **params: Any
+    ) -> None:
+        self.keep(self.origin.replace([*operands], [*results], primitive, params, no_effects))
+
+    def add(
+        self, primitive: Primitive, shape: Sequence[int], *operands: Value, **params: Any
+    ) -> Var:
+        """A value of the first operand's dtype."""
+        result = self.new_value(shape, operands[0].aval.dtype)
+        self.define([result], primitive, *operands, **params)
+        return result
+
+    def reshape(self, value: Value, shape: Sequence[int]) -> Value:
+        if value.aval.shape == (shape := tuple(shape)):
+            return value
+        params = {"new_sizes": shape, "dimensions": None, "sharding": None}
+        return self.add(primitives.reshape_p, shape, value, **params)
+
+    def transpose(self, value: Value, order: Iterable[int]) -> Value:
+        order = tuple(map(int, order))
+        shape = [value.aval.shape[axis] for axis in order]
+        moved = [axis for axis in order if value.aval.shape[axis] != 1]
+        if moved == sorted(moved):
+            return self.reshape(value, shape)
+        return self.add(primitives.transpose_p, shape, value, permutation=order)
+
+    def broadcast(self, value: Value, shape: Sequence[int], axes: Iterable[int]) -> Value:
+        params = {"shape": tuple(shape), "broadcast_dimensions": tuple(axes), "sharding": None}
+        return self.add(primitives.broadcast_in_dim_p, shape, value, **params)
+
+    def sum(self, value: Value, axes: Iterable[int]) -> Value:
+        axes = tuple(axes)
+        shape = [size for axis, size in enumerate(value.aval.shape) if axis not in axes]
+        return self.add(primitives.reduce_sum_p, shape, value, axes=axes, out_sharding=None)
+
+    def convert(self, value: Value, dtype: Any) -> Value:
+        """Unlike the others, this keeps an explicit sharding."""
+        if value.aval.dtype == (dtype := np.dtype(dtype)):
+            return value
+        result = Var(value.aval.update(dtype=dtype, weak_type=False))
+        params = {"new_dtype": dtype, "weak_type": False, "sharding": None}
+        self.define([result], primitives.convert_element_type_p, value, **params)
+        return result
+
+    def repeat(self, equation: JaxprEqn, *operands: Value, dtype: Any = None, **params: Any) -> Var:
+        """`equation` again, with other operands, and perhaps another dtype or other parameters."""
+        old = equation.outvars[0].aval
+        result = Var(old if dtype is None else old.update(dtype=np.dtype(dtype)))
+        self.keep(equation.replace([*operands], [result], params=equation.params | params))
+        return result
+
+
+# Returns the values that replace the equation's results, or None to keep it.
+Rule = Callable[[Editor, JaxprEqn], Sequence[Value] | None]
+
+
+def rewrite(graph: Graph, rule: Rule) -> Graph:
+    """Shows `rule` each ordinary equation. If it replaces none, the result is `graph` itself."""
+    editor, replaced = Editor(), dict[Var, Value]()
+
+    def current(values: Sequence[Value]) -> list[Value]:
+        return [v if isinstance(v, Literal) else replaced.get(v, v) for v in values]
+
+    for equation in graph.equations:
+        if replaced and not replaced.keys().isdisjoint(variables(equation.invars)):
+            equation = equation.replace(invars=current(equation.invars))
+        editor.origin = equation
+        values = rule(editor, equation) if is_ordinary(equation) else None
+        if values is None:
+            editor.keep(equation)
+        else:
+            replaced.update(zip(equation.outvars, values, strict=True))
+    return Graph(editor.equations, current(graph.outputs)).without_unused() if replaced else graph

@@ -1,0 +1,39 @@
+"""Runs the pass on each program that is lowered for the CPU alone."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from contextvars import ContextVar
+from typing import Any
+
+from jax_gradops._backend.partition import devices_of
+from jax_gradops._core.switches import switches
+from jax_gradops._dropin import jax_internals
+from jax_gradops._dropin.state import taking_over
+from jax_gradops._program.pipeline import optimise
+
+# JAX lowers bodies and helper functions through the same function as the program itself.
+_is_inside = ContextVar("is_inside", default=False)
+
+
+def is_fusing() -> bool:
+    return taking_over.value and switches.value.fuse
+
+
+def _optimising(stock: Callable[..., Any]) -> Callable[..., Any]:
+    def lower(module: Any, jaxpr: Any, *args: Any, **kwargs: Any) -> Any:
+        if _is_inside.get():
+            return stock(module, jaxpr, *args, **kwargs)
+        before = _is_inside.set(True)
+        try:
+            if is_fusing() and tuple(module.platforms) == ("cpu",):
+                jaxpr = optimise(jaxpr, devices_of(module))
+            return stock(module, jaxpr, *args, **kwargs)
+        finally:
+            _is_inside.reset(before)
+
+    return lower
+
+
+def install() -> ExitStack:
+    """Closing the result removes the pass again."""
+    return jax_internals.replace_jaxpr_lowering(_optimising)

@@ -1,0 +1,163 @@
+"""Gathers the sums and stored values of each stage into loops, and puts those in the graph."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from jax.extend.core import JaxprEqn, Var
+
+from jax_gradops._ops.loop.code import (
+    ALL_AXES,
+    MOST_INSTRUCTIONS,
+    MOST_OPERANDS,
+    MOST_RESULTS,
+    Code,
+    Loop,
+    Op,
+)
+from jax_gradops._ops.loop.primitives import fused_loop_p
+from jax_gradops._program.graph import Editor, Graph, Value, variables
+from jax_gradops._program.loops import operations
+from jax_gradops._program.loops.box import Fit, Pattern, choose_box, fit
+from jax_gradops._program.loops.selection import Node, Read, select
+from jax_gradops._program.loops.storage import Storage
+
+
+def fuse_loops(graph: Graph) -> Graph:
+    editor = Editor()
+    for equation in graph.equations:
+        editor.keep(equation)
+        editor.origin = equation
+    nodes = select(graph, editor)
+    if not nodes:
+        return graph
+    storage = Storage(graph, editor, nodes)
+    for results in _gather(storage):
+        editor.origin = results[-1].equation
+        _add_loop(editor, storage, results)
+    replaced = {node.equation for node in nodes.values()}
+    equations = [equation for equation in editor.equations if equation not in replaced]
+    return Graph(_in_order(equations, graph.outputs), graph.outputs)
+
+
+def _gather(storage: Storage) -> Iterator[list[Node]]:
+    """The results of each loop."""
+    groups = defaultdict(list)
+    for node in filter(storage.is_result, storage.nodes.values()):
+        groups[storage.stages[node], node.region].append(node)
+    for group in groups.values():
+        results: list[Node] = []
+        nodes, reads = frozenset[Node](), frozenset[Read]()
+        for node in group:
+            recipe = storage.recipes[node]
+            nodes, reads = nodes | recipe.nodes, reads | recipe.reads
+            fits = len(reads) <= MOST_OPERANDS and len(results) < MOST_RESULTS
+            if results and not (fits and storage.count_instructions(nodes) <= MOST_INSTRUCTIONS):
+                yield results
+                results, nodes, reads = [], recipe.nodes, recipe.reads
+            results.append(node)
+        yield results
+
+
+class _Body:
+    """Writes a loop's instructions depth first, which keeps a chain's value in registers."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage, self.code = storage, Code()
+        self.operands: list[Read] = []
+        self.fused: list[str] = []
+        self._values: dict[Read, int] = {}
+
+    def compute(self, node: Node) -> int:
+        order = sorted(node.inputs, key=self._length, reverse=True)
+        values = {read: self._value_of(read) for read in order}
+        self.fused.append(node.equation.primitive.name)
+        if node.is_sum:
+            return values[node.inputs[0]]
+        value = operations.write(self.code, node.equation, [values[read] for read in node.inputs])
+        self._values[Read(node.result)] = value
+        return value
+
+    def _length(self, read: Read | int) -> int:
+        node = None if read in self._values else self.storage.computed(read)
+        return len(self.storage.recipes[node].nodes) if node else 0
+
+    def _value_of(self, read: Read | int) -> int:
+        if not isinstance(read, Read):
+            return self.code(Op.CONSTANT, read)
+        if read not in self._values:
+            if node := self.storage.computed(read):
+                return self.compute(node)
+            self._values[read] = self.code(Op.OPERAND, len(self.operands))
+            self.operands.append(read)
+        return self._values[read]
+
+
+def _add_loop(editor: Editor, storage: Storage, results: list[Node]) -> None:
+    body, elements = _Body(storage), results[0].elements
+    values = tuple(map(body.compute, results))
+    whole: Pattern = ((elements, True),)
+    arrays = [(read.pattern or whole, False) for read in body.operands]
+    arrays += [(node.sum_pattern or whole, node.is_sum) for node in results]
+    sizes, _ = choose_box(elements, tuple(arrays))
+    fits = [fit(pattern, sizes, is_sum) for pattern, is_sum in arrays]
+    operand_fits, result_fits = fits[: len(body.operands)], fits[len(body.operands) :]
+
+    operands = [
+        _widened(editor, read.source, own)
+        for read, own in zip(body.operands, operand_fits, strict=True)
+    ]
+    made = [
+        node.result if own.own == own.wide else editor.new_value(own.wide, np.float32)
+        for node, own in zip(results, result_fits, strict=True)
+    ]
+    axes = tuple(ALL_AXES if a[0] is whole else f.axes for a, f in zip(arrays, fits, strict=True))
+    loop = Loop(sizes, axes, body.code.integers(), values)
+    editor.define(made, fused_loop_p, *operands, loop=loop, in_place=(), fused=tuple(body.fused))
+    for node, value, own in zip(results, made, result_fits, strict=True):
+        if value is not node.result:
+            _finish_sum(editor, value, own, node.result)
+
+
+def _widened(editor: Editor, value: Value, own: Fit) -> Value:
+    if own.own == own.wide:
+        return value
+    return editor.broadcast(editor.reshape(value, own.own), own.wide, range(len(own.wide)))
+
+
+def _finish_sum(editor: Editor, partial: Var, own: Fit, result: Var) -> None:
+    total = editor.sum(
+        partial, (axis for axis, size in enumerate(own.own) if size != own.wide[axis])
+    )
+    editor.reshape(editor.convert(total, result.aval.dtype), result.aval.shape)
+    editor.keep(editor.equations.pop().replace(outvars=[result]))
+
+
+def _in_order(equations: Sequence[JaxprEqn], outputs: Sequence[Value]) -> list[JaxprEqn]:
+    """Those that are needed, each after what it reads. Effects keep their order."""
+    producers = {value: equation for equation in equations for value in equation.outvars}
+    needs: dict[JaxprEqn, list[JaxprEqn]] = {}
+    last_effect: list[JaxprEqn] = []
+    for equation in equations:
+        needs[equation] = [producers[v] for v in variables(equation.invars) if v in producers]
+        if equation.effects:
+            needs[equation] += last_effect
+            last_effect = [equation]
+
+    # An unused reshape may name a value that no loop stores, so those go first.
+    used = {*last_effect, *(producers[v] for v in variables(outputs) if v in producers)}
+    pending = list(used)
+    while pending:
+        found = set(needs[pending.pop()]) - used
+        used |= found
+        pending += found
+
+    ordered: dict[JaxprEqn, None] = {}
+    pending = [equation for equation in reversed(equations) if equation in used]
+    while pending:
+        missing = [other for other in needs[pending[-1]] if other not in ordered]
+        if missing:
+            pending += missing[::-1]
+        else:
+            ordered[pending.pop()] = None
+    return list(ordered)

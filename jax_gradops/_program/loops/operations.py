@@ -1,0 +1,157 @@
+"""The elementwise primitives that a loop can run, each in terms of its instructions."""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import JaxprEqn
+
+from jax_gradops._ops.loop.code import Code, Op
+from jax_gradops._program.graph import is_ordinary
+
+_BOOL, _INT32, _FLOAT32 = map(np.dtype, (bool, np.int32, np.float32))
+_ROUNDINGS = {
+    np.dtype(jnp.bfloat16): Op.ROUND_TO_BFLOAT16,
+    np.dtype("float16"): Op.ROUND_TO_FLOAT16,
+}
+FLOATS = frozenset({_FLOAT32, *_ROUNDINGS})
+_LARGEST_POWER = 16
+_MOST_COEFFICIENTS = 16
+
+# From the code, the equation and the values of its operands, the value of its result.
+_Write = Callable[..., int]
+
+
+def _single(operation: int) -> _Write:
+    return lambda code, equation, *values: code(operation, *values)
+
+
+def _swapped(operation: int) -> _Write:
+    return lambda code, equation, x, y: code(operation, y, x)
+
+
+def _same_bits(code: Code, equation: JaxprEqn, x: int) -> int:
+    return x
+
+
+def _reciprocal(code: Code, x: int) -> int:
+    return code(Op.DIVIDE, code.number(1), x)
+
+
+def _power(code: Code, equation: JaxprEqn, x: int) -> int:
+    exponent, factors = equation.params["y"], []
+    for bit in reversed(f"{abs(exponent):b}"):
+        factors += [x] * int(bit)
+        x = code(Op.MULTIPLY, x, x)
+    power = reduce(partial(code, Op.MULTIPLY), factors) if factors else code.number(1)
+    return power if exponent >= 0 else _reciprocal(code, power)
+
+
+def _polynomial(code: Code, equation: JaxprEqn, x: int, *coefficients: int) -> int:
+    return reduce(lambda y, c: code(Op.ADD, code(Op.MULTIPLY, y, x), c), reversed(coefficients))
+
+
+def _convert(code: Code, equation: JaxprEqn, x: int) -> int:
+    source, target = equation.invars[0].aval.dtype, equation.outvars[0].aval.dtype
+    if source == _BOOL:
+        return code(Op.AND, x, code.number(1))
+    return code(Op.NOT, code(Op.EQUAL, x, code.number(0))) if target == _BOOL else x
+
+
+# Those for which a loop is much faster than XLA's.
+SLOW_IN_XLA = {
+    "exp": Op.EXP,
+    "expm1": Op.EXPM1,
+    "log": Op.LOG,
+    "log1p": Op.LOG1P,
+    "logistic": Op.LOGISTIC,
+    "tanh": Op.TANH,
+    "erf": Op.ERF,
+    "erfc": Op.ERFC,
+}
+# Of floats, with a result that a half type must round.
+_ARITHMETIC: dict[str, _Write] = {
+    **{name: _single(operation) for name, operation in SLOW_IN_XLA.items()},
+    "add": _single(Op.ADD),
+    "add_any": _single(Op.ADD),
+    "sub": _single(Op.SUBTRACT),
+    "mul": _single(Op.MULTIPLY),
+    "div": _single(Op.DIVIDE),
+    "sqrt": _single(Op.SQRT),
+    "rsqrt": lambda code, equation, x: _reciprocal(code, code(Op.SQRT, x)),
+    "square": lambda code, equation, x: code(Op.MULTIPLY, x, x),
+    "integer_pow": _power,
+    "polynomial": _polynomial,
+}
+_EXACT: dict[str, _Write] = {
+    "neg": _single(Op.NEGATE),
+    "abs": _single(Op.ABS),
+    "max": _single(Op.MAXIMUM),
+    "min": _single(Op.MINIMUM),
+    "clamp": lambda code, equation, low, x, high: code(Op.MINIMUM, code(Op.MAXIMUM, x, low), high),
+    "eq": _single(Op.EQUAL),
+    "ne": lambda code, equation, x, y: code(Op.NOT, code(Op.EQUAL, x, y)),
+    "lt": _single(Op.LESS),
+    "le": _single(Op.LESS_OR_EQUAL),
+    "gt": _swapped(Op.LESS),
+    "ge": _swapped(Op.LESS_OR_EQUAL),
+    "is_finite": lambda code, equation, x: code(Op.LESS, code(Op.ABS, x), code.number(np.inf)),
+}
+# Newer versions of JAX mask a float's bits in the derivative of erfc.
+_BITWISE: dict[str, _Write] = {"and": _single(Op.AND), "or": _single(Op.OR), "not": _single(Op.NOT)}
+_WRITERS: dict[str, _Write] = {
+    **_ARITHMETIC,
+    **_EXACT,
+    **_BITWISE,
+    "select_n": _single(Op.SELECT),
+    "convert_element_type": _convert,
+    "bitcast_convert_type": _same_bits,
+}
+
+
+def is_elementwise(equation: JaxprEqn) -> bool:
+    """Whether a loop can run it."""
+    name, params = equation.primitive.name, equation.params
+    if name not in _WRITERS or not is_ordinary(equation):
+        return False
+    operands = [value.aval.dtype for value in equation.invars]
+    result = equation.outvars[0].aval.dtype
+    if name in _BITWISE:
+        return result in (_BOOL, _INT32)
+    if name == "select_n":
+        return len(operands) == 3 and operands[0] == _BOOL and result in {*FLOATS, _BOOL}
+    if name == "convert_element_type":
+        return operands[0] != result and {operands[0], result} <= {*FLOATS, _BOOL}
+    if name == "bitcast_convert_type":
+        return {operands[0], result} == {_FLOAT32, _INT32}
+    if abs(params.get("y", 0)) > _LARGEST_POWER or len(operands) > _MOST_COEFFICIENTS:
+        return False
+    # A tolerance asks XLA for a particular accuracy.
+    has_tolerance = hasattr(params.get("accuracy"), "ulps")
+    return FLOATS.issuperset(operands) and result in {*FLOATS, _BOOL} and not has_tolerance
+
+
+def write(code: Code, equation: JaxprEqn, values: Sequence[int]) -> int:
+    name = equation.primitive.name
+    value = _WRITERS[name](code, equation, *values)
+    rounding = _ROUNDINGS.get(equation.outvars[0].aval.dtype)
+    # Always, so that a value is the same whether it is stored or computed again.
+    if rounding and (name in _ARITHMETIC or name == "convert_element_type"):
+        return code(rounding, value)
+    return value
+
+
+def most_instructions(equation: JaxprEqn) -> int:
+    """That `write` adds, with one for each operand."""
+    code, count = Code(), len(equation.invars)
+    write(code, equation, range(-count, 0))
+    return len(code) + count
+
+
+def bits_of(constant: Any) -> int:
+    """Of a NumPy scalar, as a loop holds it."""
+    if constant.dtype == _BOOL:
+        return 0xFFFFFFFF * bool(constant)
+    return int((constant if constant.dtype == _INT32 else np.float32(constant)).view(np.uint32))

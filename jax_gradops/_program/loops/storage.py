@@ -1,0 +1,123 @@
+"""Decides when each value of the loops is due, and which are stored rather than computed again."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from jax.extend.core import Var
+
+from jax_gradops._ops.loop.code import MOST_INSTRUCTIONS, MOST_OPERANDS
+from jax_gradops._program.graph import Editor, Graph, variables
+from jax_gradops._program.loops import operations
+from jax_gradops._program.loops.selection import Node, Read
+from jax_gradops._program.views import before_reshapes, is_reshape
+
+# A value that depends on more than this is stored, so that any equation fits in a loop. None has
+# more than three operands that are not constants.
+_MOST_INSTRUCTIONS, _MOST_READS = MOST_INSTRUCTIONS // 3 - 20, MOST_OPERANDS // 3
+
+
+class Recipe(NamedTuple):
+    """What a loop needs to compute a value from arrays in memory."""
+
+    nodes: frozenset[Node]
+    reads: frozenset[Read]
+    # The whole arrays among those that nothing else reads.
+    private_reads: int
+
+
+class Storage:
+    """A value's stage is the length of the longest chain of other operations that leads to it.
+
+    Values of one stage cannot depend on each other except elementwise, so one loop can make them.
+    """
+
+    def __init__(self, graph: Graph, editor: Editor, nodes: dict[Var, Node]) -> None:
+        self.nodes = nodes
+        self.stages = self._find_stages(graph)
+        self.stored = self._find_read_outside(graph, editor)
+        self.lengths = {
+            node: operations.most_instructions(node.equation) if not node.is_sum else 1
+            for node in nodes.values()
+        }
+        self.recipes: dict[Node, Recipe] = {}
+        self._readers = Counter(v for node in nodes.values() for v in set(node.whole_inputs))
+        shared = self._find_needed_at_several_stages()
+        for node in nodes.values():
+            recipe = self.recipes[node] = self._recipe(node)
+            if self._is_too_long(recipe) or (node in shared and _is_join(recipe)):
+                self.stored.add(node.result)
+
+    def is_result(self, node: Node) -> bool:
+        return node.is_sum or node.result in self.stored
+
+    def computed(self, read: Read | int) -> Node | None:
+        """The node that gives this input, unless it is in memory."""
+        if not isinstance(read, Read) or read.pattern is not None:
+            return None
+        node = self.nodes.get(read.source)
+        return None if node is None or self.is_result(node) else node
+
+    def count_instructions(self, nodes: frozenset[Node]) -> int:
+        return sum(map(self.lengths.__getitem__, nodes))
+
+    def _find_stages(self, graph: Graph) -> dict[Node, int]:
+        ready: dict[Var, int] = defaultdict(int)
+        stages, last_effect = {}, 0
+        for equation in graph.equations:
+            node = self.nodes.get(equation.outvars[0]) if equation.outvars else None
+            if node:
+                reads = (read for read in node.inputs if isinstance(read, Read))
+                stage = max((ready[r.source] + bool(r.pattern) for r in reads), default=0)
+                stages[node], ready[node.result] = stage, stage + node.is_sum
+                continue
+            stage = 1 + max((ready[value] for value in variables(equation.invars)), default=0)
+            if equation.effects:
+                stage = last_effect = max(stage, last_effect + 1)
+            ready.update(dict.fromkeys(equation.outvars, stage))
+        return stages
+
+    def _find_read_outside(self, graph: Graph, editor: Editor) -> set[Var]:
+        values = list(graph.outputs)
+        for equation in graph.equations:
+            node = self.nodes.get(equation.outvars[0]) if equation.outvars else None
+            if node:
+                values += (r.source for r in node.inputs if isinstance(r, Read) and r.pattern)
+            elif not is_reshape(equation):
+                values += equation.invars
+        return set(variables(before_reshapes(editor, value) for value in values))
+
+    def _find_needed_at_several_stages(self) -> set[Node]:
+        spans: dict[Node, tuple[int, int]] = {}
+        for node in reversed(self.nodes.values()):
+            own = self.stages[node]
+            first, last = (own, own) if self.is_result(node) else spans.get(node, (own, own))
+            for inner in filter(None, map(self.computed, node.inputs)):
+                earliest, latest = spans.get(inner, (first, last))
+                spans[inner] = min(first, earliest), max(last, latest)
+        return {
+            n for n, (first, last) in spans.items() if first < last and self._readers[n.result] > 1
+        }
+
+    def _recipe(self, node: Node) -> Recipe:
+        nodes, reads, private = {node}, set(), 0
+        for read in set(node.inputs):
+            if not isinstance(read, Read):
+                continue
+            is_private = read.pattern is None and self._readers[read.source] == 1
+            if inner := self.computed(read):
+                nodes |= self.recipes[inner].nodes
+                reads |= self.recipes[inner].reads
+                private += is_private * self.recipes[inner].private_reads
+            else:
+                reads.add(read)
+                private += is_private and read.source not in self.stored
+        return Recipe(frozenset(nodes), frozenset(reads), private)
+
+    def _is_too_long(self, recipe: Recipe) -> bool:
+        too_many = self.count_instructions(recipe.nodes) > _MOST_INSTRUCTIONS
+        return too_many or len(recipe.reads) > _MOST_READS
+
+
+def _is_join(recipe: Recipe) -> bool:
+    """Whether storing it moves less memory, as for a residual sum."""
+    return recipe.private_reads >= 2 or sum(read.pattern is None for read in recipe.reads) >= 3

@@ -1,0 +1,114 @@
+"""Runs the rewrites over a jaxpr, and over the bodies of its control flow."""
+
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+import jax
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+
+from jax_gradops._dropin.translation import CONTROL_FLOW, count_operations
+from jax_gradops._program.graph import Graph, is_ordinary
+from jax_gradops._program.half_sums import widen_half_sums
+from jax_gradops._program.inline import inline_calls
+from jax_gradops._program.loops.fuse import fuse_loops
+from jax_gradops._program.loops.in_place import work_in_place
+from jax_gradops._program.products import take_products
+from jax_gradops._program.takeovers import write_out_takeovers
+from jax_gradops._program.transposes import cancel_transposes
+
+# The parameters that hold bodies, by primitive. Others, such as a reduction's, stay as they are.
+_BODIES = {
+    "scan": ("jaxpr",),
+    "while": ("body_jaxpr",),
+    "cond": ("branches",),
+    "remat2": ("jaxpr",),
+    "checkpoint": ("jaxpr",),
+    "shard_map": ("jaxpr",),
+    "jit": ("jaxpr",),
+    "closed_call": ("call_jaxpr",),
+    "custom_jvp_call": ("call_jaxpr",),
+    "custom_vjp_call": ("call_jaxpr",),
+}
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Where a jaxpr stands in its program."""
+
+    operations: int
+    is_on_one_device: bool
+    in_control_flow: bool = False
+
+
+def optimise(jaxpr: Jaxpr, devices: int) -> Jaxpr:
+    """For a whole CPU program. If there is nothing to gain, the result is `jaxpr` itself."""
+    operations = count_operations(jaxpr)
+    return _optimise(jaxpr, _Place(operations, devices == 1)) if operations else jaxpr
+
+
+def _optimise(jaxpr: Any, place: _Place) -> Any:
+    flat = inline_calls(Graph(jaxpr.eqns, jaxpr.outvars))
+    graph = _rewrite(_with_optimised_bodies(flat, place), place)
+    if graph is flat:
+        return jaxpr
+    return jaxpr.replace(eqns=list(graph.equations), outvars=list(graph.outputs))
+
+
+def _rewrite(graph: Graph, place: _Place) -> Graph:
+    graph = widen_half_sums(graph)
+    if not _has_plain_types(graph):
+        return graph
+    graph = write_out_takeovers(graph, place.in_control_flow, place.operations)
+    # XLA could not split these among devices.
+    if not place.is_on_one_device:
+        return graph
+    plain = take_products(graph)
+    moved = cancel_transposes(plain)
+    fused = fuse_loops(moved)
+    # Without a loop or a product, XLA cancels the transposes itself.
+    return graph if plain is graph and fused is moved else work_in_place(fused)
+
+
+def _has_plain_types(graph: Graph) -> bool:
+    """Whether no size is symbolic and no sharding explicit."""
+    values = chain.from_iterable((*e.invars, *e.outvars) for e in graph.equations)
+    for array in {value.aval for value in values if isinstance(value.aval, jax.core.ShapedArray)}:
+        spec = array.sharding.spec
+        is_sharded = any(spec) or spec.unreduced or spec.reduced
+        if is_sharded or any(map(jax.export.is_symbolic_dim, array.shape)):
+            return False
+    return True
+
+
+def _with_optimised_bodies(graph: Graph, place: _Place) -> Graph:
+    equations = [_with_bodies(equation, place) for equation in graph.equations]
+    is_same = all(new is old for new, old in zip(equations, graph.equations, strict=True))
+    return graph if is_same else Graph(equations, graph.outputs)
+
+
+def _with_bodies(equation: JaxprEqn, place: _Place) -> JaxprEqn:
+    names = _BODIES.get(equation.primitive.name)
+    if not names or not is_ordinary(equation.replace(effects=frozenset())):
+        return equation
+    if equation.primitive in CONTROL_FLOW:
+        place = replace(place, in_control_flow=True)
+    if equation.primitive.name == "shard_map":
+        meshes = (inner.ctx.cur_abstract_mesh for inner in equation.params["jaxpr"].eqns[:1])
+        place = replace(place, is_on_one_device=all(m.are_all_axes_manual for m in meshes))
+
+    def optimised(body: Any) -> Any:
+        if isinstance(body, tuple):
+            bodies = tuple(map(optimised, body))
+            return (
+                body if all(new is old for new, old in zip(bodies, body, strict=True)) else bodies
+            )
+        if not isinstance(body, ClosedJaxpr):
+            return _optimise(body, place)
+        inner = _optimise(body.jaxpr, place)
+        return body if inner is body.jaxpr else ClosedJaxpr(inner, body.consts)
+
+    bodies = {name: optimised(equation.params[name]) for name in names}
+    if all(body is equation.params[name] for name, body in bodies.items()):
+        return equation
+    return equation.replace(params=equation.params | bodies)

@@ -1,0 +1,75 @@
+"""Sees through equations that compute nothing: reshapes in all their forms, and constants."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from jax.extend.core import JaxprEqn, Literal, primitives
+
+from jax_gradops._program.graph import Editor, Value, is_ordinary
+
+_RESHAPES = {"reshape", "squeeze", "broadcast_in_dim", "reduce_sum"}
+_COPIES = {"copy", "name", "pvary", "convert_element_type"}
+
+
+def is_reshape(equation: JaxprEqn) -> bool:
+    """Whether its result has the elements of its operand, in their order."""
+    name, params = equation.primitive.name, equation.params
+    if not (name in _RESHAPES or name in _COPIES) or not is_ordinary(equation):
+        return False
+    operand, result = equation.invars[0].aval, equation.outvars[0].aval
+    if (operand.size, operand.dtype) != (result.size, result.dtype):
+        return False
+    if name == "reshape":
+        return params["dimensions"] is None
+    return name != "broadcast_in_dim" or is_broadcast(equation)
+
+
+def is_broadcast(equation: JaxprEqn) -> bool:
+    """Whether it repeats its operand without transposing it."""
+    if equation.primitive is not primitives.broadcast_in_dim_p or not is_ordinary(equation):
+        return False
+    axes = list(equation.params["broadcast_dimensions"])
+    return axes == sorted(axes)
+
+
+def before_reshapes(editor: Editor, value: Value) -> Value:
+    while (equation := editor.producer(value)) and is_reshape(equation):
+        value = equation.invars[0]
+    return value
+
+
+def long_axes(shape: tuple[int, ...]) -> list[int]:
+    return [axis for axis, size in enumerate(shape) if size != 1]
+
+
+def same_axes(source: tuple[int, ...], target: tuple[int, ...]) -> dict[int, int] | None:
+    """Where each longer axis goes, in a reshape that only adds and drops axes of size 1."""
+    before, after = long_axes(source), long_axes(target)
+    if [source[axis] for axis in before] != [target[axis] for axis in after]:
+        return None
+    return dict(zip(before, after, strict=True))
+
+
+def constant_of(editor: Editor, value: Value) -> Any:
+    """The NumPy scalar that every element equals, or None if that is not plain to see."""
+    dtypes = [value.aval.dtype]
+    while equation := editor.producer(value):
+        if equation.primitive.name not in _COPIES and not (
+            is_broadcast(equation) or is_reshape(equation)
+        ):
+            return None
+        value = equation.invars[0]
+        dtypes.append(value.aval.dtype)
+    if not isinstance(value, Literal) or value.aval.shape:
+        return None
+    # NumPy and XLA disagree on floats that no integer can hold.
+    if not all(isinstance(dtype, np.dtype) for dtype in dtypes) or any(
+        after.kind in "iu" and before.kind not in "iub" for after, before in pairwise(dtypes)
+    ):
+        return None
+    constant = np.asarray(value.val)
+    with np.errstate(over="ignore"):
+        for dtype in reversed(dtypes):
+            constant = constant.astype(dtype)
+    return constant[()]
