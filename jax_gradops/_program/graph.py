@@ -64,7 +64,7 @@ class Editor:
 
     def producer(self, value: Value, *among: Primitive) -> JaxprEqn | None:
         """The equation that makes `value`, if it is ordinary and, given any, one of those."""
-        equation = None if isinstance(value, Literal) else self._producers.get(value)
+        equation = self._producers.get(value) if isinstance(value, Var) else None
         if equation is None or (among and equation.primitive not in among):
             return None
         return equation if is_ordinary(equation) else None
@@ -84,7 +84,7 @@ class Editor:
         self.keep(self.origin.replace([*operands], [*results], primitive, params, no_effects))
 
     def add(
-        self, primitive: Primitive, shape: Sequence[int], *operands: Value, **params: Any
+        self, primitive: Primitive, shape: Sequence[int], /, *operands: Value, **params: Any
     ) -> Var:
         """A value of the first operand's dtype."""
         result = self.new_value(shape, operands[0].aval.dtype)

@@ -8,11 +8,16 @@ import jax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 
 from jax_gradops._dropin.translation import CONTROL_FLOW, count_operations
+from jax_gradops._program.averages import fold_divisions
+from jax_gradops._program.biases import fold_biases
+from jax_gradops._program.flips import fold_flips
 from jax_gradops._program.graph import Graph, is_ordinary
 from jax_gradops._program.half_sums import widen_half_sums
 from jax_gradops._program.inline import inline_calls
 from jax_gradops._program.loops.fuse import fuse_loops
 from jax_gradops._program.loops.in_place import work_in_place
+from jax_gradops._program.padding import fold_padding
+from jax_gradops._program.patches import copy_patches
 from jax_gradops._program.products import take_products
 from jax_gradops._program.takeovers import write_out_takeovers
 from jax_gradops._program.transposes import cancel_transposes
@@ -56,18 +61,25 @@ def _optimise(jaxpr: Any, place: _Place) -> Any:
 
 
 def _rewrite(graph: Graph, place: _Place) -> Graph:
-    graph = widen_half_sums(graph)
-    if not _has_plain_types(graph):
-        return graph
+    is_plain = _has_plain_types(graph)
+    graph = fold_padding(widen_half_sums(graph), is_plain)
+    if not is_plain:
+        return fold_divisions(graph, may_reshape=False)
+    graph = copy_patches(graph)
     graph = write_out_takeovers(graph, place.in_control_flow, place.operations)
-    # XLA could not split these among devices.
-    if not place.is_on_one_device:
-        return graph
-    plain = take_products(graph)
-    moved = cancel_transposes(plain)
-    fused = fuse_loops(moved)
-    # Without a loop or a product, XLA cancels the transposes itself.
-    return graph if plain is graph and fused is moved else work_in_place(fused)
+    graph = fold_divisions(graph, may_reshape=True)
+    # XLA could not split the rest among devices.
+    if place.is_on_one_device:
+        for step in (
+            take_products,
+            fold_flips,
+            cancel_transposes,
+            fold_biases,
+            fuse_loops,
+            work_in_place,
+        ):
+            graph = step(graph)
+    return graph
 
 
 def _has_plain_types(graph: Graph) -> bool:

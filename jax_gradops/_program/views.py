@@ -1,12 +1,18 @@
 """Sees through equations that compute nothing: reshapes in all their forms, and constants."""
 
-from itertools import pairwise
+import math
+from collections.abc import Iterable
+from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal, primitives
 
-from jax_gradops._program.graph import Editor, Value, is_ordinary
+from jax_gradops._program.graph import Editor, Graph, Value, is_ordinary
+
+# How an array is repeated to, or summed from, a larger one: the larger one's axes, outermost first,
+# each with whether the array has it. Neighbours that agree are merged, so a reshape keeps it.
+Pattern = tuple[tuple[int, bool], ...]
 
 _RESHAPES = {"reshape", "squeeze", "broadcast_in_dim", "reduce_sum"}
 _COPIES = {"copy", "name", "pvary", "convert_element_type"}
@@ -37,6 +43,39 @@ def before_reshapes(editor: Editor, value: Value) -> Value:
     while (equation := editor.producer(value)) and is_reshape(equation):
         value = equation.invars[0]
     return value
+
+
+def sole_source(editor: Editor, graph: Graph, value: Value) -> Value | None:
+    """The value before any reshape, unless something else reads it too."""
+    while (equation := editor.producer(value)) and len(graph.readers.get(value, ())) == 1:
+        if not is_reshape(equation):
+            return value
+        value = equation.invars[0]
+    return None
+
+
+def pattern_of(axes: Iterable[tuple[int, bool]]) -> Pattern:
+    longer = ((size, has) for size, has in axes if size != 1)
+    runs = groupby(longer, key=lambda axis: axis[1])
+    return tuple((math.prod(size for size, _ in run), has) for has, run in runs)
+
+
+def before_broadcast(
+    editor: Editor, value: Value, shape: tuple[int, ...]
+) -> tuple[Value, Pattern | None]:
+    """For an operand of an elementwise equation of `shape`. None if it is not repeated."""
+    source, own = before_reshapes(editor, value), value.aval.shape or (1,) * len(shape)
+    if own == shape:
+        inner = editor.producer(source)
+        if not (inner and is_broadcast(inner)):
+            return source, None
+        (small,), shape = inner.invars, inner.params["shape"]
+        sizes = dict(zip(inner.params["broadcast_dimensions"], small.aval.shape, strict=True))
+        source, own = (
+            before_reshapes(editor, small),
+            tuple(sizes.get(a, 1) for a in range(len(shape))),
+        )
+    return source, pattern_of((size, size == had) for size, had in zip(shape, own, strict=True))
 
 
 def long_axes(shape: tuple[int, ...]) -> list[int]:

@@ -15,6 +15,9 @@ class ConvOptions(WindowOptions):
     channels_first: bool = False
     # Weights are (P, C_out, C_in/groups, *window), not (P, *window, C_in/groups, C_out).
     filters_first: bool = False
+    # Weights are reversed along the window, with C_in and C_out exchanged. Only the pass over whole
+    # programs sets this, for calls that go straight to the CPU's handlers.
+    mirrored: bool = False
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,8 @@ def _attributes(options: ConvOptions) -> Attributes:
 
 
 def _cpu_attributes(options: ConvOptions) -> Attributes:
-    return {"winograd": switches.value.winograd and options.precision != lax.Precision.HIGHEST}
+    winograd = switches.value.winograd and options.precision != lax.Precision.HIGHEST
+    return {"winograd": winograd} | ({"mirrored": True} if options.mirrored else {})
 
 
 def _stand_in(call: Call, axis: int, size: Any, number: int) -> int:

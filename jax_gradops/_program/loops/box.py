@@ -6,15 +6,12 @@ or finishes a sum afterwards.
 """
 
 import math
-from collections.abc import Iterable
 from functools import lru_cache
-from itertools import groupby
 from typing import NamedTuple
 
 from jax_gradops._ops.loop.code import COLUMNS, PLANES, ROWS
+from jax_gradops._program.views import Pattern
 
-# The loop's elements as axes, outermost first: the size of each, and whether the array has it.
-Pattern = tuple[tuple[int, bool], ...]
 Sizes = tuple[int, int, int]
 
 # Costs, in the time that a loop takes to read one element: for each element that XLA repeats or
@@ -22,12 +19,6 @@ Sizes = tuple[int, int, int]
 _WIDENED, _XLA_CALL, _ROW, _PLANE = 3, 8000, 12, 400
 # A task's rows share the cost of an array without rows.
 _SHARING_ROWS = 64
-
-
-def pattern_of(axes: Iterable[tuple[int, bool]]) -> Pattern:
-    longer = ((size, has) for size, has in axes if size != 1)
-    runs = groupby(longer, key=lambda axis: axis[1])
-    return tuple((math.prod(size for size, _ in run), has) for has, run in runs)
 
 
 class Fit(NamedTuple):

@@ -18,9 +18,11 @@ from jax_gradops._ops.loop.code import (
 from jax_gradops._ops.loop.primitives import fused_loop_p
 from jax_gradops._program.graph import Editor, Graph, Value, variables
 from jax_gradops._program.loops import operations
-from jax_gradops._program.loops.box import Fit, Pattern, choose_box, fit
+from jax_gradops._program.loops.box import Fit, choose_box, fit
+from jax_gradops._program.loops.recompute import recompute_late_reads
 from jax_gradops._program.loops.selection import Node, Read, select
 from jax_gradops._program.loops.storage import Storage
+from jax_gradops._program.views import Pattern
 
 
 def fuse_loops(graph: Graph) -> Graph:
@@ -32,10 +34,11 @@ def fuse_loops(graph: Graph) -> Graph:
     if not nodes:
         return graph
     storage = Storage(graph, editor, nodes)
+    replaced = recompute_late_reads(graph, editor, storage)
     for results in _gather(storage):
         editor.origin = results[-1].equation
         _add_loop(editor, storage, results)
-    replaced = {node.equation for node in nodes.values()}
+    replaced |= {node.equation for node in nodes.values()}
     equations = [equation for equation in editor.equations if equation not in replaced]
     return Graph(_in_order(equations, graph.outputs), graph.outputs)
 
@@ -44,7 +47,7 @@ def _gather(storage: Storage) -> Iterator[list[Node]]:
     """The results of each loop."""
     groups = defaultdict(list)
     for node in filter(storage.is_result, storage.nodes.values()):
-        groups[storage.stages[node], node.region].append(node)
+        groups[storage.stage_of(node), node.region].append(node)
     for group in groups.values():
         results: list[Node] = []
         nodes, reads = frozenset[Node](), frozenset[Read]()

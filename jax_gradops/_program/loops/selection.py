@@ -13,8 +13,14 @@ from jax.extend.core import JaxprEqn, Literal, Var, primitives
 
 from jax_gradops._program.graph import Editor, Graph, Value, is_ordinary
 from jax_gradops._program.loops import operations
-from jax_gradops._program.loops.box import Pattern, choose_box, pattern_of
-from jax_gradops._program.views import before_reshapes, constant_of, is_broadcast, is_reshape
+from jax_gradops._program.loops.box import choose_box
+from jax_gradops._program.views import (
+    Pattern,
+    before_broadcast,
+    constant_of,
+    is_reshape,
+    pattern_of,
+)
 
 # With fewer elements, a call costs more than XLA's own code.
 LEAST_ELEMENTS = 2**13
@@ -99,29 +105,11 @@ def _sum_node(editor: Editor, equation: JaxprEqn) -> Node | None:
 def _input(editor: Editor, value: Value, shape: tuple[int, ...]) -> Read | int:
     if (constant := constant_of(editor, value)) is not None:
         return operations.bits_of(constant)
-    source, own = _variable(editor, value), value.aval.shape or (1,) * len(shape)
-    if own == shape:
-        inner = editor.producer(source)
-        if not (inner and is_broadcast(inner)) or is_reshape(inner):
-            return Read(source)
-        source, shape = _variable(editor, inner.invars[0]), inner.params["shape"]
-        sizes = dict(
-            zip(inner.params["broadcast_dimensions"], inner.invars[0].aval.shape, strict=True)
-        )
-        own = tuple(sizes.get(axis, 1) for axis in range(len(shape)))
-    return Read(
-        source, pattern_of((size, size == had) for size, had in zip(shape, own, strict=True))
-    )
-
-
-def _variable(editor: Editor, value: Value) -> Var:
-    """The value before any reshape. A literal array gets a variable, which can be a key."""
-    source = before_reshapes(editor, value)
-    if not isinstance(source, Literal):
-        return source
-    variable = Var(source.aval)
-    editor.define([variable], primitives.copy_p, source)
-    return variable
+    source, pattern = before_broadcast(editor, value, shape)
+    if isinstance(source, Literal):  # An array, which needs a variable in order to be a key.
+        literal, source = source, Var(source.aval)
+        editor.define([source], primitives.copy_p, literal)
+    return Read(source, pattern)
 
 
 def _find_regions(nodes: list[Node]) -> None:

@@ -1,9 +1,10 @@
 """Decides when each value of the loops is due, and which are stored rather than computed again."""
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 from typing import NamedTuple
 
-from jax.extend.core import Var
+from jax.extend.core import JaxprEqn, Var
 
 from jax_gradops._ops.loop.code import MOST_INSTRUCTIONS, MOST_OPERANDS
 from jax_gradops._program.graph import Editor, Graph, variables
@@ -47,6 +48,21 @@ class Storage:
             if self._is_too_long(recipe) or (node in shared and _is_join(recipe)):
                 self.stored.add(node.result)
 
+    def node_of(self, equation: JaxprEqn) -> Node | None:
+        return self.nodes.get(equation.outvars[0]) if equation.outvars else None
+
+    def stage_of(self, node: Node) -> int:
+        return self.stages[node.equation]
+
+    def store_again(self, node: Node, stage: int) -> Var:
+        """Adds a result with the same value as a stored one, to a loop of a later stage."""
+        value = Var(node.result.aval)
+        again = self.nodes[value] = replace(node, equation=node.equation.replace(outvars=[value]))
+        self.stages[again.equation] = stage
+        self.lengths[again], self.recipes[again] = self.lengths[node], self.recipes[node]
+        self.stored.add(value)
+        return value
+
     def is_result(self, node: Node) -> bool:
         return node.is_sum or node.result in self.stored
 
@@ -60,27 +76,26 @@ class Storage:
     def count_instructions(self, nodes: frozenset[Node]) -> int:
         return sum(map(self.lengths.__getitem__, nodes))
 
-    def _find_stages(self, graph: Graph) -> dict[Node, int]:
+    def _find_stages(self, graph: Graph) -> dict[JaxprEqn, int]:
         ready: dict[Var, int] = defaultdict(int)
         stages, last_effect = {}, 0
         for equation in graph.equations:
-            node = self.nodes.get(equation.outvars[0]) if equation.outvars else None
-            if node:
+            if node := self.node_of(equation):
                 reads = (read for read in node.inputs if isinstance(read, Read))
                 stage = max((ready[r.source] + bool(r.pattern) for r in reads), default=0)
-                stages[node], ready[node.result] = stage, stage + node.is_sum
+                stages[equation], ready[node.result] = stage, stage + node.is_sum
                 continue
             stage = 1 + max((ready[value] for value in variables(equation.invars)), default=0)
             if equation.effects:
                 stage = last_effect = max(stage, last_effect + 1)
+            stages[equation] = stage
             ready.update(dict.fromkeys(equation.outvars, stage))
         return stages
 
     def _find_read_outside(self, graph: Graph, editor: Editor) -> set[Var]:
         values = list(graph.outputs)
         for equation in graph.equations:
-            node = self.nodes.get(equation.outvars[0]) if equation.outvars else None
-            if node:
+            if node := self.node_of(equation):
                 values += (r.source for r in node.inputs if isinstance(r, Read) and r.pattern)
             elif not is_reshape(equation):
                 values += equation.invars
@@ -89,7 +104,7 @@ class Storage:
     def _find_needed_at_several_stages(self) -> set[Node]:
         spans: dict[Node, tuple[int, int]] = {}
         for node in reversed(self.nodes.values()):
-            own = self.stages[node]
+            own = self.stage_of(node)
             first, last = (own, own) if self.is_result(node) else spans.get(node, (own, own))
             for inner in filter(None, map(self.computed, node.inputs)):
                 earliest, latest = spans.get(inner, (first, last))

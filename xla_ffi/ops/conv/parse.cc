@@ -5,7 +5,7 @@ namespace gradops {
 namespace {
 
 ConvGeometry conv_geometry(ConvPass pass, Shape x, Shape w, Shape y, WindowAttributes attributes,
-                           Index groups, ConvFlags flags) {
+                           Index groups, ConvFlags flags, bool mirrored) {
   check_shape("x", x, kOtherAxes + 1, kOtherAxes + 3);
   check_shape("w", w, x.size, x.size);
   const Index rank = x.size - kOtherAxes, no_overhang[kAxes] = {};
@@ -23,11 +23,14 @@ ConvGeometry conv_geometry(ConvPass pass, Shape x, Shape w, Shape y, WindowAttri
   const Index inputs = x[channel_axis], outputs = y[channel_axis];
   require(groups >= 1 && inputs % groups == 0 && outputs % groups == 0, "groups is ", groups,
           "; it must divide the ", inputs, " channels of x and the ", outputs, " of y");
-  require(w[flags.filters_first ? 2 : last - 1] == inputs / groups &&
-              w[flags.filters_first ? 1 : last] == outputs,
-          "w has shape ", w, "; with groups=", groups, " its channel axes must be ",
-          inputs / groups, " for inputs and ", outputs, " for outputs");
-  return {window, problems, w[0], groups, inputs / groups, outputs / groups, flags};
+  require(groups == 1 || !mirrored, "mirrored is set; it needs groups=1, not ", groups);
+  Index input_axis = flags.filters_first ? 2 : last - 1,
+        output_axis = flags.filters_first ? 1 : last;
+  if (mirrored) std::swap(input_axis, output_axis);
+  require(w[input_axis] == inputs / groups && w[output_axis] == outputs, "w has shape ", w,
+          "; with groups=", groups, " its channel axes must be ", inputs / groups,
+          " for inputs and ", outputs, " for outputs");
+  return {window, problems, w[0], groups, inputs / groups, outputs / groups, flags, mirrored};
 }
 
 ConvGeometry checked_geometry(const Call& call, ConvPass pass, const Buffer& x, const Buffer& w,
@@ -41,7 +44,8 @@ ConvGeometry checked_geometry(const Call& call, ConvPass pass, const Buffer& x, 
   const ConvFlags flags{call.optional_flag("channels_first"), call.optional_flag("filters_first"),
                         call.optional_flag("winograd")};
   const ConvGeometry geometry =
-      conv_geometry(pass, x.shape, w.shape, y.shape, attributes, call.integer("groups"), flags);
+      conv_geometry(pass, x.shape, w.shape, y.shape, attributes, call.integer("groups"), flags,
+                    call.optional_flag("mirrored"));
   call.check_operand("x", x);
   call.check_operand("w", w);
   call.check_operand("y", y);

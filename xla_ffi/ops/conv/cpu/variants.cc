@@ -112,7 +112,8 @@ const Variant& choose_variant(const Layer& layer) {
 
 std::optional<ConvGeometry> faster_mirror_image(const Layer& layer) {
   const auto& [geometry, pass, machine] = layer;
-  if (pass == ConvPass::kInputGrad || is_grouped(layer) || is_empty(layer)) return {};
+  if (pass == ConvPass::kInputGrad || is_grouped(layer) || is_empty(layer) || geometry.mirrored)
+    return {};
   if (2 * geometry.group_outputs > machine.lanes() ||
       geometry.group_inputs <= geometry.group_outputs)
     return {};

@@ -79,11 +79,38 @@ GRADOPS_INLINE Floats evaluate(Floats x, const Arguments& others, Index offset) 
   }
 }
 
+// Whether a step's constants would push the tile out of the registers, in every other step too.
+consteval bool has_many_constants(int code) {
+  using enum Operation;
+  for (int i = 0; code < kFormulaCount && i < kFormulas[code].size; ++i) {
+    const Operation own = kFormulas[code].nodes[i].operation;
+    if (kExp <= own && own <= kErfc) return true;
+  }
+  return false;
+}
+
+template <int kFormula>
+[[gnu::noinline]] void evaluate_in_memory(Floats* __restrict tile, const Arguments& others) {
+#pragma GCC unroll 4
+  for (int v = 0; v < kTileVectors; ++v) {
+    tile[v] = evaluate<kFormula>(tile[v], others, v * kLanes<float>);
+  }
+}
+
 template <int kCode>
 GRADOPS_INLINE void take_step(Floats (&x)[kTileVectors], const Step& step, float* const* slots) {
   float* const first = slots[step.slots[0]];
   [[maybe_unused]] const Arguments others = {first, slots[step.slots[1]], slots[step.slots[2]],
                                              slots[step.slots[3]], slots[step.slots[4]]};
+  if constexpr (has_many_constants(kCode)) {
+    Floats tile[kTileVectors];
+    GRADOPS_UNROLL
+    for (int v = 0; v < kTileVectors; ++v) tile[v] = x[v];
+    evaluate_in_memory<kCode>(tile, others);
+    GRADOPS_UNROLL
+    for (int v = 0; v < kTileVectors; ++v) x[v] = tile[v];
+    return;
+  }
   GRADOPS_UNROLL
   for (int v = 0; v < kTileVectors; ++v) {
     const Index offset = v * kLanes<float>;

@@ -6,6 +6,9 @@
 
 namespace gradops::GRADOPS_ISA {
 
+// In elements. The hardware's own prefetching leaves a loop several times slower.
+constexpr Index kLookahead = 512;
+
 class Worker {
  public:
   Worker(const LoopPlan& plan, std::byte* shared, std::byte* scratch)
@@ -115,12 +118,12 @@ class Worker {
     slots_[array.slot] =
         is_direct ? static_cast<float*>(array.data) + plane_ * array.plane_step + at.offset
                   : tile_of(array.slot);
-#ifdef PF
-    if (is_direct) {
+    with_elements(array, plane_ * array.plane_step + at.offset, [](const auto* elements) {
       GRADOPS_UNROLL
-      for (Index i = 0; i < kTile; i += 16) __builtin_prefetch(slots_[array.slot] + PF + i, 0, PL);
-    }
-#endif
+      for (Index i = 0; i < kTile * Index{sizeof *elements}; i += kCacheLine) {
+        prefetch(address_of(elements, kLookahead) + i);
+      }
+    });
     return is_direct;
   }
 

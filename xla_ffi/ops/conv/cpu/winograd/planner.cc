@@ -157,6 +157,7 @@ Index lay_out(WinogradPlan& plan, const Machine& machine) {
 bool can_use_winograd(const Layer& layer) {
   const ConvGeometry& geometry = layer.geometry;
   if (!geometry.flags.winograd || layer.machine.element == Element::kFloat64) return false;
+  if (geometry.mirrored) return false;
   if (min(geometry.group_inputs, geometry.group_outputs) < kLeastWinogradChannels) return false;
   for (const Axis& axis : geometry.window.axes) {
     if (axis.stride > 1 && axis.output > 1) return false;
