@@ -68,6 +68,7 @@ test-setup: $(addprefix $(STAMPS)/group-,$(TEST_EXTRAS)) $(EXTENSION) $(EMULATOR
 bench: $(RUNNABLE) $(STAMPS)/group-bench
 	@$(BIN)/python -m benchmarks $(ARGS)
 
+bench-steps: $(STAMPS)/group-models
 bench-steps bench-sweep bench-costs bench-programs: bench-%: $(RUNNABLE) $(STAMPS)/group-bench
 	@$(BIN)/python -m benchmarks.$* $(ARGS)
 

@@ -37,9 +37,12 @@ DRAWN_PROGRAM_TARGET = 1.25
 # (Network, peer) -> the least ratio of the peer's training step to the one under `enable()`.
 STEP_TARGETS = {
     ("resnet18", STOCK): 3.0,
-    ("resnet18", TORCH): 1.4,
     ("mobilenetv2", STOCK): 10.0,
-    ("mobilenetv2", TORCH): 0.8,
+    ("resnet18", TORCH): 1.7,
+    ("mobilenetv2", TORCH): 1.7,
+    ("efficientnet_b0", TORCH): 1.7,
+    ("convnext_t", TORCH): 1.6,
+    ("unet", TORCH): 1.8,
 }
 
 

@@ -1,6 +1,7 @@
 """Times training steps of Flax models as stock JAX and under enable(), beside PyTorch."""
 
 import argparse
+import importlib
 import resource
 import statistics
 import sys
@@ -18,11 +19,19 @@ from benchmarks.contenders import OURS, STOCK, TORCH
 from benchmarks.options import positive
 from benchmarks.report import LAYOUT_LETTERS, at_least_cells, describe_versions, number
 from benchmarks.steps.breakdown import OUR_PREFIX, Operation, seconds_by_operation
-from benchmarks.steps.training import COMPILED_TORCH, NETWORKS, Task, Trainer, check_first_steps
+from benchmarks.steps.training import (
+    COMPILED_TORCH,
+    NETWORKS,
+    Network,
+    Task,
+    Trainer,
+    check_first_steps,
+)
 from benchmarks.table import Table
 from benchmarks.targets import STEP_TARGETS
 from jax_gradops import keep_freed_memory
 
+OTHER_LIBRARIES = ("Equinox", "Keras")
 STEP_NUMBERS = (
     *("enabled, ms", "stock JAX, ms", "PyTorch, ms", "torch.compile, ms"),
     *("stock/enabled", "target", "met", "PyTorch/enabled", "target", "met"),
@@ -54,11 +63,13 @@ def main(argv: Sequence[str] | None = None) -> None:
         network = NETWORKS[name]
         task = Task(network, options.batch or network.batch, options.size or network.size)
         trainers = [task.torch_trainer(layout) for layout in LAYOUTS]
-        trainers.append(enabled := task.jax_trainer(OURS, fuse=not options.no_fuse))
+        trainers.append(enabled := task.jax_trainer(OURS, task.in_flax(), fuse=not options.no_fuse))
+        if options.libraries and name == "mobilenetv2":
+            trainers += _in_other_libraries(task, network, options)
         if options.torch_compile:
             trainers.append(task.torch_trainer(CHANNELS_LAST, compiled=True))
         if not options.no_stock:
-            trainers.append(task.jax_trainer(STOCK))
+            trainers.append(task.jax_trainer(STOCK, task.in_flax()))
         try:
             difference = check_first_steps(name, trainers)
         except WrongResultError as error:
@@ -75,11 +86,24 @@ def main(argv: Sequence[str] | None = None) -> None:
             )
         )
         sys.stdout.flush()
+        for trainer in (trainer for trainer in trainers if trainer.library in OTHER_LIBRARIES):
+            ratio = costs[trainer].seconds / costs[enabled].seconds
+            breakdowns.append(f"{name} in {trainer.library} takes {ratio:.2f} of its time in Flax.")
         if options.breakdown:
             operations = seconds_by_operation(enabled.step, enabled.program.text, options.rounds)
             breakdowns.append(describe_breakdown(name, costs[enabled], operations, options))
     for breakdown in breakdowns:
         print("", breakdown, sep="\n")
+
+
+def _in_other_libraries(task: Task, network: Network, options: argparse.Namespace) -> list[Trainer]:
+    trainers = []
+    for library in OTHER_LIBRARIES:
+        # The other benchmarks run without these libraries.
+        module = importlib.import_module(f"benchmarks.steps.{library.lower()}_networks")
+        model = module.mobilenet_v2(network.stages, task.weights)
+        trainers.append(task.jax_trainer(library, model, fuse=not options.no_fuse))
+    return trainers
 
 
 def time_in_turns(
@@ -156,6 +180,7 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--rounds", type=positive, default=5, help="steps each (default: %(default)s)")
     add("--stock-rounds", type=positive, default=1, help="stock JAX's (default: %(default)s)")
     add("--no-stock", action="store_true", help="skip stock JAX, which takes most of the time")
+    add("--libraries", action="store_true", help="also time MobileNetV2 in Equinox and Keras")
     add("--no-fuse", action="store_true", help="use enable(fuse=False)")
     add("--torch-compile", action="store_true", help="also time torch.compile, channels last")
     add("--keep-memory", action="store_true", help="make malloc keep freed memory: no page faults")

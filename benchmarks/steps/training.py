@@ -18,8 +18,9 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 import jax_gradops as jg
 from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST, Role
 from benchmarks.check import WrongResultError
-from benchmarks.contenders import OURS, TORCH, from_layout
+from benchmarks.contenders import STOCK, TORCH, from_layout
 from benchmarks.steps import flax_networks, stages, torch_networks
+from benchmarks.steps.model import Model
 
 COMPILED_TORCH = "torch.compile"
 LEARNING_RATE, MOMENTUM = 1e-3, 0.9
@@ -89,15 +90,28 @@ class Task:
         if in_flax != [weight.shape for weight in self.weights]:
             raise WrongResultError("the Flax and PyTorch networks have different parameters")
 
-    def jax_trainer(self, library: str, fuse: bool = True) -> Trainer:
+    def in_flax(self) -> Model:
+        def apply(params: Any, statistics: Any, images: jax.Array) -> Any:
+            variables = {"params": params, **statistics}
+            return self.flax_model.apply(variables, images, mutable="batch_stats")
+
+        def in_flax_form(tree: Any) -> list[np.ndarray]:
+            arrays = flatten_dict(tree)
+            return [np.array(arrays[path]) for path in self.paths]
+
+        params = unflatten_dict(dict(zip(self.paths, self.weights, strict=True)))
+        others = {name: tree for name, tree in self.shapes.items() if name != "params"}
+        return Model(params, _zeros(others), apply, in_flax_form)
+
+    def jax_trainer(self, library: str, model: Model, fuse: bool = True) -> Trainer:
+        """Under `enable()`, unless `library` is stock JAX."""
         optimizer = optax.sgd(LEARNING_RATE, MOMENTUM)
 
         def train_step(state: Any, images: jax.Array, labels: jax.Array) -> tuple[Any, jax.Array]:
             params, statistics, optimizer_state = state
 
             def loss_of(params: Any) -> tuple[jax.Array, Any]:
-                variables = {"params": params, **statistics}
-                logits, updated = self.flax_model.apply(variables, images, mutable="batch_stats")
+                logits, updated = model.apply(params, statistics, images)
                 losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
                 return losses.mean(), updated
 
@@ -105,16 +119,12 @@ class Task:
             updates, optimizer_state = optimizer.update(grads, optimizer_state)
             return (optax.apply_updates(params, updates), statistics, optimizer_state), loss
 
-        params = unflatten_dict(dict(zip(self.paths, self.weights, strict=True)))
-        others = {name: tree for name, tree in self.shapes.items() if name != "params"}
-        zeros = jax.tree.map(
-            lambda leaf: np.zeros(leaf.shape, leaf.dtype),
-            (others, jax.eval_shape(optimizer.init, params)),
-        )
+        first = model.params, model.statistics, _zeros(jax.eval_shape(optimizer.init, model.params))
+        images = self.images.transpose(0, 3, 1, 2) if model.channels_first else self.images
         # Copies, as the step donates them.
-        state, *batch = jax.tree.map(jnp.array, ((params, *zeros), self.images, self.labels))
+        state, *batch = jax.tree.map(jnp.array, (first, images, self.labels))
         start = time.perf_counter()
-        with jg.enabled(fuse=fuse) if library == OURS else nullcontext():
+        with nullcontext() if library == STOCK else jg.enabled(fuse=fuse):
             compiled = jax.jit(train_step, donate_argnums=0).lower(state, *batch).compile()
         compile_seconds = time.perf_counter() - start
 
@@ -124,8 +134,7 @@ class Task:
             return float(loss)
 
         def first_gradients() -> list[np.ndarray]:
-            momentum = flatten_dict(optax.tree_utils.tree_get(state[2], "trace"))
-            return [np.array(momentum[path]) for path in self.paths]
+            return list(model.in_flax_form(state[2][0].trace))  # The momentum.
 
         memory: Any = compiled.memory_analysis()
         program = Program(compiled.as_text() or "", compile_seconds, memory.temp_size_in_bytes)
@@ -173,6 +182,10 @@ def check_first_steps(name: str, trainers: Sequence[Trainer]) -> float:
             )
         differences.append(difference)
     return max(differences)
+
+
+def _zeros(types: Any) -> Any:
+    return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), types)
 
 
 def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
