@@ -1,6 +1,7 @@
 """Reports which kernel each operator in a function gets."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,7 +22,10 @@ from jax_gradops._dropin.translation import (
     equations_in,
     equations_of,
 )
+from jax_gradops._ops.loop.primitives import fused_loop_p
 from jax_gradops._primitives.definition import PREFIX
+from jax_gradops._program.hook import is_fusing
+from jax_gradops._program.pipeline import optimise
 
 _NOT_ENABLED = "a lax operation, and jax_gradops is not enabled"
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
@@ -29,7 +33,7 @@ _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
 @dataclass(frozen=True)
 class Step:
-    """One pass of one of our operators, or one of `lax`'s convolutions and pools.
+    """One pass of one of our operators, or one of `lax`'s convolutions and pools, or a fused loop.
 
     Attributes:
         operation: Such as "conv_forward" or "max_pool_scatter", or the name of a `lax` primitive
@@ -40,6 +44,7 @@ class Step:
         route: "native" or "xla".
         kernel: The native kernel, or None on the XLA route.
         reason: Why it stays with XLA, or None on the native route.
+        fused: The names of the `lax` primitives that a "fused_loop" runs.
     """
 
     operation: str
@@ -48,6 +53,7 @@ class Step:
     route: str
     kernel: str | None = None
     reason: str | None = None
+    fused: tuple[str, ...] = ()
 
 
 class Explanation(tuple[Step, ...]):
@@ -60,9 +66,16 @@ class Explanation(tuple[Step, ...]):
         for step in self:
             operands = ", ".join("x".join(map(str, shape)) or "scalar" for shape in step.shapes)
             detail = step.kernel or step.reason or ""
+            if step.fused:
+                operands = _counted("x".join(map(str, shape)) or "scalar" for shape in step.shapes)
+                detail += f" of {_counted(step.fused)}"
             rows.append((step.operation, step.dtype, operands, step.route, detail))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _counted(names: Iterable[str]) -> str:
+    return ", ".join(name if n == 1 else f"{name} ({n})" for name, n in Counter(names).items())
 
 
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
@@ -71,8 +84,8 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     `fn` is traced for the default backend, and not run. Arrays and `jax.ShapeDtypeStruct`s among
     the arguments are traced, except arrays that `fn` needs as options; everything else is passed
     as it is. Pass `jax.grad(fn)` to see the backward passes too. A step inside a loop is listed
-    once. Under `enable()` it shows the kernels that `lax`'s operations get. `explain_for` asks
-    about another platform.
+    once. Under `enable()` it shows the kernels that `lax`'s operations get, the fused loops, and
+    the matrix products that run as 1x1 convolutions. `explain_for` asks about another platform.
 
     >>> import jax.numpy as jnp, jax_gradops as jg
     >>> x, w = jnp.ones((2, 8, 8, 32)), jnp.ones((3, 3, 1, 32))
@@ -116,7 +129,15 @@ def _explain(
     jaxpr = _trace(call, arrays)
     # The estimates must count what the lowering will, and it never sees unused operations.
     used, _ = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
+    if platform == "cpu" and is_fusing():
+        optimised = optimise(used, devices=_count_devices(arrays.values()))
+        jaxpr = jaxpr if optimised is used else optimised
     return Explanation(_steps(equations_in(jaxpr), platform, count_operations(used)))
+
+
+def _count_devices(arrays: Iterable[Any]) -> int:
+    shardings = filter(None, (getattr(array, "sharding", None) for array in arrays))
+    return max(jax.sharding.get_abstract_mesh().size, 1, *(own.num_devices for own in shardings))
 
 
 def _trace(call: Callable[..., Any], arrays: dict[int, Any]) -> Jaxpr:
@@ -140,6 +161,8 @@ def _steps(equations: Equations, platform: str, operations: int | None) -> Itera
     for equation, in_control_flow in equations:
         if equation.primitive in route.SPECS:
             yield _own_step(equation, platform)
+        elif equation.primitive is fused_loop_p:
+            yield replace(_step(equation, kernel="loop"), fused=equation.params["fused"])
         elif equation.primitive in registry.ENTRIES or equation.primitive in registry.DECLINED:
             typed = Equation.from_jaxpr(equation)
             placed = replace(typed, in_control_flow=in_control_flow, operations=operations)
@@ -149,7 +172,14 @@ def _steps(equations: Equations, platform: str, operations: int | None) -> Itera
 def _step(equation: JaxprEqn, kernel: str | None = None, reason: str | None = None) -> Step:
     operands: list[Any] = [variable.aval for variable in equation.invars]
     name, shapes = equation.primitive.name.removeprefix(PREFIX), tuple(a.shape for a in operands)
-    return Step(name, operands[0].dtype.name, shapes, "native" if kernel else "xla", kernel, reason)
+    return Step(
+        name,
+        (operands or [equation.outvars[0].aval])[0].dtype.name,
+        shapes,
+        "native" if kernel else "xla",
+        kernel,
+        reason,
+    )
 
 
 def _own_step(equation: JaxprEqn, platform: str) -> Step:

@@ -70,12 +70,17 @@ def replace_rules(
         return undo.pop_all()
 
 
+def can_replace_jaxpr_lowering() -> bool:
+    stock = getattr(importlib.import_module("jax._src.interpreters.mlir"), "jaxpr_subcomp", None)
+    return callable(stock) and list(inspect.signature(stock).parameters)[:2] == ["ctx", "jaxpr"]
+
+
 def replace_jaxpr_lowering(wrap: Wrap) -> ExitStack:
     """Wraps the function of a module's context and a jaxpr that lowers the jaxpr's equations."""
-    undo, private = ExitStack(), vars(importlib.import_module("jax._src.interpreters.mlir"))
-    stock = private.get("jaxpr_subcomp")
-    if callable(stock) and list(inspect.signature(stock).parameters)[:2] == ["ctx", "jaxpr"]:
-        _replace(undo, private, "jaxpr_subcomp", wrap)
+    undo = ExitStack()
+    if can_replace_jaxpr_lowering():
+        private = importlib.import_module("jax._src.interpreters.mlir")
+        _replace(undo, vars(private), "jaxpr_subcomp", wrap)
     else:
         _warn_of_no_fusion()
     return undo

@@ -17,6 +17,14 @@ def fold_divisions(graph: Graph, may_reshape: bool) -> Graph:
     def rule(editor: Editor, equation: JaxprEqn) -> list[Value] | None:
         if may_reshape and equation.primitive is avg_grad_p and _is_sum(equation):
             return _into_gradient(editor, equation)
+        if equation.primitive is primitives.convert_element_type_p:
+            dtype = equation.outvars[0].aval.dtype
+            wide = (
+                _unrounded(editor, equation.invars[0])
+                if dtype in (np.float32, np.float64)
+                else None
+            )
+            return None if wide is None else [editor.convert(wide, dtype)]
         if equation.primitive is not primitives.div_p:
             return None
         folded = _into_pool(editor, equation, graph) if may_reshape else None
@@ -55,14 +63,25 @@ def _into_gradient(editor: Editor, pool: JaxprEqn) -> list[Value] | None:
 
 
 def _in_float32(editor: Editor, division: JaxprEqn) -> list[Value] | None:
-    sums, divisor = division.invars
+    if (sums := _unrounded(editor, division.invars[0])) is None:
+        return None
+    divisor = editor.convert(division.invars[1], "float32")
+    return [editor.convert(editor.repeat(division, sums, divisor, dtype="float32"), np.float16)]
+
+
+def _unrounded(editor: Editor, sums: Value) -> Value | None:
+    """If these are float16 sums over windows, the same in float32."""
     if sums.aval.dtype != np.float16:
         return None
     pool = editor.producer(before_reshapes(editor, sums))
     if pool and pool.primitive is primitives.convert_element_type_p:
-        pool = editor.producer(pool.invars[0], primitives.reduce_window_sum_p)
+        # The takeover has widened the sum, and rounded it again.
+        wide = pool.invars[0]
+        is_sum = editor.producer(wide, primitives.reduce_window_sum_p)
+        return editor.reshape(editor.convert(wide, "float32"), sums.aval.shape) if is_sum else None
     if not pool or pool.primitive not in (avg_p, primitives.reduce_window_sum_p):
         return None
+    if pool.primitive is avg_p and not _is_sum(pool):
+        return None
     wide = editor.repeat(pool, editor.convert(pool.invars[0], "float32"), dtype="float32")
-    operands = editor.reshape(wide, sums.aval.shape), editor.convert(divisor, "float32")
-    return [editor.convert(editor.repeat(division, *operands, dtype="float32"), np.float16)]
+    return editor.reshape(wide, sums.aval.shape)

@@ -16,6 +16,7 @@ from jax_gradops._program.views import is_reshape, long_axes, same_axes
 
 # The kernels for fewer channels take no mirrored weights, and have few to flip.
 _LEAST_CHANNELS = 8
+_MOVES = (primitives.rev_p, primitives.transpose_p)
 
 
 class _Flip(NamedTuple):
@@ -31,12 +32,19 @@ def fold_flips(graph: Graph) -> Graph:
     def rule(editor: Editor, equation: JaxprEqn) -> list[Value] | None:
         if equation.primitive in (forward_p, input_grad_p):
             return _into_reader(editor, equation, graph)
-        if equation.primitive in (primitives.rev_p, primitives.transpose_p):
+        if equation.primitive in _MOVES and not _is_moved_again(graph, equation):
             return _into_weight_grad(editor, equation, graph)
         return None
 
     has_flips = any(equation.primitive is primitives.rev_p for equation in graph.equations)
     return rewrite(graph, rule) if has_flips else graph
+
+
+def _is_moved_again(graph: Graph, equation: JaxprEqn) -> bool:
+    readers = filter(None, graph.readers[equation.outvars[0]])
+    return any(
+        r.primitive in _MOVES or (is_reshape(r) and _is_moved_again(graph, r)) for r in readers
+    )
 
 
 def _trace_back(editor: Editor, graph: Graph, value: Value, step: JaxprEqn | None) -> _Flip:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from contextvars import ContextVar
+from functools import wraps
 from typing import Any
 
 from jax_gradops._backend.partition import devices_of
@@ -16,10 +17,11 @@ _is_inside = ContextVar("is_inside", default=False)
 
 
 def is_fusing() -> bool:
-    return taking_over.value and switches.value.fuse
+    return taking_over.value and switches.value.fuse and jax_internals.can_replace_jaxpr_lowering()
 
 
 def _optimising(stock: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(stock)
     def lower(module: Any, jaxpr: Any, *args: Any, **kwargs: Any) -> Any:
         if _is_inside.get():
             return stock(module, jaxpr, *args, **kwargs)

@@ -14,7 +14,7 @@ from jax_gradops._program.graph import Editor, Graph, Value, is_ordinary
 # each with whether the array has it. Neighbours that agree are merged, so a reshape keeps it.
 Pattern = tuple[tuple[int, bool], ...]
 
-_RESHAPES = {"reshape", "squeeze", "broadcast_in_dim", "reduce_sum"}
+_RESHAPES = {"reshape", "squeeze", "broadcast_in_dim", "reduce_sum", "slice"}
 _COPIES = {"copy", "name", "pvary", "convert_element_type"}
 
 

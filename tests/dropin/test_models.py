@@ -127,7 +127,7 @@ def check(function, *args):
         lowered = function.lower(*args)
     assert not xla_operations(lowered)
     got, runs = run_counting(lowered.compile(), *args)
-    assert set(calls_per_pass(runs)) == PASSES
+    assert set(calls_per_pass(runs)) - {"fused_loop"} == PASSES
     assert_close(got, want)
 
 
@@ -182,7 +182,7 @@ def test_keras_fit():
     want = steps_taken()
     with jg.enabled():
         got, runs = run_counting(steps_taken)
-    assert set(calls_per_pass(runs)) == PASSES
+    assert set(calls_per_pass(runs)) - {"fused_loop"} == PASSES
     assert_close(got, want)
 
 

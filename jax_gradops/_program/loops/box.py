@@ -77,8 +77,8 @@ def _cost(pattern: Pattern, is_sum: bool, sizes: Sizes) -> float:
 
 
 @lru_cache(maxsize=4096)
-def choose_box(elements: int, arrays: tuple[tuple[Pattern, bool], ...]) -> tuple[Sizes, float]:
-    """The best sizes for arrays with these patterns, some being sums, and its cost per element."""
+def choose_box(elements: int, arrays: tuple[tuple[Pattern, bool], ...]) -> Sizes:
+    """The best sizes for arrays with these patterns, each with whether it is a sum."""
     edges = {1, elements}
     for pattern, _ in arrays:
         edges.update(math.prod(size for size, _ in pattern[i:]) for i in range(len(pattern)))
@@ -88,5 +88,4 @@ def choose_box(elements: int, arrays: tuple[tuple[Pattern, bool], ...]) -> tuple
         for row in sorted(edges, reverse=True)
         if plane % row == 0
     ]
-    costs = [sum(_cost(*array, sizes) for array in arrays) for sizes in boxes]
-    return boxes[costs.index(min(costs))], min(costs) / elements
+    return min(boxes, key=lambda sizes: sum(_cost(*array, sizes) for array in arrays))

@@ -102,7 +102,7 @@ def _add_loop(editor: Editor, storage: Storage, results: list[Node]) -> None:
     whole: Pattern = ((elements, True),)
     arrays = [(read.pattern or whole, False) for read in body.operands]
     arrays += [(node.sum_pattern or whole, node.is_sum) for node in results]
-    sizes, _ = choose_box(elements, tuple(arrays))
+    sizes = choose_box(elements, tuple(arrays))
     fits = [fit(pattern, sizes, is_sum) for pattern, is_sum in arrays]
     operand_fits, result_fits = fits[: len(body.operands)], fits[len(body.operands) :]
 

@@ -5,6 +5,7 @@ So no value is computed both by a loop and by XLA, which might round it differen
 `maximum(x, y)` tests whether the result equals `x`.
 """
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,7 +14,6 @@ from jax.extend.core import JaxprEqn, Literal, Var, primitives
 
 from jax_gradops._program.graph import Editor, Graph, Value, is_ordinary
 from jax_gradops._program.loops import operations
-from jax_gradops._program.loops.box import choose_box
 from jax_gradops._program.views import (
     Pattern,
     before_broadcast,
@@ -25,7 +25,7 @@ from jax_gradops._program.views import (
 # With fewer elements, a call costs more than XLA's own code.
 LEAST_ELEMENTS = 2**13
 # Rows shorter than this, with a value or a sum for each, are slow in a loop.
-_LEAST_ROW, _MOST_OVERHEAD = 8, 1.5
+_LEAST_ROW = 8
 
 
 class Read(NamedTuple):
@@ -140,6 +140,6 @@ def _gains(node: Node) -> bool:
 def _has_short_rows(node: Node) -> bool:
     return any(
         pattern[-1][0] < _LEAST_ROW
-        and choose_box(node.elements, ((pattern, is_sum),))[1] > _MOST_OVERHEAD
-        for pattern, is_sum in node.patterns
+        and math.prod(size for size, has in pattern if not has) < _LEAST_ROW
+        for pattern, _ in node.patterns
     )

@@ -174,7 +174,7 @@ GRADOPS_INLINE Floats erfc(Floats x) {
 GRADOPS_INLINE Floats erf(Floats x) {
   const Floats p = polynomial(x * x, 0.128379166f, -0.37612626f, 0.112835854f, -0.0268538129f,
                               0.00518832961f, -0.000801020826f, 7.85390657e-05f);
-  return abs(x) < 1 ? multiply_add(x, p, x) : with_sign_of(x, 1 - erfc_of_magnitude(x));
+  return abs(x) < 1 ? x * (1 + p) : with_sign_of(x, 1 - erfc_of_magnitude(x));
 }
 
 }  // namespace gradops::GRADOPS_ISA::maths

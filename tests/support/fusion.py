@@ -1,0 +1,85 @@
+"""Runs programs through the pass over whole programs, beside stock JAX in float64."""
+
+import contextlib
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from jax_gradops._program import products
+from jax_gradops._program.loops import selection
+from support.lax_cases import at_any_size
+from support.runs import calls_per_pass, run_counting
+
+NHWC = ("NHWC", "HWIO", "NHWC")
+
+
+@contextlib.contextmanager
+def fusing_at_any_size():
+    with pytest.MonkeyPatch.context() as patch, at_any_size():
+        patch.setattr(selection, "LEAST_ELEMENTS", 8)
+        for name in ("LEAST_ROWS", "LEAST_CHANNELS", "LEAST_PRODUCTS"):
+            patch.setattr(products, name, 2)
+        yield
+
+
+def conv(x, w, padding="SAME", stride=1, numbers=NHWC, **options):
+    strides = (stride,) * (x.ndim - 2)
+    return lax.conv_general_dilated(x, w, strides, padding, dimension_numbers=numbers, **options)
+
+
+def normal(*shapes, dtype="float32", seed=0):
+    rng = np.random.default_rng(seed)
+    return [rng.standard_normal(shape).astype(dtype) for shape in shapes]
+
+
+def fresh(function):
+    """Jitted, and sharing nothing that was compiled under other thresholds."""
+    return jax.jit(lambda *arrays: function(*arrays))
+
+
+def run_fused(function, *arrays):
+    """The results, and how often each handler ran."""
+    with fusing_at_any_size():
+        results, runs = run_counting(fresh(function), *arrays)
+    return results, calls_per_pass(runs)
+
+
+def lowered(function, *arrays):
+    with fusing_at_any_size():
+        return fresh(function).lower(*arrays).as_text()
+
+
+def in_float64(function, *arrays):
+    def widened(array):
+        return np.float64(array) if jnp.issubdtype(array.dtype, jnp.floating) else array
+
+    with jax.enable_x64(True):
+        return jax.tree.map(np.asarray, function(*jax.tree.map(widened, arrays)))
+
+
+def with_vjp(function):
+    """The result and the gradients, for a cotangent of small integers."""
+
+    def run(*arrays):
+        y, pull_back = jax.vjp(function, *arrays)
+        return y, pull_back((np.arange(y.size) % 7 - 3).reshape(y.shape).astype(y.dtype))
+
+    return run
+
+
+def errors(got, want):
+    """For each array, the largest error over the largest magnitude. NaN and inf must agree."""
+    found = []
+    for a, b in zip(jax.tree.leaves(got), jax.tree.leaves(want), strict=True):
+        a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
+        assert a.shape == b.shape
+        finite = np.isfinite(b)
+        if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
+            found.append(np.inf)
+            continue
+        error = np.nan_to_num(abs(a[finite] - b[finite]), nan=np.inf).max(initial=0)
+        found.append(error / max(abs(b[finite]).max(initial=0), 1))
+    return np.array(found)
