@@ -202,6 +202,19 @@ void make_uneven(Array& images, Random& random, bool channels_agree) {
   }
 }
 
+// Reverses the window, and exchanges the inputs and outputs.
+void mirror(Array& weights, Index taps) {
+  const std::vector<double> given = weights.values;
+  Index &inputs = weights.shape.end()[-2], &outputs = weights.shape.back();
+  for (Index i = 0; i < std::ssize(given); ++i) {
+    Index rest = i;
+    const Index output = take_coordinate(rest, outputs), input = take_coordinate(rest, inputs);
+    const Index tap = taps - 1 - take_coordinate(rest, taps);
+    weights.values[((rest * taps + tap) * outputs + output) * inputs + input] = given[i];
+  }
+  std::swap(inputs, outputs);
+}
+
 struct Drawer {
   Random random;
   Index problems = random.among({1, 1, 1, 2, 3});
@@ -290,7 +303,9 @@ struct Drawer {
     for (Array* image : {&x, &dx, &y, &dy}) {
       if (channels_first) move_last_axis(*image, 2);
     }
+    const bool mirrored = groups == 1 && !structured && random.one_in(4);
     for (Array* filters : {&w, &dw}) {
+      if (mirrored) mirror(*filters, window.taps);
       if (filters_first) move_last_axis(*filters, 1), move_last_axis(*filters, 2);
     }
     auto& attributes = window.attributes;
@@ -302,9 +317,10 @@ struct Drawer {
       operands.insert(operands.end(), more.begin(), more.end());
       return operands;
     };
-    checks.push_back({"conv_forward", with({x, w}, y_bias), {y}, attributes});
-    checks.push_back({"conv_input_grad", with({dy, w}, dx_bias), {dx}, attributes});
-    checks.push_back({"conv_weight_grad", {x, dy}, {dw}, attributes});
+    attributes["mirrored"] = {mirrored};
+    checks.push_back({"conv_forward", with({x, w}, y_bias), {y}, attributes, mirrored});
+    checks.push_back({"conv_input_grad", with({dy, w}, dx_bias), {dx}, attributes, mirrored});
+    checks.push_back({"conv_weight_grad", {x, dy}, {dw}, attributes, mirrored});
     checks.push_back({"bias_grad", {dy}, {dbias}, {{"channels_first", {channels_first}}}});
   }
 
@@ -454,6 +470,7 @@ std::vector<Check> random_checks(Index seed) {
   drawer.patches(variant);
   drawer.pad();
   if (seed % 4 == 1) drawer.hopping_conv();
+  for (int i = 0; i < 4; ++i) drawer.checks.push_back(random_loop(drawer.random));
   return drawer.checks;
 }
 

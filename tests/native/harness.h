@@ -86,7 +86,8 @@ inline std::vector<std::byte> encode(const Array& array, DType dtype) {
   if (dtype == DType::kBFloat16) append([](double v) { return to_bfloat16(float(v)); });
   if (dtype == DType::kFloat16) append([](double v) { return to_float16(float(v)); });
   if (dtype == DType::kInt32) append([](double v) { return std::int32_t(v); });
-  if (dtype == DType::kUInt8) append([](double v) { return std::uint8_t(int(v)); });
+  if (dtype == DType::kUInt8 || dtype == DType::kBool)
+    append([](double v) { return std::uint8_t(int(v)); });
   return bytes;
 }
 
@@ -105,11 +106,13 @@ struct Check {
   std::string target;  // without prefix and version
   std::vector<Array> operands, results;
   std::map<std::string, Sizes> attributes = {};
-  bool for_cpu_only = false;  // too much work for the emulator
+  bool for_cpu_only = false;  // too much work for the emulator, or not for CUDA
 };
 
 // Every target, on shapes drawn from the seed.
 std::vector<Check> random_checks(Index seed);
+
+Check random_loop(Random& random);
 
 // With shapes, types, attributes or indices changed at random, so that it may or may not be valid.
 Check mutated(Check check, Random& random);

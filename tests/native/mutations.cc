@@ -63,7 +63,7 @@ void change_array(std::vector<Array>& arrays, Random& random) {
   const Index kind = random.between(0, 9);
   if (kind == 0) return arrays.pop_back();
   if (kind == 1) return arrays.push_back(Array(array));
-  if (kind == 2) return void(array.dtype = static_cast<DType>(random.between(0, 5)));
+  if (kind == 2) return void(array.dtype = static_cast<DType>(random.between(0, 6)));
   Sizes shape = array.shape;
   change(shape, random);
   reshape(array, shape);

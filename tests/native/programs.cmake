@@ -5,10 +5,12 @@ add_executable(threads tests/native/threads.cc xla_ffi/cpu/runtime/pages.cc
   xla_ffi/cpu/runtime/parallel_for.cc xla_ffi/cpu/runtime/scratch.cc)
 target_link_libraries(threads PRIVATE gradops_options Threads::Threads)
 
-add_executable(driver tests/native/checks.cc tests/native/driver.cc tests/native/mutations.cc)
+add_executable(driver tests/native/checks.cc tests/native/driver.cc tests/native/loop_checks.cc
+  tests/native/mutations.cc)
 target_link_libraries(driver PRIVATE gradops_cpu Threads::Threads)
 # The reference loops are not under test, and would take most of the time.
-set_source_files_properties(tests/native/checks.cc PROPERTIES COMPILE_OPTIONS "-O1;-fno-sanitize=all")
+set_source_files_properties(tests/native/checks.cc tests/native/loop_checks.cc
+  PROPERTIES COMPILE_OPTIONS "-O1;-fno-sanitize=all")
 add_kernels(unwidened SOURCES tests/native/unwidened_gemm.cc)
 
 if(GRADOPS_DRIVER_WIDE)

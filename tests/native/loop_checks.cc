@@ -1,0 +1,157 @@
+// Random fused loops, with results from a plain interpreter.
+#include <algorithm>
+#include <bit>
+
+#include "harness.h"
+#include "ops/loop/call.h"
+
+namespace gradops::testing {
+namespace {
+
+using enum Operation;
+
+// An instruction's value at every point. Masks are 0 and 1 here.
+struct Values {
+  enum Kind { kNumber, kMask, kUnknown } kind;
+  std::vector<double> at;
+};
+
+class LoopDrawer {
+ public:
+  explicit LoopDrawer(Random& random) : random_(random) {
+    do {
+      sizes_ = {random.among({1, 1, 2, 5}), random.among({1, 2, 7, 70, 300}),
+                random.among({1, 3, 16, 24, 49, 257, 2100, 17000})};
+    } while (product(to_shape(sizes_)) > 40'000);
+    points_ = product(to_shape(sizes_));
+    add_operand(kAllAxesBits, float_type());
+    add_operand(random.between(0, 7), DType::kBool);
+    for (Index i = random.between(0, 5); i > 0; --i)
+      add_operand(random.between(0, 7), float_type());
+    for (Index i = random.between(0, 30); i > 0; --i) add_instruction();
+    for (Index i = random.between(1, 4); i > 0; --i) add_result();
+    check_.attributes["sizes"] = sizes_;
+  }
+
+  Check take() { return std::move(check_); }
+
+ private:
+  DType float_type() { return static_cast<DType>(random_.among({0, 0, 0, 2, 3})); }
+
+  Sizes shape_of(Index axes) const {
+    return {axes & kPlanesBit ? sizes_[0] : 1, axes & kRowsBit ? sizes_[1] : 1,
+            axes & kColumnsBit ? sizes_[2] : 1};
+  }
+
+  Index offset_in(const Sizes& shape, Index point) const {
+    const Index column = take_coordinate(point, sizes_[2]), row = take_coordinate(point, sizes_[1]);
+    return (point % shape[0] * shape[1] + row % shape[1]) * shape[2] + column % shape[2];
+  }
+
+  Index add(Operation operation, Sizes arguments, Values::Kind kind, auto value_at) {
+    arguments.resize(3);
+    Sizes& code = check_.attributes["code"];
+    code.insert(code.end(),
+                {static_cast<Index>(operation), arguments[0], arguments[1], arguments[2]});
+    Values made{kind, std::vector<double>(points_)};
+    for (Index i = 0; i < points_; ++i) {
+      made.at[i] = value_at(i);
+      // Beyond this, a sum might not be exact.
+      if (std::abs(made.at[i]) > 200) made.kind = Values::kUnknown, made.at[i] = 0;
+    }
+    values_.push_back(std::move(made));
+    return std::ssize(values_) - 1;
+  }
+
+  Index add_constant(float value) {
+    return add(kConstant, {std::bit_cast<std::uint32_t>(value)}, Values::kNumber,
+               [=](Index) { return value; });
+  }
+
+  void add_operand(Index axes, DType dtype) {
+    const bool is_mask = dtype == DType::kBool;
+    Array array = random_.integers(shape_of(axes), is_mask ? 0 : -3, is_mask ? 1 : 3);
+    array.dtype = dtype;
+    add(kOperand, {std::ssize(check_.operands)}, is_mask ? Values::kMask : Values::kNumber,
+        [&](Index i) { return array.values[offset_in(array.shape, i)]; });
+    check_.operands.push_back(array);
+    check_.attributes["axes"].push_back(axes);
+  }
+
+  // Mostly a recent one, which makes chains.
+  Index pick(Values::Kind kind) {
+    for (;;) {
+      const Index last = std::ssize(values_) - 1;
+      const Index value = random_.between(random_.one_in(2) ? max(last - 1, 0) : 0, last);
+      if (kind == Values::kUnknown || values_[value].kind == kind) return value;
+    }
+  }
+
+  void add_instruction() {
+    const auto operation = static_cast<Operation>(
+        random_.one_in(2) ? random_.between(1, static_cast<Index>(kLastOperation))
+                          : static_cast<Index>(kAdd) + random_.between(0, 2));
+    if (operation == kConstant) return void(add_constant(random_.between(-3, 3)));
+    const bool is_logic = operation == kNot || operation == kAnd || operation == kOr;
+    const bool compares = kEqual <= operation && operation <= kLessOrEqual;
+    const bool is_inexact = (kSqrt <= operation && operation <= kErfc) || operation == kDivide;
+    Sizes arguments;
+    for (int i = 0; i < arity(operation); ++i) {
+      const bool takes_mask = is_logic || (operation == kSelect && i == 0);
+      arguments.push_back(pick(takes_mask   ? Values::kMask
+                               : is_inexact ? Values::kUnknown
+                                            : Values::kNumber));
+    }
+    const auto kind = is_inexact             ? Values::kUnknown
+                      : is_logic || compares ? Values::kMask
+                                             : Values::kNumber;
+    add(operation, arguments, kind, [&](Index i) -> double {
+      const double x = values_[arguments[0]].at[i], z = values_[arguments.back()].at[i];
+      if (operation == kNegate) return -x;
+      if (operation == kAbs) return std::abs(x);
+      if (operation == kNot) return x == 0;
+      if (operation == kAdd) return x + z;
+      if (operation == kSubtract) return x - z;
+      if (operation == kMultiply || operation == kAnd) return x * z;
+      if (operation == kMaximum || operation == kOr) return std::max(x, z);
+      if (operation == kMinimum) return std::min(x, z);
+      if (operation == kEqual) return x == z;
+      if (operation == kLess) return x < z;
+      if (operation == kLessOrEqual) return x <= z;
+      if (operation == kSelect) return x != 0 ? z : values_[arguments[1]].at[i];
+      return x;
+    });
+  }
+
+  void add_result() {
+    Index value = pick(Values::kUnknown);
+    const Values::Kind kind = values_[value].kind;
+    // A value that we cannot predict is still computed, and then masked. Adding 0 makes -0 into +0.
+    if (kind != Values::kMask) {
+      const bool is_known = kind == Values::kNumber;
+      const Index zero = add_constant(0), given = value;
+      value = add(is_known ? kAdd : kAnd, {given, zero}, Values::kNumber,
+                  [&](Index i) { return is_known ? values_[given].at[i] : 0; });
+    }
+    const Index axes = kind == Values::kMask ? 7 : random_.among({0, 1, 1, 2, 4, 5, 6, 7, 7, 7});
+    Array result(shape_of(axes));
+    result.dtype = kind == Values::kMask ? DType::kBool : float_type();
+    for (Index i = 0; i < points_; ++i)
+      result.values[offset_in(result.shape, i)] += values_[value].at[i];
+    check_.results.push_back(result);
+    check_.attributes["axes"].push_back(axes);
+    check_.attributes["result_values"].push_back(value);
+  }
+
+  Random& random_;
+  Sizes sizes_;
+  Index points_;
+  std::vector<Values> values_;
+  Check check_{"fused_loop", {}, {}};
+};
+
+}  // namespace
+
+Check random_loop(Random& random) { return LoopDrawer(random).take(); }
+
+}  // namespace gradops::testing
