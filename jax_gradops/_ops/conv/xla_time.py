@@ -14,6 +14,8 @@ UNROLLED_LOOP, WIDE_LOOP, SCALAR_LOOP, PLAIN_LOOP = 0.055, 0.05, 0.5, 0.2
 UNROLLED_TAPS, WIDE_FILTERS = 27, 8
 # As a library's matrix product: for each group unless it is trivial, multiply-add and weight.
 PRODUCT_CALL, PRODUCT, PACK = 7000, 0.02, 1.2
+# For each multiply-add of a layer with several channels in each of several groups.
+GROUPED_PRODUCT = 0.1
 TRIVIAL_WORK = 700
 # With at most this many rows, the product reads the weights where they lie, at this rate.
 FEW_ROWS, READ = 4, 0.08
@@ -78,7 +80,7 @@ def _convolution(equation: Equation) -> float:
     if is_plain and is_wide and dilated_cells > 1:
         # The library skips the inserted zeros.
         time, work = time - PACK * weights / 2, work // dilated_cells
-    time += PRODUCT * work
+    time += (GROUPED_PRODUCT if min(groups, channels, filters) > 1 else PRODUCT) * work
     disjoint = unpadded and tuple(params["window_strides"]) == window
     if disjoint and is_wide and groups > 1:
         # As in `lax`'s patches, whose weights are constants that XLA packs once.
