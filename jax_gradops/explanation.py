@@ -183,6 +183,8 @@ def _step(equation: JaxprEqn, kernel: str | None = None, reason: str | None = No
 
 
 def _own_step(equation: JaxprEqn, platform: str) -> Step:
+    # Any further operand only tells XLA when to start.
+    equation = equation.replace(equation.invars[: len(route.SPECS[equation.primitive].operands)])
     call = route.call_of(equation)
     choice = route.choose(platform, call)
     if isinstance(choice, str):

@@ -48,6 +48,35 @@ def variables(values: Iterable[Value]) -> list[Var]:
     return [value for value in values if not isinstance(value, Literal)]
 
 
+def in_order(equations: Sequence[JaxprEqn], outputs: Sequence[Value]) -> Graph:
+    """The equations that are needed, each after what it reads. Effects keep their order."""
+    producers = {value: equation for equation in equations for value in equation.outvars}
+    needs: dict[JaxprEqn, list[JaxprEqn]] = {}
+    last_effect: list[JaxprEqn] = []
+    for equation in equations:
+        needs[equation] = [producers[v] for v in variables(equation.invars) if v in producers]
+        if equation.effects:
+            needs[equation] += last_effect
+            last_effect = [equation]
+
+    used = {*last_effect, *(producers[v] for v in variables(outputs) if v in producers)}
+    pending = list(used)
+    while pending:
+        found = set(needs[pending.pop()]) - used
+        used |= found
+        pending += found
+
+    ordered: dict[JaxprEqn, None] = {}
+    pending = [equation for equation in reversed(equations) if equation in used]
+    while pending:
+        missing = [other for other in needs[pending[-1]] if other not in ordered]
+        if missing:
+            pending += missing[::-1]
+        else:
+            ordered[pending.pop()] = None
+    return Graph(list(ordered), outputs)
+
+
 def is_ordinary(equation: JaxprEqn) -> bool:
     """False if it has effects, or the user has told XLA something about it."""
     return not (equation.effects or equation.ctx.compute_type or equation.ctx.xla_metadata)
@@ -58,9 +87,12 @@ class Editor:
 
     origin: JaxprEqn
 
-    def __init__(self) -> None:
+    def __init__(self, equations: Iterable[JaxprEqn] = ()) -> None:
         self.equations: list[JaxprEqn] = []
         self._producers: dict[Var, JaxprEqn] = {}
+        for equation in equations:
+            self.origin = equation
+            self.keep(equation)
 
     def producer(self, value: Value, *among: Primitive) -> JaxprEqn | None:
         """The equation that makes `value`, if it is ordinary and, given any, one of those."""

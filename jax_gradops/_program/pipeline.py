@@ -16,6 +16,7 @@ from jax_gradops._program.half_sums import widen_half_sums
 from jax_gradops._program.inline import inline_calls
 from jax_gradops._program.loops.fuse import fuse_loops
 from jax_gradops._program.loops.in_place import work_in_place
+from jax_gradops._program.ordering import order_gradients
 from jax_gradops._program.padding import fold_padding
 from jax_gradops._program.patches import copy_patches
 from jax_gradops._program.products import take_products
@@ -76,6 +77,7 @@ def _rewrite(graph: Graph, place: _Place) -> Graph:
             cancel_transposes,
             fold_biases,
             fuse_loops,
+            order_gradients,
             work_in_place,
         ):
             graph = step(graph)

@@ -1,10 +1,10 @@
 """Gathers the sums and stored values of each stage into loops, and puts those in the graph."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
-from jax.extend.core import JaxprEqn, Var
+from jax.extend.core import Var
 
 from jax_gradops._ops.loop.code import (
     ALL_AXES,
@@ -16,7 +16,7 @@ from jax_gradops._ops.loop.code import (
     Op,
 )
 from jax_gradops._ops.loop.primitives import fused_loop_p
-from jax_gradops._program.graph import Editor, Graph, Value, variables
+from jax_gradops._program.graph import Editor, Graph, Value, in_order
 from jax_gradops._program.loops import operations
 from jax_gradops._program.loops.box import Fit, choose_box, fit
 from jax_gradops._program.loops.recompute import recompute_late_reads
@@ -26,10 +26,7 @@ from jax_gradops._program.views import Pattern
 
 
 def fuse_loops(graph: Graph) -> Graph:
-    editor = Editor()
-    for equation in graph.equations:
-        editor.keep(equation)
-        editor.origin = equation
+    editor = Editor(graph.equations)
     nodes = select(graph, editor)
     if not nodes:
         return graph
@@ -40,7 +37,7 @@ def fuse_loops(graph: Graph) -> Graph:
         _add_loop(editor, storage, results)
     replaced |= {node.equation for node in nodes.values()}
     equations = [equation for equation in editor.equations if equation not in replaced]
-    return Graph(_in_order(equations, graph.outputs), graph.outputs)
+    return in_order(equations, graph.outputs)
 
 
 def _gather(storage: Storage) -> Iterator[list[Node]]:
@@ -134,33 +131,3 @@ def _finish_sum(editor: Editor, partial: Var, own: Fit, result: Var) -> None:
     )
     editor.reshape(editor.convert(total, result.aval.dtype), result.aval.shape)
     editor.keep(editor.equations.pop().replace(outvars=[result]))
-
-
-def _in_order(equations: Sequence[JaxprEqn], outputs: Sequence[Value]) -> list[JaxprEqn]:
-    """Those that are needed, each after what it reads. Effects keep their order."""
-    producers = {value: equation for equation in equations for value in equation.outvars}
-    needs: dict[JaxprEqn, list[JaxprEqn]] = {}
-    last_effect: list[JaxprEqn] = []
-    for equation in equations:
-        needs[equation] = [producers[v] for v in variables(equation.invars) if v in producers]
-        if equation.effects:
-            needs[equation] += last_effect
-            last_effect = [equation]
-
-    # An unused reshape may name a value that no loop stores, so those go first.
-    used = {*last_effect, *(producers[v] for v in variables(outputs) if v in producers)}
-    pending = list(used)
-    while pending:
-        found = set(needs[pending.pop()]) - used
-        used |= found
-        pending += found
-
-    ordered: dict[JaxprEqn, None] = {}
-    pending = [equation for equation in reversed(equations) if equation in used]
-    while pending:
-        missing = [other for other in needs[pending[-1]] if other not in ordered]
-        if missing:
-            pending += missing[::-1]
-        else:
-            ordered[pending.pop()] = None
-    return list(ordered)

@@ -74,7 +74,8 @@ ConvCall conv(const Call& call) {
 }
 
 WeightGradCall conv_weight_grad(const Call& call) {
-  call.check_counts({2, 2});
+  // A third operand is not read. It only makes XLA start the call later.
+  call.check_counts({2, 3});
   const Buffer &x = call.operands[0], &dy = call.operands[1], &dw = call.results[0];
   const ConvGeometry geometry = checked_geometry(call, ConvPass::kWeightGrad, x, dw, dy);
   return WeightGradCall{geometry, {x.operand(), dy.operand(), dw.result()}};
