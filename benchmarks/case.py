@@ -1,5 +1,6 @@
 """A case: the inputs of one pass, a function per library, and the least work that it takes."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -11,6 +12,9 @@ import numpy as np
 CHANNELS_LAST = "channels_last"
 CHANNELS_FIRST = "channels_first"
 LAYOUTS = (CHANNELS_LAST, CHANNELS_FIRST)
+
+# Larger arrays, which only a GPU gets, repeat. A prime, so that no two images or rows are alike.
+MOST_DRAWN = 17_305_667
 
 Function = Callable[..., Sequence[Any]]
 
@@ -63,8 +67,12 @@ def random_arrays(dtype: str, *shapes: tuple[int, ...]) -> list[np.ndarray]:
     rng = np.random.default_rng(0)
     # Values that float32 holds exactly would hide a float64 kernel that narrows its inputs.
     drawn = np.float64 if dtype == "float64" else np.float32
-    arrays = (rng.standard_normal(shape, dtype=drawn) for shape in shapes)
-    return [array.astype(jnp.dtype(dtype), copy=False) for array in arrays]
+
+    def draw(shape: tuple[int, ...]) -> np.ndarray:
+        values = rng.standard_normal(min(math.prod(shape), MOST_DRAWN), dtype=drawn)
+        return np.resize(values.astype(jnp.dtype(dtype), copy=False), shape)
+
+    return list(map(draw, shapes))
 
 
 def spatial_axes(layout: str, rank: int) -> range:

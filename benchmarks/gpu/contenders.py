@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST, Case, Function, Role
-from benchmarks.contenders import TORCH, Contender, from_layout, jax_inputs, torch_inputs
+from benchmarks.contenders import TORCH, Contender, jax_inputs, torch_inputs
 from benchmarks.gpu.device import Device, Launch
 
 MOST_COPIES = 16
@@ -41,7 +41,7 @@ def jax_contender(
     with jax.default_matmul_precision(None if device.tf32 else "highest"):
         compiled = jax.jit(on_each).lower(copies).compile()
     launch = partial(compiled, copies)
-    return _queued(library, layout, launch, jax.block_until_ready, partial(from_layout, layout))
+    return _queued(library, layout, launch, jax.block_until_ready, partial(_jax_to_tensor, layout))
 
 
 def torch_contender(device: Device, function: Function, case: Case, layout: str) -> Queued:
@@ -53,10 +53,10 @@ def torch_contender(device: Device, function: Function, case: Case, layout: str)
 def torch_queued(device: Device, launch: Launch, layout: str = CHANNELS_LAST) -> Queued:
     """`launch` returns a list of results for each pass that it runs."""
     recorded = device.record_torch(launch)
-    return _queued(TORCH, layout, recorded, lambda _: device.wait_for_torch(), _torch_to_host)
+    return _queued(TORCH, layout, recorded, lambda _: device.wait_for_torch(), _channels_last)
 
 
-def reference_results(device: Device, case: Case) -> list[np.ndarray]:
+def reference_results(device: Device, case: Case) -> list[torch.Tensor]:
     """PyTorch's, computed in float64, where neither TF32 nor cuDNN's choice of algorithm shows."""
     inputs = [tensor.double() for tensor in torch_inputs(case, CHANNELS_FIRST, device.in_torch)]
     was_tuning, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
@@ -64,9 +64,8 @@ def reference_results(device: Device, case: Case) -> list[np.ndarray]:
         results = case.torch[0](*inputs)
     finally:
         torch.backends.cudnn.benchmark = was_tuning
-    dtype = torch.float64 if case.dtype == np.float64 else torch.float32
     outputs = zip(case.output_roles, results, strict=True)
-    return [_torch_to_host(role, result.to(dtype)) for role, result in outputs]
+    return [_channels_last(role, result) for role, result in outputs]
 
 
 def _copies(
@@ -81,7 +80,7 @@ def _queued(
     layout: str,
     launch: Launch,
     wait: Callable[[Any], object],
-    to_channels_last: Callable[[Role, Any], np.ndarray],
+    to_channels_last: Callable[[Role, Any], torch.Tensor],
 ) -> Queued:
     def run(launches: int) -> Sequence[Sequence[Any]]:
         for _ in range(launches - 1):
@@ -105,7 +104,10 @@ def _queued(
     )
 
 
-def _torch_to_host(role: Role, result: torch.Tensor) -> np.ndarray:
-    # The device transposes many times faster than NumPy.
-    moved = result.permute(np.argsort(role.channels_first_axes(result.ndim)).tolist())
-    return from_layout(CHANNELS_LAST, role, moved.contiguous().cpu())
+def _channels_last(role: Role, result: torch.Tensor) -> torch.Tensor:
+    return result.permute(np.argsort(role.channels_first_axes(result.ndim)).tolist())
+
+
+def _jax_to_tensor(layout: str, role: Role, result: jax.Array) -> torch.Tensor:
+    tensor = torch.from_dlpack(result)
+    return tensor if layout == CHANNELS_LAST else _channels_last(role, tensor)

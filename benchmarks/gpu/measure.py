@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST, Case
-from benchmarks.check import PEER_HALF_TOLERANCE, TOLERANCES, WrongResultError, check_results
+from benchmarks.check import PEER_HALF_TOLERANCE, TOLERANCES, WrongResultError
 from benchmarks.contenders import OURS, PEERS, STOCK, Contender
+from benchmarks.gpu.check import check_on_device
 from benchmarks.gpu.contenders import (
     Queued,
     jax_contender,
@@ -87,7 +88,7 @@ def measure_on(
 
 
 def _check(
-    label: str, layer: Layer, case: Case, contender: Contender, expected: Sequence[np.ndarray]
+    label: str, layer: Layer, case: Case, contender: Contender, expected: Sequence[torch.Tensor]
 ) -> None:
     is_half, tolerance = case.dtype.itemsize == 2, TOLERANCES[case.dtype.itemsize]
     if contender.library in PEERS and case.dtype != np.float64:
@@ -96,7 +97,7 @@ def _check(
         tolerance = float(jnp.finfo(case.dtype).eps)
     results, _ = call_once(case, contender)
     label = f"{label}, {contender.library} ({contender.layout}) against PyTorch in float64"
-    check_results(label, results, expected, tolerance, case.dtype if is_half else None)
+    check_on_device(label, results, expected, tolerance, getattr(torch, case.dtype.name))
 
 
 def _seconds_per_pass(contenders: Sequence[Queued], rounds: int) -> dict[Contender, float]:
