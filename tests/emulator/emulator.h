@@ -11,7 +11,7 @@ struct Settings {
   // A race shows in one order of the threads and blocks, and may hide in the other.
   bool reversed = false;
   // Lowering these sends small arrays down the paths that huge ones take.
-  Index most_grid_blocks = 0x7fffffff, largest_narrow_index = 0x7fff0000;
+  Index most_grid_blocks = 0x7fffffff, largest_narrow_index = 0x7fff0000, wanted_threads = 1 << 19;
   // A planted fault: threads run straight through this barrier of theirs, counted from zero.
   Index skipped_barrier = -1;
 };

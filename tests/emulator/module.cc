@@ -82,12 +82,14 @@ NB_MODULE(_emulator, module) {
   const emulator::Settings usual;
   module.def(
       "configure",
-      [](bool reversed, Index most_grid_blocks, Index largest_narrow_index, Index skipped_barrier) {
-        emulator::settings() = {reversed, most_grid_blocks, largest_narrow_index, skipped_barrier};
+      [](bool reversed, Index most_grid_blocks, Index largest_narrow_index, Index wanted_threads,
+         Index skipped_barrier) {
+        emulator::settings() = {reversed, most_grid_blocks, largest_narrow_index, wanted_threads,
+                                skipped_barrier};
       },
       "reversed"_a = usual.reversed, "most_grid_blocks"_a = usual.most_grid_blocks,
       "largest_narrow_index"_a = usual.largest_narrow_index,
-      "skipped_barrier"_a = usual.skipped_barrier);
+      "wanted_threads"_a = usual.wanted_threads, "skipped_barrier"_a = usual.skipped_barrier);
   module.attr("writes_nothing") = nb::capsule(reinterpret_cast<void*>(emulator::kWritesNothing));
   module.def("run_planted", emulator::run_planted, "fault"_a, "values"_a);
 }

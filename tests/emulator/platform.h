@@ -1,6 +1,7 @@
 // Stands in for xla_ffi/cuda/platform.h, so that a host compiler can build the kernels.
 #pragma once
 
+#include <bit>
 #include <cstring>
 
 #include "emulator.h"
@@ -8,6 +9,7 @@
 
 #define GRADOPS_DEVICE inline
 #define GRADOPS_UNROLL
+#define GRADOPS_NO_UNROLL
 
 namespace gradops::cuda {
 
@@ -34,6 +36,51 @@ using testing::widen;
 inline BFloat16 narrow(float value, BFloat16) { return testing::to_bfloat16(value); }
 inline Float16 narrow(float value, Float16) { return testing::to_float16(value); }
 
+template <class To, class From>
+To bits_as(const From& from) {
+  return std::bit_cast<To>(from);
+}
+
+template <class E>
+void widen_pair(std::uint32_t word, float* to, E) {
+  to[0] = widen(E(word & 0xffff)), to[1] = widen(E(word >> 16));
+}
+template <class E>
+std::uint32_t narrow_pair(const float* from, E) {
+  return std::uint32_t(narrow(from[0], E{})) | std::uint32_t(narrow(from[1], E{})) << 16;
+}
+
+template <class E>
+void keep_greater(std::uint32_t& best, std::uint32_t& best_code, std::uint32_t value,
+                  std::uint32_t code) {
+  const auto beats = [](float a, float b) { return a > b || a != a; };
+  std::uint32_t wins;
+  if constexpr (std::is_same_v<E, float>) {
+    wins = beats(bits_as<float>(value), bits_as<float>(best)) ? 0xffffffff : 0;
+  } else {
+    float x[2], y[2];
+    widen_pair(value, x, E{}), widen_pair(best, y, E{});
+    wins = (beats(x[0], y[0]) ? 0xffff : 0) | (beats(x[1], y[1]) ? 0xffff0000 : 0);
+  }
+  best = (value & wins) | (best & ~wins), best_code = (code & wins) | (best_code & ~wins);
+}
+
+template <class T>
+T* displaced(T* pointer, Index count) {
+  return reinterpret_cast<T*>(reinterpret_cast<std::uintptr_t>(pointer) +
+                              std::uintptr_t(count) * sizeof(T));
+}
+
+inline float opaque(float value) { return value; }
+inline int opaque(int value) { return value; }
+
+inline std::uint32_t even_bytes(std::uint32_t low, std::uint32_t high) {
+  const auto squeeze = [](std::uint32_t word) { return (word & 0xff) | (word >> 8 & 0xff00); };
+  return squeeze(low) | squeeze(high) << 16;
+}
+
+inline void prefetch(const void* address) { emulator::check_access(address, 1, 1, false); }
+
 template <class P>
 P read_global(const P* from) {
   emulator::check_access(from, sizeof(P), alignof(P), false);
@@ -49,6 +96,7 @@ void write_global(P* to, const P& pack) {
 }
 
 inline Index most_grid_blocks() { return emulator::settings().most_grid_blocks; }
+inline Index wanted_threads() { return emulator::settings().wanted_threads; }
 inline Index largest_narrow_index() { return emulator::settings().largest_narrow_index; }
 
 template <class Kernel>

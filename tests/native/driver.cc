@@ -61,6 +61,7 @@ Backend emulated() {
   const auto run = [plan](const std::string& target, Call& call, Index seed) {
     emulator::Settings& settings = emulator::settings() = {.reversed = seed % 3 == 1};
     if (seed % 5 == 0) settings.most_grid_blocks = 3, settings.largest_narrow_index = 0;
+    if (seed % 4 == 1) settings.wanted_threads = 8;
     // Any workspace must do, so it is sometimes less than was asked for.
     const std::optional<Index> wanted = plan(target, call).workspace_bytes;
     const Index bytes = wanted.value_or(0) / (seed % 7 ? 1 : 3);

@@ -22,7 +22,8 @@ EMULATOR_FOLDER = ROOT / "build" / "emulator"
 EMULATED = "emulated_"
 EMULATOR_SETTINGS = {
     "in order": {},
-    "reversed": {"reversed": True},
+    # Few threads do much each, as they do on large arrays.
+    "reversed": {"reversed": True, "wanted_threads": 8},
     "as if huge": {"most_grid_blocks": 3, "largest_narrow_index": 0},
 }
 

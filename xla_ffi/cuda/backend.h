@@ -12,7 +12,7 @@ struct Stream {
 
 template <class Op>
 struct Launcher {
-  Choice (*choose)(const Op&);
+  Choice (*choose)(const Op&, Element);
   // Only enqueues: no allocation and no synchronisation. The workspace has room for `slices`.
   void (*launch)(const Op&, Index slices, const Device&);
   // Null unless the target takes a workspace, as its last result.
@@ -45,7 +45,7 @@ bool serve_on_cuda(const Target<Op>& target, Launcher<Op> launcher) {
       [=](const Call& call, const Stream&) {
         const Element element = target.element(call);
         const Op operation = target.parse(call);
-        Plan plan{launcher.choose(operation)};
+        Plan plan{launcher.choose(operation, element)};
         if (launcher.split)
           plan.workspace_bytes = launcher.split(operation, element).workspace_bytes();
         return plan;
@@ -57,7 +57,7 @@ bool serve_on_cuda(const Target<Op>& target, Launcher<Op> launcher) {
         const Split split =
             launcher.split ? launcher.split(operation, device.element) : Split{1, 0};
         launcher.launch(operation, split.count_within(device.workspace_bytes), device);
-        return launcher.choose(operation);
+        return launcher.choose(operation, device.element);
       });
   return true;
 }

@@ -8,6 +8,10 @@ namespace gradops::cuda {
 
 inline constexpr int kWarp = 32;
 
+// Whether a kernel says that it computes in float64, which takes twice the registers.
+template <class Kernel>
+concept kHoldsDoubles = Kernel::HoldsDoubles::value;
+
 struct Device {
   void* stream;
   Element element;

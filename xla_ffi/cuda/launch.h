@@ -24,6 +24,7 @@ void launch(const Device& device, const Kernel& kernel, Index blocks) {
 template <class I, class Work>
 struct EachItem {
   static constexpr int kThreads = 256;
+  using HoldsDoubles = std::bool_constant<kHoldsDoubles<Work>>;
   Work work;
   I count;
   GRADOPS_DEVICE void operator()(Index block) const {
@@ -61,6 +62,12 @@ void with_element_bits(Element element, Visit visit) {
   visit.template operator()<std::uint16_t>();
 }
 
+inline bool are_aligned(std::initializer_list<const void*> arrays) {
+  std::uintptr_t bits = 0;
+  for (const void* array : arrays) bits |= reinterpret_cast<std::uintptr_t>(array);
+  return bits % 16 == 0;
+}
+
 // What a call's indexing has to cope with.
 struct Demands {
   double largest;                             // of all offsets, positions and item counts
@@ -81,14 +88,13 @@ inline double window_reach(const Window& window) {
 
 // Calls visit.operator()<index type, elements in a pack>(). Packs are 16 bytes where they can be,
 // and indices are 32 bits wide, which a GPU is several times faster at.
-template <class E, class Visit>
+template <class E, int kMostElements = 16, class Visit>
 void with_variant(const Demands& demands, Visit visit) {
-  constexpr int kPack = 16 / sizeof(E);
+  constexpr int kPack = min(16 / sizeof(E), kMostElements);
   if (demands.largest >= largest_narrow_index()) return visit.template operator()<Index, 1>();
   bool packs = true;
   for (Index run : demands.runs) packs &= run % kPack == 0;
-  for (const void* array : demands.arrays)
-    packs &= reinterpret_cast<std::uintptr_t>(array) % 16 == 0;
+  packs &= are_aligned(demands.arrays);
   if (packs) return visit.template operator()<std::int32_t, kPack>();
   visit.template operator()<std::int32_t, 1>();
 }

@@ -62,15 +62,63 @@ GRADOPS_DEVICE void write(E* to, const Pack<E, N>& pack) {
   write_global(reinterpret_cast<Pack<E, N>*>(to), pack);
 }
 
+// N elements as memory has them. Halves and bytes stay in words, or each would take a register.
+template <class E, int N>
+inline constexpr bool kPaired = std::is_enum_v<E> && N % 2 == 0;
+template <class E, int N>
+using Raw = std::conditional_t<sizeof(E) < 4 && sizeof(E) * N % 4 == 0,
+                               Pack<std::uint32_t, (sizeof(E) * N + 3) / 4>, Pack<E, N>>;
+
+template <int N, class E>
+GRADOPS_DEVICE Raw<E, N> read_raw(const E* from) {
+  return read_global(reinterpret_cast<const Raw<E, N>*>(from));
+}
+
+template <int N, class E>
+GRADOPS_DEVICE void write_raw(E* to, const Raw<E, N>& raw) {
+  write_global(reinterpret_cast<Raw<E, N>*>(to), raw);
+}
+
 // These convert between an element type and its sum type.
+template <class E, int N>
+GRADOPS_DEVICE Pack<Sum<E>, N> widened(const Raw<E, N>& raw) {
+  if constexpr (kPaired<E, N>) {
+    Pack<float, N> values;
+    GRADOPS_UNROLL
+    for (int i = 0; i < N / 2; ++i) widen_pair(raw[i], &values[2 * i], E{});
+    return values;
+  } else {
+    return convert<Sum<E>>(raw);
+  }
+}
+
+template <class E, int N>
+GRADOPS_DEVICE Raw<E, N> narrowed(const Pack<Sum<E>, N>& values) {
+  if constexpr (kPaired<E, N>) {
+    Raw<E, N> raw;
+    GRADOPS_UNROLL
+    for (int i = 0; i < N / 2; ++i) raw[i] = narrow_pair(&values[2 * i], E{});
+    return raw;
+  } else {
+    return convert<E>(values);
+  }
+}
+
 template <int N, class E>
 GRADOPS_DEVICE Pack<Sum<E>, N> load(const E* from) {
-  return convert<Sum<E>>(read<N>(from));
+  return widened<E, N>(read_raw<N>(from));
 }
 
 template <class E, int N>
 GRADOPS_DEVICE void store(E* to, const Pack<Sum<E>, N>& sums) {
-  write(to, convert<E>(sums));
+  write_raw<N>(to, narrowed<E, N>(sums));
+}
+
+template <int N>
+GRADOPS_DEVICE Pack<float, N> opaque(Pack<float, N> values) {
+  GRADOPS_UNROLL
+  for (int i = 0; i < N; ++i) values[i] = opaque(values[i]);
+  return values;
 }
 
 // An operand, with offsets of the kernel's index type.

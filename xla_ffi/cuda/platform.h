@@ -8,10 +8,11 @@
 #include <stdexcept>
 #include <string>
 
-#include "common/element.h"
+#include "cuda/device.h"
 
 #define GRADOPS_DEVICE __device__ __forceinline__
 #define GRADOPS_UNROLL _Pragma("unroll")
+#define GRADOPS_NO_UNROLL _Pragma("unroll 1")
 
 namespace gradops::cuda {
 
@@ -32,6 +33,14 @@ GRADOPS_DEVICE std::uint64_t multiply_high(std::uint64_t a, std::uint64_t b) {
   return __umul64hi(a, b);
 }
 
+template <class To, class From>
+GRADOPS_DEVICE To bits_as(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof to);
+  return to;
+}
+
 GRADOPS_DEVICE float widen(BFloat16 half) { return __uint_as_float(std::uint32_t(half) << 16); }
 GRADOPS_DEVICE float widen(Float16 half) {
   return __half2float(__ushort_as_half(std::uint16_t(half)));
@@ -41,6 +50,83 @@ GRADOPS_DEVICE BFloat16 narrow(float value, BFloat16) {
 }
 GRADOPS_DEVICE Float16 narrow(float value, Float16) {
   return Float16(__half_as_ushort(__float2half_rn(value)));
+}
+
+// Two halves in a word, the first in its low bits.
+GRADOPS_DEVICE void widen_pair(std::uint32_t word, float* to, BFloat16) {
+  to[0] = __uint_as_float(word << 16), to[1] = __uint_as_float(word & 0xffff0000);
+}
+GRADOPS_DEVICE void widen_pair(std::uint32_t word, float* to, Float16) {
+  const float2 pair = __half22float2(bits_as<__half2>(word));
+  to[0] = pair.x, to[1] = pair.y;
+}
+GRADOPS_DEVICE std::uint32_t narrow_pair(const float* from, BFloat16) {
+  return bits_as<std::uint32_t>(__floats2bfloat162_rn(from[0], from[1]));
+}
+GRADOPS_DEVICE std::uint32_t narrow_pair(const float* from, Float16) {
+  return bits_as<std::uint32_t>(__floats2half2_rn(from[0], from[1]));
+}
+
+// For each element E of a word: where `value` is greater than `best` or is NaN, it replaces that,
+// and its code replaces the best one's.
+template <class E>
+GRADOPS_DEVICE void keep_greater(std::uint32_t& best, std::uint32_t& best_code, std::uint32_t value,
+                                 std::uint32_t code) {
+  [[maybe_unused]] std::uint32_t greater, nan;
+  if constexpr (std::is_same_v<E, float>) {
+    // As one piece, or the compiler finds all the predicates first and runs out of them.
+    asm("{.reg .pred p; setp.gt.f32 p, %2, %0; setp.nan.or.f32 p, %2, %2, p;"
+        " selp.b32 %0, %2, %0, p; selp.b32 %1, %3, %1, p;}"
+        : "+r"(best), "+r"(best_code)
+        : "r"(value), "r"(code));
+  } else if constexpr (std::is_same_v<E, Float16>) {
+    asm("set.gt.u32.f16x2 %0, %1, %2;" : "=r"(greater) : "r"(value), "r"(best));
+    asm("set.nan.u32.f16x2 %0, %1, %1;" : "=r"(nan) : "r"(value));
+  } else {
+#if __CUDA_ARCH__ >= 900
+    asm("set.gt.u32.bf16x2 %0, %1, %2;" : "=r"(greater) : "r"(value), "r"(best));
+    asm("set.nan.u32.bf16x2 %0, %1, %1;" : "=r"(nan) : "r"(value));
+#else
+    float x[2], y[2];
+    widen_pair(value, x, E{}), widen_pair(best, y, E{});
+    greater = (x[0] > y[0] ? 0xffff : 0) | (x[1] > y[1] ? 0xffff0000 : 0);
+    nan = (x[0] != x[0] ? 0xffff : 0) | (x[1] != x[1] ? 0xffff0000 : 0);
+#endif
+  }
+  if constexpr (!std::is_same_v<E, float>) {
+    const std::uint32_t wins = greater | nan;
+    best = (value & wins) | (best & ~wins), best_code = (code & wins) | (best_code & ~wins);
+  }
+}
+
+// A pointer's sum that the compiler takes as it stands. Given plain sums, it works out each address
+// of a row afresh, in up to seven instructions. The result may lie outside the array.
+template <class T>
+GRADOPS_DEVICE T* displaced(T* pointer, Index count) {
+  T* moved;
+  asm("add.s64 %0, %1, %2;" : "=l"(moved) : "l"(pointer), "l"(count * Index{sizeof(T)}));
+  __builtin_assume(__isGlobal(moved));
+  return moved;
+}
+
+// The same value, but the compiler cannot see where it came from. So it neither works the value out
+// again in a loop, nor moves what depends on it out of one.
+GRADOPS_DEVICE float opaque(float value) {
+  asm volatile("" : "+f"(value));
+  return value;
+}
+GRADOPS_DEVICE int opaque(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+// Bytes 0 and 2 of `low`, then those of `high`.
+GRADOPS_DEVICE std::uint32_t even_bytes(std::uint32_t low, std::uint32_t high) {
+  return __byte_perm(low, high, 0x6420);
+}
+
+GRADOPS_DEVICE void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 // Every access to global memory, aligned as P is. No kernel reads what it writes.
@@ -68,12 +154,18 @@ GRADOPS_DEVICE void write_global(P* to, const P& pack) {
 }
 
 inline Index most_grid_blocks() { return 0x7fffffff; }
+// Enough to fill the largest GPUs twice over. Beyond that, a thread had better do more.
+inline Index wanted_threads() { return 1 << 19; }
 // Leaves room for the threads of a last, partial block or tile.
 inline Index largest_narrow_index() { return 0x7fff0000; }
 
-// Asking for just one resident block keeps ptxas from spilling to make room for more.
+// Room for 512 threads on a multiprocessor leaves each 128 registers. A kernel of doubles may have
+// all that it wants, rather than spill.
 template <class Kernel>
-__global__ void __launch_bounds__(Kernel::kThreads, 1)
+inline constexpr int kResidentBlocks = kHoldsDoubles<Kernel> ? 1 : 512 / Kernel::kThreads;
+
+template <class Kernel>
+__global__ void __launch_bounds__(Kernel::kThreads, kResidentBlocks<Kernel>)
     kernel_entry(const __grid_constant__ Kernel kernel, Index first_block) {
   if constexpr (requires { typename Kernel::Shared; }) {
     __shared__ typename Kernel::Shared shared;
@@ -86,9 +178,9 @@ __global__ void __launch_bounds__(Kernel::kThreads, 1)
 template <class Kernel>
 void launch_grid(void* stream, const Kernel& kernel, Index first_block, Index blocks) {
   void* arguments[] = {const_cast<Kernel*>(&kernel), &first_block};
-  const cudaError_t status =
-      cudaLaunchKernel(kernel_entry<Kernel>, dim3(static_cast<unsigned>(blocks)),
-                       dim3(Kernel::kThreads), arguments, 0, static_cast<cudaStream_t>(stream));
+  const cudaError_t status = cudaLaunchKernel(
+      reinterpret_cast<const void*>(&kernel_entry<Kernel>), dim3(static_cast<unsigned>(blocks)),
+      dim3(Kernel::kThreads), arguments, 0, static_cast<cudaStream_t>(stream));
   if (status != cudaSuccess) {
     throw std::runtime_error(std::string("a kernel failed to launch: ") +
                              cudaGetErrorString(status));

@@ -9,11 +9,13 @@
 namespace gradops::cuda {
 namespace {
 
+constexpr Index kLongChain = 1024;  // packs that a block loads
+
 // A block's threads form `lanes` columns of packs, and share the rows out among themselves.
 template <class In, class E, class I, int V>
 struct SumColumns {
   using Sums = Pack<Sum<E>, V>;
-  static constexpr int kThreads = 256;
+  static constexpr int kThreads = 256, kInFlight = 4;
   struct Shared {
     Sums sums[kThreads];
   };
@@ -30,9 +32,16 @@ struct SumColumns {
     const I column = (column_blocks.take(problem) * lanes + thread % lanes) * V;
     const I slice = slices.take(problem), end = smaller((slice + 1) * slice_rows, rows);
     Sums sums{};
-    for (I row = slice * slice_rows + thread / lanes; column < columns && row < end;
-         row += row_step) {
-      sums += load<V>(source.of(problem) + (row * columns + column));
+    for (I first = slice * slice_rows + thread / lanes; column < columns && first < end;
+         first += kInFlight * row_step) {
+      Sums terms[kInFlight] = {};
+      GRADOPS_UNROLL
+      for (int i = 0; i < kInFlight; ++i) {
+        const I row = first + i * row_step;
+        if (row < end) terms[i] = load<V>(source.of(problem) + (row * columns + column));
+      }
+      GRADOPS_UNROLL
+      for (int i = 0; i < kInFlight; ++i) sums += terms[i];
     }
     for (int half = kThreads / 2; half >= lanes; half /= 2) {
       if (half <= thread && thread < 2 * half) shared.sums[thread] = sums;
@@ -50,7 +59,12 @@ void sum_columns(const Operand& source, Index problems, Index rows, Index column
                         {columns},
                         {source.data, result, device.workspace}};
   with_variant<In>(demands, [&]<class I, int V>() {
-    const Index lanes = min(std::bit_ceil(static_cast<std::uint64_t>(columns / V)), kWarp);
+    Index lanes = min(std::bit_ceil(static_cast<std::uint64_t>(columns / V)), kWarp);
+    // A few blocks would each wait on a long chain of loads, so they are made narrower.
+    while (lanes > 2 && rows * lanes > kLongChain * slices &&
+           problems * slices * ceil_div(columns / V, lanes) < kWantedBlocks / 4) {
+      lanes /= 2;
+    }
     const Index column_blocks = ceil_div(columns / V, lanes);
     const SumColumns<In, E, I, V> kernel{source,
                                          I(rows),

@@ -10,6 +10,7 @@ constexpr int kStrip = 4;
 template <class E, class I, int V, bool kTransposed>
 struct Depthwise {
   using Sums = Pack<Sum<E>, V>;
+  using HoldsDoubles = std::is_same<E, double>;
 
   ConvShape<I> shape;
   // A strip's results are `spacing` apart, so strips interleave: `offsets` start next to each
@@ -121,7 +122,7 @@ void launch_pass(const ConvCall& call, const Device& device) {
       {packable_channels(geometry)},
       {arrays.source.data, arrays.weights.data, arrays.bias.data, arrays.result.data}};
   with_element(device.element, [&]<class E>() {
-    with_variant<E>(demands, [&]<class I, int V>() {
+    with_variant<E, kSlidingPack>(demands, [&]<class I, int V>() {
       const Depthwise<E, I, V, kTransposed> work{
           geometry,      channels / V,
           offsets,       strip_sets,

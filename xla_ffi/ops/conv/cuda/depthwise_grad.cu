@@ -12,6 +12,7 @@ constexpr Index kStretch = 63;
 template <class E, class I, int V, int kTaps>
 struct DepthwiseGrad {
   using Sums = Pack<Sum<E>, V>;
+  using HoldsDoubles = std::is_same<E, double>;
 
   ConvShape<I> shape;
   // Taps tap_period apart form a class, which is cut into runs.
@@ -85,7 +86,7 @@ void launch_runs(const WeightGradCall& call, Index class_taps, Index slices, con
                         {packable_channels(geometry)},
                         {arrays.x.data, arrays.dy.data, arrays.dw.data, device.workspace}};
   with_element(device.element, [&]<class E>() {
-    with_variant<E>(demands, [&]<class I, int V>() {
+    with_variant<E, kSlidingPack>(demands, [&]<class I, int V>() {
       const DepthwiseGrad<E, I, V, kTaps> work{
           geometry,
           geometry.out_channels() / V,

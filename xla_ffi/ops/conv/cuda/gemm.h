@@ -43,7 +43,8 @@ class TileLoader {
  private:
   template <class Visit>
   GRADOPS_DEVICE void for_each_pack(Visit visit) {
-    const unsigned thread = thread_index();
+    // The places of many single elements would not fit in registers, so they are found anew.
+    const unsigned thread = V == 1 ? opaque(thread_index()) : thread_index();
     GRADOPS_UNROLL
     for (int i = 0; i < kEach; ++i) {
       if (kPacks < kGemmThreads && thread >= kPacks) return;
@@ -65,6 +66,7 @@ struct Multiply {
   using Left = TileLoader<E, V, kTileRows, Pass::kLeftAlongTerms>;
   using Right = TileLoader<E, V, kTileColumns, Pass::kRightAlongTerms>;
   static constexpr int kThreads = kGemmThreads;
+  using HoldsDoubles = std::is_same<E, double>;
   struct Shared {
     typename Left::Tile left;
     typename Right::Tile right;

@@ -25,6 +25,8 @@ Split choose_split(const WeightGradCall& call, Element element) {
   if (geometry.has_no_products()) return {1, 0};
   const Index pixels = geometry.window.output_pixels(),
               weights = geometry.problems * geometry.weights();
+  if (has_stencil(call, element))
+    return affordable(stencil_slices(call, element), weights * sum_bytes(element));
   if (is_depthwise(geometry, ConvPass::kWeightGrad)) {
     constexpr Index kWeightsPerThread = 4 * kShortRun, kLeastPixels = 48;
     const Index wanted = ceil_div(kWantedThreads * kWeightsPerThread, weights);
@@ -43,10 +45,10 @@ void check_layouts(const ConvFlags& flags) {
   refuse_layout(flags.filters_first, "filters_first");
 }
 
-Choice choose(const ConvCall& call) { return {conv_kernel(call.geometry, call.pass)}; }
-
-Choice choose(const WeightGradCall& call) {
-  return {conv_kernel(call.geometry, ConvPass::kWeightGrad)};
+template <class Call>
+Choice choose(const Call& call, Element element) {
+  if (has_stencil(call, element)) return {"depthwise", "depthwise_stencil"};
+  return {conv_kernel(call.geometry, call.pass)};
 }
 
 void launch(const ConvCall& call, Index, const Device& device) {
@@ -57,6 +59,7 @@ void launch(const ConvCall& call, Index, const Device& device) {
                        geometry.groups * group_results(geometry, pass), arrays.bias,
                        arrays.result.data, device);
   }
+  if (has_stencil(call, device.element)) return launch_stencil(call, device);
   (is_depthwise(geometry, pass) ? launch_depthwise : launch_dense)(call, device);
 }
 
@@ -67,8 +70,13 @@ void launch(const WeightGradCall& call, Index slices, const Device& device) {
   if (geometry.has_no_products()) {
     return launch_fill(geometry.problems, geometry.weights(), 1, {}, dw, device);
   }
-  const bool depthwise = is_depthwise(geometry, ConvPass::kWeightGrad);
-  (depthwise ? launch_depthwise_grad : launch_dense_grad)(call, slices, device);
+  if (has_stencil(call, device.element)) {
+    launch_stencil(call, slices, device);
+  } else if (is_depthwise(geometry, ConvPass::kWeightGrad)) {
+    launch_depthwise_grad(call, slices, device);
+  } else {
+    launch_dense_grad(call, slices, device);
+  }
   if (slices > 1) launch_add_slices(geometry.problems, slices, geometry.weights(), dw, device);
 }
 

@@ -18,6 +18,16 @@ void launch_depthwise(const ConvCall& call, const Device& device);
 void launch_dense_grad(const WeightGradCall& call, Index slices, const Device& device);
 void launch_depthwise_grad(const WeightGradCall& call, Index slices, const Device& device);
 
+// Depthwise layers with the common windows, which are compiled in: see cuda/stencil.h.
+inline bool is_plain_depthwise(const ConvGeometry& geometry) {
+  return geometry.groups > 1 && geometry.group_inputs == 1 && geometry.group_outputs == 1;
+}
+bool has_stencil(const ConvCall& call, Element element);
+bool has_stencil(const WeightGradCall& call, Element element);
+Index stencil_slices(const WeightGradCall& call, Element element);
+void launch_stencil(const ConvCall& call, const Device& device);
+void launch_stencil(const WeightGradCall& call, Index slices, const Device& device);
+
 void launch_fill(Index problems, Index pixels, Index channels, const Operand& bias, void* result,
                  const Device& device);
 

@@ -9,6 +9,9 @@
 
 namespace gradops::cuda {
 
+// The most elements in a pack. Eight halves, widened, would leave room for few threads.
+inline constexpr int kSlidingPack = 4;
+
 // That common step. Where it would be longer than the axis nothing slides, so it is cut short.
 inline Index common_step(const Axis& axis) {
   const Index periods = axis.stride / std::gcd(axis.stride, axis.dilation);

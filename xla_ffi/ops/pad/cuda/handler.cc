@@ -14,7 +14,7 @@ Split choose_split(const BorderSumCall& call, Element element) {
 }
 
 template <class Op>
-Choice choose(const Op&) {
+Choice choose(const Op&, Element) {
   return {"pad"};
 }
 

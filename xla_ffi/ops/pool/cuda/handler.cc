@@ -8,9 +8,15 @@
 namespace gradops::cuda {
 namespace {
 
-Choice choose(const PoolCall& call) { return {kernel_name(call.pass)}; }
+Choice choose(const PoolCall& call, Element element) {
+  if (has_stencil(call, element)) return {"pool", "pool_stencil"};
+  if (shares_windows(call)) return {"pool", "pool_shared_windows"};
+  return {kernel_name(call.pass)};
+}
 
 void launch(const PoolCall& call, Index, const Device& device) {
+  if (has_stencil(call, device.element)) return launch_stencil(call, device);
+  if (shares_windows(call)) return launch_shared_windows(call, device);
   (call.pass == PoolPass::kIm2col ? launch_im2col : launch_pool)(call, device);
 }
 

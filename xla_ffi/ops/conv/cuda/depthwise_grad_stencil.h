@@ -1,0 +1,138 @@
+// A depthwise layer's weight gradient for one stencil. Threads walk down x as the forward pass's
+// do, with rows of dy where that has open results, and sum all taps of one plane in registers.
+//
+// A block has `lanes` packs of channels, and takes one slice of the walks. Its threads of one pack,
+// a team, share those out, and at the end add up their sums in shared memory.
+#pragma once
+
+#include "cuda/pack.h"
+#include "cuda/stencil.h"
+#include "ops/conv/call.h"
+
+namespace gradops::cuda {
+
+template <class E, class S>
+struct DepthwiseGradStencil {
+  static constexpr int V = S::kPack, K = S::kSize, kThreads = S::kThreads;
+  using Sums = Pack<float, V>;
+  using Pixel = Raw<E, V>;
+  struct Shared {
+    Sums sums[K][kThreads];
+  };
+
+  StencilShape<S> shape;
+  Divider<int> lanes, lane_sets, depth_taps, slices;
+  int team, walks, slice_walks;
+  Input<E, int> x, dy;
+  SliceOutput<E, int> dw;
+
+  GRADOPS_DEVICE void operator()(Index block, Shared& shared) const {
+    int problem = int(block), member = thread_index();
+    const int first_pack = lane_sets.take(problem) * lanes.divisor;
+    const int depth_tap = depth_taps.take(problem), slice = slices.take(problem);
+    const int pack = first_pack + lanes.take(member);
+
+    Sums sums[K][K] = {};
+    if (member < team && pack < shape.packs.divisor) {
+      const int end = smaller((slice + 1) * slice_walks, walks);
+      for (int index = slice * slice_walks + member; index < end; index += team)
+        add_walk(sums, shape.walk(index, pack * V), x.of(problem), dy.of(problem), depth_tap);
+    }
+
+    GRADOPS_UNROLL
+    for (int row = 0; row < K; ++row) {
+      if (row > 0) barrier();
+      GRADOPS_UNROLL
+      for (int tap = 0; tap < K; ++tap) shared.sums[tap][thread_index()] = sums[row][tap];
+      barrier();
+      GRADOPS_NO_UNROLL
+      for (int item = thread_index(); item < K * lanes.divisor; item += kThreads) {
+        int tap = item;
+        const int lane = lanes.take(tap);
+        if (first_pack + lane >= shape.packs.divisor) continue;
+        Sums total{};
+        GRADOPS_NO_UNROLL
+        for (int i = 0; i < team; ++i) total += shared.sums[tap][i * lanes.divisor + lane];
+        const int weight = ((depth_tap * K + row) * K + tap) * shape.channels;
+        dw.put(problem, slice, weight + (first_pack + lane) * V, total);
+      }
+    }
+  }
+
+ private:
+  GRADOPS_DEVICE void add_walk(Sums (&sums)[K][K], const Walk& walk, const E* inputs,
+                               const E* gradients, int depth_tap) const {
+    const int plane = shape.source_plane(walk) + depth_tap;
+    if (!within(plane, shape.source_planes)) return;
+    Pixel pixels[S::kSourceRows][S::kSourceColumns], newest[S::kStrip];
+    const auto fetch = [&](int step) {
+      shape.fetch(pixels, walk, plane, step, [&](Place place) { return place.read<V>(inputs); });
+      const unsigned real = step + S::kHalo < walk.end ? walk.real_results : 0;
+      const int offset = shape.result_offset(walk, step + S::kHalo);
+      GRADOPS_UNROLL
+      for (int c = 0; c < S::kStrip; ++c)
+        newest[c] = shape.place(offset, c, real).template read<V>(gradients);
+    };
+
+    Sums open[S::kOpenRows][S::kStrip] = {};
+    if (S::kAhead) fetch(walk.begin - S::kHalo);
+    GRADOPS_NO_UNROLL
+    for (int step = walk.begin - S::kHalo; step < walk.end; ++step) {
+      if (!S::kAhead) fetch(step);
+      Sums values[S::kSourceRows][S::kSourceColumns];
+      GRADOPS_UNROLL
+      for (int i = 0; i < S::kSourceRows * S::kSourceColumns; ++i) {
+        const int r = i / S::kSourceColumns, c = i % S::kSourceColumns;
+        values[r][c] = opaque(widened<E, V>(pixels[r][c]));
+      }
+      GRADOPS_UNROLL
+      for (int c = 0; c < S::kStrip; ++c) {
+        GRADOPS_UNROLL
+        for (int o = 0; o < S::kHalo; ++o) open[o][c] = open[o + 1][c];
+        open[S::kHalo][c] = opaque(widened<E, V>(newest[c]));
+      }
+      // The next step's loads are in flight during this one's arithmetic.
+      if (S::kAhead) fetch(step + 1);
+      if (S::kHalo > 2 && !within(shape.source_row(step), shape.height.sources)) continue;
+
+      // Outputs that this walk lacks are skipped: a zero in their place would spread a NaN of x.
+      GRADOPS_UNROLL
+      for (int o = 0; o < S::kOpenRows; ++o) {
+        if (!within(step + o - walk.begin, walk.end - walk.begin)) continue;
+        GRADOPS_UNROLL
+        for (int c = 0; c < S::kStrip; ++c) {
+          if (c > 0 && !(walk.real_results >> c & 1)) continue;
+          GRADOPS_UNROLL
+          for (int i = 0; i < S::kSourceRows * K; ++i) {
+            const int r = i / K, tap = i % K, row_tap = S::row_tap(r, o);
+            if (row_tap >= 0)
+              add_product(sums[row_tap][tap], values[r][S::source_column(c, tap)], open[o][c]);
+          }
+        }
+      }
+    }
+  }
+};
+
+template <class E, class S>
+void launch_grad_stencil(const WeightGradCall& call, const StencilShape<S>& shape, Index lanes,
+                         Index slices, const Device& device) {
+  const ConvGeometry& geometry = call.geometry;
+  const Index team = S::kThreads / lanes, lane_sets = ceil_div(shape.packs.divisor, lanes);
+  const Index depth_taps = geometry.window.axes[1].window;
+  const DepthwiseGradStencil<E, S> kernel{
+      shape,
+      lanes,
+      lane_sets,
+      depth_taps,
+      slices,
+      int(team),
+      int(shape.walks()),
+      int(round_up(ceil_div(shape.walks(), slices), team)),
+      call.arrays.x,
+      call.arrays.dy,
+      {call.arrays.dw.data, device.workspace, slices, geometry.weights()}};
+  launch(device, kernel, geometry.problems * slices * depth_taps * lane_sets);
+}
+
+}  // namespace gradops::cuda

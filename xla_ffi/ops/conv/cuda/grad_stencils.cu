@@ -1,0 +1,66 @@
+// The depthwise windows that are compiled in for the weight gradient, the strip and pack that suit
+// each, and how a layer is cut into blocks.
+#include "ops/conv/cuda/depthwise_grad_stencil.h"
+#include "ops/conv/cuda/plan.h"
+
+namespace gradops::cuda {
+namespace {
+
+template <class E>
+using Table =
+    Stencils<Stencil<3, 1, false, 2, 4>, Stencil<3, 2, false, 1, 4>, Stencil<5, 1, false, 2, 2>,
+             Stencil<5, 2, false, 1, 2>, Stencil<7, 1, false, 4, 1>>;
+
+template <class Visit>
+bool with_grad_stencil(const WeightGradCall& call, Element element, Visit visit) {
+  const ConvGeometry& geometry = call.geometry;
+  const WeightGradArrays& arrays = call.arrays;
+  // Each tap along the depth has blocks of its own, so to a stencil there is one.
+  Window window = geometry.window;
+  Axis& depth = window.axes[1];
+  if (!is_plain_depthwise(geometry) || depth.extent() != depth.window || depth.high < 0 ||
+      window_reach(window) >= largest_narrow_index())
+    return false;
+  depth = {depth.input, depth.output, 1, 0};
+  return with_stencil<Table>({window, geometry.problems, geometry.groups, element,
+                              are_aligned({arrays.x.data, arrays.dy.data, arrays.dw.data})},
+                             visit);
+}
+
+template <class S>
+StencilShape<S> shape_of(const ConvGeometry& geometry) {
+  return {geometry.window, geometry.groups, 32};
+}
+
+template <class S>
+Index count_lanes(const ConvGeometry& geometry) {
+  return even_piece(geometry.groups / S::kPack, 16);
+}
+
+}  // namespace
+
+bool has_stencil(const WeightGradCall& call, Element element) {
+  return with_grad_stencil(call, element, OnlyLook{});
+}
+
+Index stencil_slices(const WeightGradCall& call, Element element) {
+  Index slices = 1;
+  with_grad_stencil(call, element, [&]<class E, class S>() {
+    const ConvGeometry& geometry = call.geometry;
+    const Index lanes = count_lanes<S>(geometry);
+    const Index rounds = ceil_div(shape_of<S>(geometry).walks(), S::kThreads / lanes);
+    const Index blocks = geometry.problems * geometry.window.axes[1].window *
+                         ceil_div(geometry.groups / S::kPack, lanes);
+    slices = ceil_div(rounds, ceil_div(rounds, ceil_div(2048, blocks)));
+  });
+  return slices;
+}
+
+void launch_stencil(const WeightGradCall& call, Index slices, const Device& device) {
+  with_grad_stencil(call, device.element, [&]<class E, class S>() {
+    launch_grad_stencil<E>(call, shape_of<S>(call.geometry), count_lanes<S>(call.geometry), slices,
+                           device);
+  });
+}
+
+}  // namespace gradops::cuda
