@@ -1,6 +1,7 @@
 # The checks behind docs/guarantees.md. Each is long by default; .ci/run has the quick forms.
 #
 #   make test-properties   20,000 drawn cases; SEEDS="3 4" repeats a part
+#   make test-programs     5,000 random graphs and five whole networks under enable(), against float64
 #   make test-size         arrays of more than 2^31 elements, in 16 GB
 #   make test-load         10,000 training steps from many threads and devices
 #   make test-installs     from a wheel, an sdist and a git URL, with and without nvcc
@@ -30,7 +31,7 @@ LEVEL := -DCMAKE_CXX_FLAGS_CHECKED=$(OPTIMIZE)
 # Builds a program of tests/native, given a preset, the program and more options for CMake.
 native = $(call cmake_build,$(1),build/$(1)-$(COMPILER),$(2),-DCMAKE_CXX_COMPILER=$(CXX) $(3))
 
-.PHONY: test-properties test-size test-load test-installs test-jax
+.PHONY: test-properties test-programs test-size test-load test-installs test-jax
 .PHONY: sanitize sanitize-threads sanitize-races release-driver test-native test-baseline test-neon
 
 # A process for each seed, since JAX keeps much of what it compiles.
@@ -38,6 +39,12 @@ test-properties: $(EXTENSION) $(EMULATOR) $(STAMPS)/group-test
 	for seed in $(SEEDS); do \
 		$(PYTEST) -q -n auto tests/ops/test_properties.py --cases 170 --seed $$seed $(ARGS) || exit; \
 	done
+
+test-programs: $(EXTENSION) $(addprefix $(STAMPS)/group-,test bench)
+	for seed in $(SEEDS); do \
+		$(PYTEST) -q -n auto tests/program/test_random_graphs.py --cases 250 --seed $$seed || exit; \
+	done
+	$(PYTEST) -q -rP --long tests/program/test_networks.py
 
 test-size test-load: test-%: $(EXTENSION) $(STAMPS)/group-test
 	$(PYTEST) --long tests/*/test_$*.py $(ARGS)

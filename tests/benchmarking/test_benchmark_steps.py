@@ -5,6 +5,7 @@ import math
 
 import pytest
 import torch
+from support.networks import shortened
 
 from benchmarks.case import CHANNELS_LAST
 from benchmarks.check import WrongResultError
@@ -13,21 +14,15 @@ from benchmarks.steps.breakdown import Span, share_out
 from benchmarks.steps.stages import Stage
 from benchmarks.steps.training import NETWORKS, Task, check_first_steps
 
-# Each has every kind of block of its network.
-SHORT_STAGES = {
-    "resnet18": [Stage(8, 2, 2)],
-    "mobilenetv2": [Stage(8, 1, 1), Stage(8, 1, 1, 2), Stage(4, 1, 2, 2)],
-    "convnext_t": [Stage(4, 1, 4, 2), Stage(8, 1, 2, 2)],
-}
-
-
-def shortened(name):
-    return dataclasses.replace(NETWORKS[name], stages=SHORT_STAGES[name])
-
 
 @pytest.mark.parametrize(
     ("name", "published"),
-    [("resnet18", 11_689_512), ("mobilenetv2", 3_504_872), ("convnext_t", 28_589_128)],
+    [
+        ("resnet18", 11_689_512),
+        ("mobilenetv2", 3_504_872),
+        ("efficientnet_b0", 5_288_548),
+        ("convnext_t", 28_589_128),
+    ],
 )
 def test_networks_have_their_published_sizes(name, published):
     with torch.device("meta"):
@@ -40,13 +35,14 @@ def test_a_step_agrees_with_pytorch_and_is_broken_down(name, monkeypatch, capsys
     monkeypatch.setitem(NETWORKS, name, shortened(name))
     stock = [] if name == "convnext_t" else ["--no-stock"]
     options = ["--batch", "4", "--size", "64", "--rounds", "1", "--breakdown", "--slowest", "2"]
-    command_line.main([name, *options, *stock, "--markdown"])
+    command_line.main([name, *options, *stock, "--libraries", "--markdown"])
     text = capsys.readouterr().out
     row = next(line for line in text.splitlines() if line.startswith(f"| {name}")).split("|")
-    assert (row[3].strip() == "-") == bool(stock)
+    assert (row[4].strip() == "-") == bool(stock)
     assert float(row[-2]) < 1e-2
     for part in ("our kernels", "gradops_conv_weight_grad", "XLA element-wise"):
         assert part in text
+    assert ("in Equinox takes" in text and "in Keras takes" in text) == (name == "mobilenetv2")
 
 
 def test_a_different_network_is_refused():

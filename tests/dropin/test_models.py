@@ -147,7 +147,9 @@ def test_a_large_batch_gets_kernels_for_every_kind_of_pass(name):
     images = jax.ShapeDtypeStruct((256, *x.shape[1:]), x.dtype)
     with jg.enabled():
         steps = jg.explain(jax.grad(loss_of(apply), (0, 1)), parameters, images)
-    assert {s.operation.removesuffix("_winners") for s in steps if s.route == "native"} == PASSES
+    assert {
+        s.operation.removesuffix("_winners") for s in steps if s.route == "native"
+    } == PASSES | {"fused_loop"}
 
 
 @pytest.mark.parametrize("name", ["linen", "equinox"])

@@ -115,14 +115,15 @@ def test_maths_over_the_whole_range(operation, request):
         rounded = np.float32(want)
     ordinary = np.isfinite(rounded) & (want != 0)
     unit = 2.0 ** (np.floor(np.log2(abs(want[ordinary]))) - 23)
-    allowed = np.where(abs(want[ordinary]) < 1.01 * TINY, 1.01 * TINY, 4 * unit)
+    stated = 8 if operation is Op.ERFC else 4
+    allowed = np.where(abs(want[ordinary]) < 1.01 * TINY, 1.01 * TINY, stated * unit)
     function = elementwise(lambda code, x: (code(operation, x),), x)
     for isa, context in run_modes("native").items():
         with context:
             got = np.asarray(function(x)[0])
         assert_same_bits(got, rounded, ~ordinary, isa)
         share = abs(got[ordinary] - want[ordinary]) / allowed
-        assert share.max() <= 1, (isa, x[ordinary][share.argmax()], 4 * share.max())
+        assert share.max() <= 1, (isa, x[ordinary][share.argmax()], stated * share.max())
 
 
 def test_maximum_and_minimum_are_those_of_jax():

@@ -2,7 +2,7 @@
 
 import re
 import resource
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 
 import jax
@@ -268,6 +268,20 @@ def test_a_layer_keeps_one_array_for_the_backward_pass():
     with jg.enabled():
         compiled = fresh(jax.grad(network, 1)).lower(x, [W] * depth).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < (depth + 6) * x.size * 4
+
+
+def test_donated_weights_are_not_copied():
+    def step(weights, x):
+        def loss(weights):
+            return reduce(layer, weights, x).sum()
+
+        return [w - 0.1 * dw for w, dw in zip(weights, jax.grad(loss)(weights), strict=True)]
+
+    with jg.enabled():
+        compiled = jax.jit(step, donate_argnums=0).lower([W] * 4, X).compile()
+    assert not re.search(r"3,3,16,16\]\S* copy\(", compiled.as_text())
+    got = compiled([jnp.array(W) for _ in range(4)], X)
+    assert errors(got, in_float64(step, [W] * 4, X)).max() < 1e-4
 
 
 def count_faults():

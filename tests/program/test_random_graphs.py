@@ -1,6 +1,6 @@
 """Random graphs and their first and second derivatives, fused, against stock JAX in float64.
 
-`--cases` and `--seed` choose them; `make test-graphs` draws 5,000.
+`--cases` and `--seed` choose them; `make test-programs` draws 5,000.
 """
 
 from functools import partial

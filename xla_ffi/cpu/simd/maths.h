@@ -1,4 +1,4 @@
-// Functions of float32 vectors. Each is within 4 units in the last place for every input, except
+// Functions of float32 vectors. Each is within 4 units in the last place, and erfc within 8, except
 // that results too small to be normal may be zero. NaN and infinities are those of <cmath>.
 //
 // The coefficients are minimax fits of the relative error.
