@@ -1,4 +1,5 @@
-cmake_minimum_required(VERSION 3.18...4.0)
+# Older releases do not know CUDA C++20. pip fetches a newer one if it must.
+cmake_minimum_required(VERSION 3.26...4.0)
 project(jax_gradops LANGUAGES CXX)
 
 option(GRADOPS_WERROR "Treat compiler warnings as errors" OFF)
@@ -8,6 +9,7 @@ option(GRADOPS_DRIVER_CUDA "Give the driver the emulated CUDA kernels" OFF)
 set(GRADOPS_UNSANITIZED "" CACHE STRING "Instruction sets that sanitizers skip, to build sooner")
 option(GRADOPS_EMULATOR "Build the tests' CUDA emulator instead of the package" OFF)
 set(GRADOPS_CUDA AUTO CACHE STRING "Build the CUDA extension: ON, OFF, or AUTO for if nvcc is found")
+option(GRADOPS_CUDA_RELEASE "Build for every GPU from sm_75 to sm_120, with CUDA 12.8 or later" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -100,7 +102,7 @@ set(nanobind_DIR "${nanobind_dir}/cmake")
 find_package(nanobind CONFIG REQUIRED)
 
 if(NOT SKBUILD_PROJECT_VERSION_FULL)
-  # Only the emulator is built without the package, and nothing checks its version.
+  # Only tests build without the package, and they check no version.
   set(SKBUILD_PROJECT_VERSION_FULL none)
 endif()
 add_library(gradops_boundary STATIC xla_ffi/boundary/xla_call.cc)
@@ -121,24 +123,15 @@ endif()
 add_extension(_cpu xla_ffi/cpu/module.cc gradops_cpu)
 install(TARGETS _cpu LIBRARY DESTINATION jax_gradops)
 
-set(build_cuda ${GRADOPS_CUDA})
-if(GRADOPS_CUDA STREQUAL AUTO)
-  include(CheckLanguage)
-  check_language(CUDA)
-  set(build_cuda ${CMAKE_CUDA_COMPILER})
-endif()
+include(xla_ffi/cuda/toolkit.cmake)
 if(build_cuda)
-  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
-    # Machine code for both, and PTX for later GPUs.
-    set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
-  endif()
   enable_language(CUDA)
-  find_package(CUDAToolkit 12 REQUIRED)
+  find_package(CUDAToolkit REQUIRED)
   add_library(gradops_cuda OBJECT ${cuda_kernels} ${cuda_sources})
   set_target_properties(gradops_cuda PROPERTIES
     CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden CUDA_RUNTIME_LIBRARY Static)
   target_compile_definitions(gradops_cuda PRIVATE GRADOPS_CUDA_PLATFORM="cuda/platform.h")
-  set(nvcc_warnings -Xcompiler=-Wall,-Wextra -Xptxas=--warn-on-spills)
+  set(nvcc_warnings -Xcompiler=-Wall,-Wextra)
   if(GRADOPS_WERROR)
     list(APPEND nvcc_warnings --Werror=all-warnings -Xptxas=--warning-as-error)
   endif()
