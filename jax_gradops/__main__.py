@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 
+from jax_gradops._backend.backends import Cuda
 from jax_gradops._backend.native import HOW_TO_BUILD_CUDA, cpu, cuda
 from jax_gradops._version import __version__
 from jax_gradops.memory import keep_freed_memory
@@ -19,6 +20,8 @@ def _cuda_state() -> str:
     platform = jax.export.default_export_platform()
     if platform != "cuda":
         return f"kernels built, but JAX's default platform is {platform}"
+    if obstacle := Cuda(cuda).obstacle():
+        return f"kernels built, but GPUs take the XLA route, since {obstacle}"
     return f"kernels built, for use on {jax.devices()[0].device_kind}"
 
 

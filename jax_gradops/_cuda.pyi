@@ -22,6 +22,9 @@ def plan(
     target takes none. Any size gives right answers.
     """
 
+def probe(device: int) -> str:
+    """Why the GPU of this ordinal cannot run the kernels; empty if it can."""
+
 def kernel_runs() -> dict[str, int]:
     """How many handler calls each kernel has served, keyed "<target>/<kernel>"."""
 

@@ -3,9 +3,9 @@
 import abc
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from types import ModuleType
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 
@@ -27,6 +27,8 @@ class Plan(NamedTuple):
 class Backend(abc.ABC):
     extension: ModuleType
     name: ClassVar[str]
+    # Whether its handlers can give a sum over the batch in float32, from operands of a half type.
+    has_wide_sums: ClassVar[bool] = False
 
     @abc.abstractmethod
     def spec_for(self, call: Call) -> BackendSpec: ...
@@ -41,6 +43,10 @@ class Backend(abc.ABC):
     @cached_property
     def targets(self) -> frozenset[str]:
         return frozenset(self.extension.targets())
+
+    def obstacle(self) -> str | None:
+        """Why this machine's devices cannot run the kernels, or None."""
+        return None
 
     def attributes(self, call: Call) -> Attributes:
         return call.target.attributes(call.options) | self.spec_for(call).attributes(call.options)
@@ -59,7 +65,8 @@ class Backend(abc.ABC):
         """Why XLA's route is the default for this call, or None if ours is."""
         default = self.spec_for(call).default
         if not isinstance(default, DefaultRoute):
-            default = default[self.plan(call).kernel]
+            plan = self.plan(call)
+            default = default.get(plan.variant) or default[plan.kernel]
         return default.reason_for_xla and f"the default on {self.name}: {default.reason_for_xla}"
 
     def run(self, call: Call, *operands: jax.Array) -> Sequence[jax.Array]:
@@ -72,7 +79,7 @@ class Backend(abc.ABC):
         return ffi.Launch(call.target.name, attributes, self.workspace_bytes(call))
 
     def _launch(self, call: Call, *operands: jax.Array) -> Sequence[jax.Array]:
-        return partition.run(self.launch_of(call), call, *operands)
+        return partition.run(self.launch_of(call), call, *operands, wide_sums=self.has_wide_sums)
 
 
 class Cpu(Backend):
@@ -94,6 +101,16 @@ class Cpu(Backend):
 
 class Cuda(Backend):
     name = "cuda"
+    has_wide_sums = True
+
+    def obstacle(self) -> str | None:
+        return next(filter(None, (_probe(self.extension, gpu) for gpu in local_gpus())), None)
+
+    def reason_to_decline(self, call: Call) -> str | None:
+        reason = super().reason_to_decline(call)
+        if reason is None and any(call.spec.layout_flags(call.options).values()):
+            return "the default on cuda: our kernels would transpose channels-first arrays"
+        return reason
 
     def spec_for(self, call: Call) -> BackendSpec:
         return call.target.cuda
@@ -103,6 +120,20 @@ class Cuda(Backend):
 
     def workspace_bytes(self, call: Call) -> int | None:
         return self.plan(call).workspace_bytes
+
+
+def local_gpus() -> Sequence[Any]:
+    """Empty on a machine that only lowers for CUDA."""
+    try:
+        return jax.local_devices(backend="cuda")
+    except RuntimeError:
+        return ()
+
+
+@cache
+def _probe(extension: ModuleType, gpu: Any) -> str | None:
+    cause = extension.probe(gpu.local_hardware_id)
+    return f"the CUDA kernels cannot run on {gpu.device_kind}: {cause}" if cause else None
 
 
 CPU = Cpu(native.cpu)

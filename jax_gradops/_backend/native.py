@@ -12,8 +12,8 @@ from jax_gradops._version import __version__
 
 _REBUILD = "Build it again with `pip install --force-reinstall --no-deps .` in the source folder."
 HOW_TO_BUILD_CUDA = (
-    "to build them, put CUDA's nvcc on PATH and run `pip install --force-reinstall --no-deps . "
-    "-C cmake.define.GRADOPS_CUDA=ON` in the source folder"
+    "to build them, put the nvcc of CUDA 12 or later on PATH and run `pip install "
+    "--force-reinstall --no-deps . -C cmake.define.GRADOPS_CUDA=ON` in the source folder"
 )
 
 try:

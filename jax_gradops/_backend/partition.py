@@ -60,15 +60,25 @@ def count_shards(call: Call) -> int:
     return math.gcd(batch, call.devices)
 
 
-def run(launch: ffi.Launch, call: Call, *operands: jax.Array) -> Sequence[jax.Array]:
-    """`ffi.run` for any number of devices."""
+def run(
+    launch: ffi.Launch, call: Call, *operands: jax.Array, wide_sums: bool = False
+) -> Sequence[jax.Array]:
+    """`ffi.run` for any number of devices.
+
+    Shards' sums must not be rounded before they are added. A handler that takes the attribute
+    `wide_sums` sees to that; any other is given float32 operands.
+    """
     if not applies_to(call):
         return ffi.run(launch, call.results, *operands)
     spec, options = call.spec, call.options
     problems, shards = call.results[0].shape[0], count_shards(call)
-    element = call.operands[0].dtype
+    element = operand_element = call.operands[0].dtype
     if shards > 1 and _rounds_sums(call, element):
         element = accumulator_dtype(element)
+        if wide_sums:
+            launch = launch._replace(attributes=(*launch.attributes, ("wide_sums", True)))
+        else:
+            operand_element = element
 
     def shard_shape(declared: Operand | Result, shape: Shape) -> Shape:
         """The axes after (P, D)."""
@@ -78,7 +88,7 @@ def run(launch: ffi.Launch, call: Call, *operands: jax.Array) -> Sequence[jax.Ar
 
     def split(declared: Operand, array: jax.Array) -> jax.Array:
         shape = shard_shape(declared, array.shape)
-        array = cast(array, declared.dtype(options, element))
+        array = cast(array, declared.dtype(options, operand_element))
         pieces = shards if declared.role is Role.PER_EXAMPLE else 1
         array = array.reshape(array.shape[0], pieces, *shape)
         return jnp.broadcast_to(array, (problems, shards, *shape))

@@ -19,6 +19,7 @@ from jax_gradops._core.spec import Call, Spec
 
 NATIVE_DTYPES = tuple(map(jnp.dtype, ("float32", "float64", "bfloat16", "float16")))
 
+_CUDNN_PLATFORM = "cuda"
 _NOT_BUILT = f"this build of jax_gradops has no CUDA kernels; {HOW_TO_BUILD_CUDA}"
 
 # The spec of each primitive that has an FFI target. `register` fills it.
@@ -55,9 +56,12 @@ def choose(platform: str, call: Call) -> Backend | str:
         return _unless_native(options, _NOT_BUILT)
     if call.target.name not in backend.targets:
         return _unless_native(options, f"there is no {backend.name} kernel for {call.spec.name}")
-    if options.implementation == "native":
-        return backend
-    return backend.reason_to_decline(call) or backend
+    if options.implementation != "native" and (reason := backend.reason_to_decline(call)):
+        return reason
+    if obstacle := backend.obstacle():
+        _warn_once(_unless_native(options, obstacle))
+        return obstacle
+    return backend
 
 
 def call_of(equation: JaxprEqn) -> Call:
@@ -86,6 +90,8 @@ def _lower(spec: Spec, platform: str | None, ctx: Any, *operands: Any, options: 
         return mlir.lower_fun(partial(choice.run, call))(ctx, *operands)
     if choice == _NOT_BUILT:
         _warn_once(_NOT_BUILT)
+    if platform == _CUDNN_PLATFORM and spec.cuda_lax_route and (run := spec.cuda_lax_route(call)):
+        return mlir.lower_fun(run, multiple_results=False)(ctx, *operands)
     standard = transposes.to_standard_layout(call)
     return mlir.lower_fun(partial(standard.run, _run_lax))(ctx, *operands)
 

@@ -100,7 +100,7 @@ NATIVE = DefaultRoute(reason_for_xla=None)
 class BackendSpec:
     """How one backend serves a target, if its extension has that target."""
 
-    # One for all calls, or one for each kernel. Those for CUDA have not been measured on a GPU.
+    # One for all calls, or one for each kernel, and for any variant of it that differs.
     default: DefaultRoute | Mapping[str, DefaultRoute]
     # Those that only this backend's handler takes.
     attributes: Callable[[Any], Attributes] = no_attributes
@@ -136,6 +136,9 @@ class Spec:
     # For a call that is spread over devices: a function of the operands to run in place of
     # `lax_route`, where XLA would gather the batch for that; otherwise None.
     sharded_lax_route: Callable[[Call], Callable[..., Any] | None] | None = None
+    # The same for a call on CUDA, where XLA must see `lax`'s own operation to reach cuDNN. This
+    # one gets the operands in the caller's layout, and gives one result.
+    cuda_lax_route: Callable[[Call], Callable[..., jax.Array] | None] | None = None
     # For a primitive on arrays of any shape: whether, under given options, their axis after P can
     # be treated as a batch. If not, all are PER_PROBLEM. `vmap` never merges into such an axis.
     has_batch: Callable[[Any], bool] | None = None

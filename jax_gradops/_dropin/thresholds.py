@@ -1,15 +1,21 @@
-"""When XLA is faster than our CPU kernels, so that `enable()` leaves an operation to it."""
+"""When XLA is faster than our kernels, so that `enable()` leaves an operation to it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import jax
+from jax.extend.core import JaxprEqn, primitives
 
+from jax_gradops._backend.backends import BACKENDS
 from jax_gradops._core.spec import Call
 from jax_gradops._dropin.equation import Equation
 from jax_gradops._dropin.registry import Takeover
 
 # Nanoseconds. Entering a handler can take this long, so shorter estimates are not worth quoting.
 _TINY = 4000
+_CHOICES = (primitives.reduce_window_max_p, primitives.reduce_window_min_p)
+
+FUSED_ON_CUDA = "on a GPU, XLA fuses this pool with its neighbours"
 
 
 def compare_cpu_times(takeover: Takeover, equation: Equation, calls: Sequence[Call]) -> str | None:
@@ -24,3 +30,28 @@ def compare_cpu_times(takeover: Takeover, equation: Equation, calls: Sequence[Ca
         return "it is so small that XLA is faster"
     place = " in a loop or a branch" if equation.in_control_flow else ""
     return f"XLA is faster on this shape{place}: about {theirs / 1e3:.0f} us, not {ours / 1e3:.0f}"
+
+
+def compare_on_cuda(
+    equation: Equation, calls: Sequence[Call], steps: Iterable[JaxprEqn]
+) -> str | None:
+    """Why a GPU is better left to XLA than to our `calls`, which are among `steps`; or None."""
+    backend = BACKENDS["cuda"]
+    assert backend is not None
+    if equation.primitive is primitives.reduce_window_sum_p or (
+        equation.primitive in _CHOICES and not equation.differentiated
+    ):
+        return FUSED_ON_CUDA
+    if not all(backend.plan(call).variant.endswith("_stencil") for call in calls):
+        return "on a GPU, only common windows on channels-last arrays have kernels built for speed"
+    if any(map(_moves_data, steps)):
+        return "on a GPU, the transposes that the kernels need would cost more than they save"
+    return None
+
+
+def _moves_data(step: JaxprEqn) -> bool:
+    if step.primitive is not primitives.transpose_p:
+        return False
+    operand: Any = step.invars[0].aval
+    order = [axis for axis in step.params["permutation"] if operand.shape[axis] != 1]
+    return order != sorted(order)

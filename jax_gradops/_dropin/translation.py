@@ -49,6 +49,8 @@ def choose(platform: str, equation: Equation) -> Replacement | str:
         return reason
     entry = registry.ENTRIES[equation.primitive]
     if isinstance(entry, registry.Rewrite):
+        if platform == "cuda" and not equation.differentiated:
+            return thresholds.FUSED_ON_CUDA
         return entry.rewrite(equation.params)
     translation = translate(entry, equation)
     if isinstance(translation, str):
@@ -61,6 +63,9 @@ def choose(platform: str, equation: Equation) -> Replacement | str:
         choice = route.choose(platform, call)
         if isinstance(choice, str):
             return choice
+    if platform == "cuda" and not translation.required:
+        steps = (step for step, _ in equations_of(translation.run, equation.operands))
+        return thresholds.compare_on_cuda(equation, calls, steps) or translation.run
     # The estimates are a CPU's, and say nothing of other platforms.
     timed = platform == "cpu" and not translation.required
     if timed and (reason := thresholds.compare_cpu_times(entry, equation, calls)):

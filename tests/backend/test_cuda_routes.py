@@ -19,7 +19,7 @@ from jax_gradops._backend import native
 from jax_gradops._backend.backends import Cuda
 from jax_gradops._backend.route import SPECS
 
-OURS = {"depthwise", "pool", "unpool", "patches"}
+OURS = {"pool", "unpool", "patches"}
 XLAS = {"dense", "narrow_groups", "empty", "bias", "pad"}
 ALLOWED = [jax.export.DisabledSafetyCheck.custom_call(target) for target in _cpu.targets()]
 LAYER = depthwise((28, 28), channels=32, padding=1)
@@ -81,22 +81,24 @@ def test_the_default_follows_the_spec_and_explain_says_so(name):
 
 
 @pytest.mark.parametrize(
-    ("case", "kernel"),
+    ("case", "kernel", "is_ours"),
     [
-        (dense((8, 8)), "dense"),
-        (grouped((8, 8), 2, 16, 16), "dense"),
-        (grouped((8, 8), 8, 4, 4), "narrow_groups"),
-        (depthwise((8, 8), multiplier=2), "depthwise"),
-        (dense((8, 8), channels=0), "empty"),
+        (dense((8, 8)), "dense", False),
+        (grouped((8, 8), 2, 16, 16), "dense", False),
+        (grouped((8, 8), 8, 4, 4), "narrow_groups", False),
+        (depthwise((8, 8), channels=8), "depthwise", True),
+        (depthwise((8, 8), channels=8, first=True), "depthwise", False),
+        (depthwise((8, 8), channels=8, multiplier=2), "depthwise", False),
+        (dense((8, 8), channels=0), "empty", False),
     ],
     ids=str,
 )
-def test_of_the_convolutions_only_depthwise_is_ours_by_default(case, kernel):
+def test_of_the_convolutions_only_common_depthwise_ones_are_ours_by_default(case, kernel, is_ours):
     inputs = arrays(*case.shapes)
     forced = jg.explain_for("cuda", case.passes("native"), *inputs)
     assert sorted(step.kernel for step in forced) == sorted([kernel] * 3 + ["bias"])
     steps = jg.explain_for("cuda", case.passes(None), *inputs)
-    assert [step.kernel for step in steps if step.kernel] == [kernel] * 3 * (kernel in OURS)
+    assert [step.kernel for step in steps if step.kernel] == [kernel] * 3 * is_ours
 
 
 @pytest.mark.parametrize(("platform", "route"), [("cuda", "xla"), ("rocm", None), ("tpu", None)])
@@ -186,6 +188,60 @@ def test_without_the_extension_a_gpu_gets_xla_and_one_warning():
     assert state.startswith("CUDA: no kernels")
     for message in (warning, state):
         assert re.search("nvcc.*pip install.*GRADOPS_CUDA=ON", message)
+
+
+WITH_AN_UNFIT_GPU = """
+import runpy, warnings
+from unittest import mock
+import jax, jax.numpy as jnp, jax_gradops as jg
+from jax_gradops._backend import backends, native
+from support.backends import emulator
+
+native.cuda = mock.Mock(wraps=native.cuda or emulator())
+native.cuda.probe = mock.Mock(side_effect=lambda gpu: "no kernel image" if gpu == 3 else "")
+backends.BACKENDS["cuda"] = backends.Cuda(native.cuda)
+gpus = [mock.Mock(local_hardware_id=n, device_kind=kind) for n, kind in [(0, "H100"), (3, "T4")]]
+backends.local_gpus = lambda: gpus
+
+def is_ours(function):
+    traced = jax.jit(function).trace(jnp.ones((1, 8, 8, 8)))
+    return "gradops" in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+def with_lax(x):
+    return jax.lax.conv_general_dilated(
+        x, x[0, :3, :3, None], (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC"), 8
+    )
+
+with warnings.catch_warnings(record=True) as caught, jg.enabled():
+    warnings.simplefilter("always")
+    print(is_ours(with_lax), len(caught), is_ours(lambda x: jg.max_pool(x, 2)), len(caught))
+print(caught[0].message)
+try:
+    is_ours(lambda x: jg.max_pool(x, 2, implementation="native"))
+except ValueError as error:
+    print(error)
+jax.export.default_export_platform = lambda: "cuda"
+runpy.run_module("jax_gradops", run_name="__main__")
+print(native.cuda.probe.call_count)
+"""
+
+
+def test_a_gpu_that_cannot_run_the_kernels_gets_xla_and_one_warning():
+    result = run_python("-c", WITH_AN_UNFIT_GPU)
+    assert result.returncode == 0, result.stderr
+    routes, warning, error, *_, state, probes = result.stdout.splitlines()
+    assert (routes, probes) == ("False 1 False 1", "2")
+    for message in (warning, error, state):
+        assert "cannot run on T4: no kernel image" in message
+
+
+def test_the_probe_names_what_the_kernels_were_built_for():
+    if native.cuda is None:
+        pytest.skip("there is no CUDA extension")
+    # No machine has this many GPUs.
+    assert re.fullmatch(
+        r".+; they were built with CUDA \d+\.\d+ for( sm_\d+)+", native.cuda.probe(999)
+    )
 
 
 def test_the_extension_has_the_cpus_version_and_no_target_that_it_lacks():

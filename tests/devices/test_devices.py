@@ -348,6 +348,31 @@ def test_half_types_round_once(dtype, large, kind):
             assert_equal(jax.jit(partial(sums_of, implementation=route))(dy), [2, 2, 2], dtype)
 
 
+@pytest.mark.parametrize(
+    ("channels", "groups", "size"), [(4, 4, 4), (4, 4, 40), (3, 3, 4), (3, 1, 4)]
+)
+@on_four_devices
+def test_the_cuda_kernels_round_once_without_widening_their_operands(channels, groups, size):
+    def gradients(x, dy):
+        def layer(w, bias):
+            return jg.conv(x, w, bias, padding=1, groups=groups, implementation="native")
+
+        w = np.zeros((3, 3, channels // groups, channels), x.dtype)
+        return jax.vjp(layer, w, w[0, 0, 0])[1](dy)
+
+    # Each share's sum would lose its 1.
+    x = np.ones((BATCH, size, size, channels), "bfloat16")
+    dy = np.zeros_like(x)
+    dy[:, 1, 1] = np.array([256, 1, -256, 1, 256, 256, -256, -256])[:, None]
+    inputs = place(make_mesh("Auto"), [x, dy], [P("data")] * 2)
+    with cuda_kernels():
+        lowered = jax.jit(gradients).lower(*inputs)
+        got, runs = run_counting(lowered.compile(), *inputs)
+    assert list(runs.values()) == [DEVICES] * 2
+    assert_equal(got, [np.full(a.shape, 2) for a in got], "bfloat16")
+    assert f"{size}x{size}x{channels}xf32" not in lowered.as_text()
+
+
 @on_four_devices
 def test_half_types_in_shard_map_are_summed_wide():
     mapped = jax.shard_map(sums_of, mesh=make_mesh("Auto"), in_specs=P("data"), out_specs=P())

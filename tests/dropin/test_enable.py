@@ -278,12 +278,13 @@ def test_what_xla_does_faster_is_exactly_stock(name):
     assert reason in step.reason
 
 
-@pytest.mark.parametrize("name", ["pairs", "tiny pool"])
-def test_estimates_for_a_cpu_do_not_decide_for_a_gpu(name):
-    function, _ = LEFT_TO_XLA[name]
+def test_estimates_for_a_cpu_do_not_decide_for_a_gpu():
+    def function():
+        return conv(X[:1, :4, :4, :4], W[:, :, :1, :4], groups=4)
+
     with using_backend("cuda", Cuda(emulator())), jg.enabled():
         assert [step.route for step in jg.explain_for("cpu", function)] == ["xla"]
-        assert [step.kernel for step in jg.explain_for("cuda", function)] == ["pool"]
+        assert [step.kernel for step in jg.explain_for("cuda", function)] == ["depthwise"]
 
 
 def test_one_small_operation_gets_a_kernel_but_many_stay_with_xla(monkeypatch):
@@ -335,6 +336,17 @@ def test_no_kernel_runs_on_the_zeros_of_a_gradient_left_to_xla():
     gradient = jax.vmap(jax.grad(lambda x: window_sum(x, window, window).sum()))
     with jg.enabled():
         assert_equal(run_on("xla", [], jax.jit(gradient), jnp.zeros(shape)), jnp.ones(shape))
+
+
+@pytest.mark.parametrize(("channels", "width"), [(104, 8), (160, 16)])
+def test_regnets_grouped_layers_get_kernels(channels, width):
+    x, w = jnp.ones((8, 28, 28, channels)), jnp.ones((3, 3, width, channels))
+    options = {"dimension_numbers": NHWC, "feature_group_count": channels // width}
+    with jg.enabled():
+        steps = jg.explain(
+            lambda x, w: lax.conv_general_dilated(x, w, (1, 1), "SAME", **options), x, w
+        )
+    assert [step.route for step in steps] == ["native"]
 
 
 def test_a_filter_of_one_channel_gets_a_kernel_outside_control_flow():

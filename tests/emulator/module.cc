@@ -79,6 +79,7 @@ NB_MODULE(_emulator, module) {
   using namespace gradops;
   using namespace nanobind::literals;
   define_backend<cuda::Stream, emulator::bind>(module, [](Index) { return cuda::Stream{}; });
+  module.def("probe", cuda::probe, "device"_a);
   const emulator::Settings usual;
   module.def(
       "configure",

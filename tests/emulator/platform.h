@@ -79,8 +79,6 @@ inline std::uint32_t even_bytes(std::uint32_t low, std::uint32_t high) {
   return squeeze(low) | squeeze(high) << 16;
 }
 
-inline void prefetch(const void* address) { emulator::check_access(address, 1, 1, false); }
-
 template <class P>
 P read_global(const P* from) {
   emulator::check_access(from, sizeof(P), alignof(P), false);
@@ -98,6 +96,11 @@ void write_global(P* to, const P& pack) {
 inline Index most_grid_blocks() { return emulator::settings().most_grid_blocks; }
 inline Index wanted_threads() { return emulator::settings().wanted_threads; }
 inline Index largest_narrow_index() { return emulator::settings().largest_narrow_index; }
+
+template <class Kernel>
+std::string obstacle_to(int) {
+  return {};
+}
 
 template <class Kernel>
 void launch_grid(void*, const Kernel& kernel, Index first_block, Index blocks) {

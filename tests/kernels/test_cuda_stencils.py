@@ -133,9 +133,11 @@ def test_problems_that_share_an_operand_or_not(axes):
         jax.jit(jax.vmap(with_gradients(partial(block, route)), axes))
         for route in ("native", "xla")
     )
-    with running("pool_stencil", "max_pool", "max_pool_scatter"):
-        with running("depthwise_stencil", *CONV_PASSES):
-            got = jax.block_until_ready(got(*inputs))
+    with (
+        running("pool_stencil", "max_pool", "max_pool_scatter"),
+        running("depthwise_stencil", *CONV_PASSES),
+    ):
+        got = jax.block_until_ready(got(*inputs))
     with jax.default_device(jax.devices("cpu")[0]):
         assert_equal(got, want(*inputs))
 

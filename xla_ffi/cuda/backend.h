@@ -17,6 +17,8 @@ struct Launcher {
   void (*launch)(const Op&, Index slices, const Device&);
   // Null unless the target takes a workspace, as its last result.
   Split (*split)(const Op&, Element) = nullptr;
+  // Whether its one result is a sum that leaves through SliceOutput, and so can be a wide one.
+  bool sums = false;
 };
 
 // Takes the workspace off the call's results.
@@ -31,6 +33,17 @@ inline void take_workspace(Call& call, Device& device) {
   call.has_workspace = true;
   device.workspace = workspace.data;
   device.workspace_bytes = product(workspace.shape);
+}
+
+// With the attribute `wide_sums`, the result is float32 and the operands are not: shards' sums can
+// then be added before they are rounded. The parser is shown a result of the operands' type.
+inline bool take_wide_sums(Call& call) {
+  if (!call.optional_flag("wide_sums")) return false;
+  require(!call.operands.empty() && !call.results.empty() &&
+              dtype_bytes(call.operands[0].dtype) == 2 && call.results[0].dtype == DType::kFloat32,
+          "wide_sums needs operands of a half type and a float32 result");
+  call.results[0].dtype = call.operands[0].dtype;
+  return true;
 }
 
 inline void refuse_layout(bool is_set, const char* name) {
@@ -51,7 +64,8 @@ bool serve_on_cuda(const Target<Op>& target, Launcher<Op> launcher) {
         return plan;
       },
       [=](Call& call, const Stream& stream) {
-        Device device{stream.handle, target.element(call), nullptr, 0};
+        const bool wide_sums = launcher.sums && take_wide_sums(call);
+        Device device{stream.handle, target.element(call), nullptr, 0, wide_sums};
         if (launcher.split) take_workspace(call, device);
         const Op operation = target.parse(call);
         const Split split =

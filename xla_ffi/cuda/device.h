@@ -1,6 +1,8 @@
 // Where a call runs on the GPU.
 #pragma once
 
+#include <string>
+
 #include "common/arrays.h"
 #include "common/element.h"
 
@@ -19,6 +21,11 @@ struct Device {
   // it gets, so a stored program keeps working when a later release would ask for more.
   void* workspace;
   Index workspace_bytes;
+  // A sum over the batch is stored as float32, not rounded to the operands' half type.
+  bool wide_sums = false;
 };
+
+// Why the device of this ordinal cannot run the kernels; empty if it can.
+std::string probe(int device);
 
 }  // namespace gradops::cuda

@@ -25,4 +25,5 @@ const ffi::Ffi* bind(Handler<Stream>& handler) {
 NB_MODULE(_cuda, module) {
   using namespace gradops;
   define_backend<cuda::Stream, cuda::bind>(module, [](Index) { return cuda::Stream{}; });
+  module.def("probe", cuda::probe, nb::arg("device"));
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/window.h"
+#include "cuda/device.h"
 #include GRADOPS_CUDA_PLATFORM
 
 namespace gradops::cuda {
@@ -135,18 +136,18 @@ struct Input {
 // Where the slices of a sum go: a single one to the result, several to the workspace.
 template <class E, class I>
 struct SliceOutput {
-  E* result;
+  E* result;  // null unless the sums are rounded and go there
   Sum<E>* partial;
   I slices, size;
-  SliceOutput(void* result, void* workspace, Index slices, Index size)
-      : result(static_cast<E*>(result)),
-        partial(static_cast<Sum<E>*>(workspace)),
+  SliceOutput(void* result, const Device& device, Index slices, Index size)
+      : result(slices == 1 && !device.wide_sums ? static_cast<E*>(result) : nullptr),
+        partial(static_cast<Sum<E>*>(slices == 1 ? result : device.workspace)),
         slices(static_cast<I>(slices)),
         size(static_cast<I>(size)) {}
 
   template <int N>
   GRADOPS_DEVICE void put(I problem, I slice, I offset, const Pack<Sum<E>, N>& sums) const {
-    if (slices == 1) {
+    if (result) {
       store(result + problem * size + offset, sums);
     } else {
       store(partial + (problem * slices + slice) * size + offset, sums);

@@ -125,10 +125,6 @@ GRADOPS_DEVICE std::uint32_t even_bytes(std::uint32_t low, std::uint32_t high) {
   return __byte_perm(low, high, 0x6420);
 }
 
-GRADOPS_DEVICE void prefetch(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 // Every access to global memory, aligned as P is. No kernel reads what it writes.
 template <class P>
 GRADOPS_DEVICE P read_global(const P* from) {
@@ -173,6 +169,23 @@ __global__ void __launch_bounds__(Kernel::kThreads, kResidentBlocks<Kernel>)
   } else {
     kernel(first_block + blockIdx.x);
   }
+}
+
+// Why a device cannot run a kernel; empty if it can. Makes it the thread's current device.
+template <class Kernel>
+std::string obstacle_to(int device) {
+  cudaFuncAttributes attributes;
+  cudaError_t status = cudaSetDevice(device);
+  if (status == cudaSuccess)
+    status =
+        cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(&kernel_entry<Kernel>));
+  if (status == cudaSuccess) return {};
+  std::string obstacle = std::string(cudaGetErrorString(status)) + "; they were built with CUDA " +
+                         std::to_string(CUDART_VERSION / 1000) + "." +
+                         std::to_string(CUDART_VERSION % 1000 / 10) + " for";
+  for (int architecture : {__CUDA_ARCH_LIST__})
+    obstacle += " sm_" + std::to_string(architecture / 10);
+  return obstacle;
 }
 
 template <class Kernel>

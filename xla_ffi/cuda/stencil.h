@@ -13,13 +13,23 @@
 
 namespace gradops::cuda {
 
-// A strip has kStrip of the window's outputs. If kTransposed, those are the source, and the result
-// is shaped like the window's input. A forward pass may have kDepth taps along the depth.
-template <int Size, int Stride, bool Transposed, int Strip, int Pack, int Depth = 1, int Ahead = 1,
-          int Threads = 128>
+// How a thread works: on Strip of the window's outputs and Pack channels, with loads Ahead steps
+// before their use, for Steps steps on a large array.
+template <int Strip, int Pack, int Ahead, int Steps>
+struct Tuning {
+  static constexpr int kStrip = Strip, kPack = Pack, kAhead = Ahead, kSteps = Steps;
+};
+
+template <class E, class OfFloats, class OfHalves>
+using ByType = std::conditional_t<sizeof(E) == 4, OfFloats, OfHalves>;
+
+// If Transposed, the window's outputs are the source, and the result is shaped like its input. A
+// forward pass may have Depth taps along the depth.
+template <int Size, int Stride, bool Transposed, class Tuned, int Depth = 1>
 struct Stencil {
-  static constexpr int kSize = Size, kStride = Stride, kStrip = Strip, kPack = Pack, kDepth = Depth;
-  static constexpr int kAhead = Ahead, kThreads = Threads;
+  static constexpr int kSize = Size, kStride = Stride, kDepth = Depth, kThreads = 128;
+  static constexpr int kStrip = Tuned::kStrip, kPack = Tuned::kPack;
+  static constexpr int kAhead = Tuned::kAhead, kSteps = Tuned::kSteps;
   static constexpr bool kTransposed = Transposed;
   static_assert(kSize >= kStride && (kDepth == 1 || !kTransposed));
 
@@ -108,8 +118,7 @@ struct StencilShape {
   Index pixel_pitch;
   Divider<int> packs, strips, segments, planes, batch, depth_stride;
 
-  // A segment has at most `most_steps`.
-  StencilShape(const Window& window, Index channel_count, Index most_steps)
+  StencilShape(const Window& window, Index channel_count, Index problems)
       : channels(int(channel_count)),
         pixel_pitch(channel_count),
         packs(channel_count / S::kPack),
@@ -122,9 +131,17 @@ struct StencilShape {
     width = along(columns, S::kTransposed ? -S::kHalo : 0);
     source_pitch = width.sources * channels, result_pitch = width.results * channels;
     steps = int(ceil_div(height.results - height.result_origin, S::kResultRows));
+    strips = ceil_div(width.results - width.result_origin, S::kResultColumns);
+    // Long segments reload the fewest rows, but a small array needs short ones to fill the GPU.
+    const Index columns_of_threads =
+        problems * batch.divisor * planes.divisor * strips.divisor * packs.divisor;
+    const Index enough = ceil_div(steps, ceil_div(wanted_threads() / 4, columns_of_threads));
+    cut(min(max(enough, S::kHalo + 1), S::kSteps));
+  }
+
+  void cut(Index most_steps) {
     segment_steps = int(even_piece(steps, most_steps));
     segments = ceil_div(steps, segment_steps);
-    strips = ceil_div(width.results - width.result_origin, S::kResultColumns);
   }
 
   // Of one problem and one pack.
@@ -212,6 +229,31 @@ struct StencilShape {
     return {input, output, shift - low, 0};
   }
 };
+
+// Calls use(buffer, step, refill) for the steps before `end`, and at least for the first, where
+// fetch(buffer, step) has filled the buffer. `use` calls refill() once it has taken what it needs,
+// so that the loads of the next kAhead steps are in flight during its arithmetic.
+template <int kAhead, class Buffer, class Fetch, class Use>
+GRADOPS_DEVICE void for_each_step(int step, int end, Fetch fetch, Use use) {
+  constexpr int kBuffers = kAhead > 0 ? kAhead : 1;
+  Buffer buffers[kBuffers];
+  if constexpr (kAhead > 0) {
+    GRADOPS_UNROLL
+    for (int i = 0; i < kAhead; ++i) fetch(buffers[i], step + i);
+  }
+  GRADOPS_NO_UNROLL
+  while (true) {
+    // The buffers take turns, since to move one would be to wait for its loads.
+    GRADOPS_UNROLL
+    for (int i = 0; i < kBuffers; ++i) {
+      if (kAhead == 0) fetch(buffers[i], step);
+      use(buffers[i], step, [&] {
+        if (kAhead > 0) fetch(buffers[i], step + kAhead);
+      });
+      if (++step >= end) return;
+    }
+  }
+}
 
 // Stencils in the order in which they are tried.
 template <class... S>

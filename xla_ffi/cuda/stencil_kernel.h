@@ -33,7 +33,6 @@ struct StencilKernel {
   StencilShape<S> shape;
   Operation operation;
   int items;
-  int distance;
 
   GRADOPS_DEVICE void operator()(Index block) const {
     int item = int(block) * kThreads + thread_index();
@@ -44,45 +43,28 @@ struct StencilKernel {
 
     // Wide windows leave out the steps whose source is all padding.
     constexpr bool kSkips = S::kHalo > 2;
-    int step = walk.begin - S::kHalo, end = walk.end;
+    int first = walk.begin - S::kHalo, end = walk.end;
     if constexpr (kSkips) {
-      step = larger(step, -shape.height.source_origin);
+      first = larger(first, -shape.height.source_origin);
       end = smaller(end, shape.height.sources - shape.height.source_origin);
     }
 
     OpenRows open;
     GRADOPS_UNROLL
-    for (int r = 0; r < S::kOpenRows; ++r) open_row(open, r, worker, walk, step);
-    Pixels pixels;
-    if (S::kAhead) fetch(pixels, worker, walk, step);
-    GRADOPS_NO_UNROLL
-    do {
-      if (!S::kAhead) fetch(pixels, worker, walk, step);
-      Values values;
-      prepare(values, pixels, worker, walk, step);
-      // The next step's loads are in flight during this one's arithmetic.
-      if (S::kAhead) fetch(pixels, worker, walk, step + 1);
-#ifdef TRY_PREFETCH
-      if (distance && step + distance < walk.end) {
-        GRADOPS_UNROLL
-        for (int r = 0; r < S::kSourceRows; ++r) {
-          const int row = shape.source_row(step + distance) + r,
-                    plane = shape.source_plane(walk) + S::kDepth - 1;
-          if (within(row, shape.height.sources) && within(plane, shape.source_planes)) {
-            const int offset = shape.source_offset(walk, plane, row);
-            GRADOPS_UNROLL
-            for (int c = S::kSourceColumns - S::kStrip * S::kSourceRows; c < S::kSourceColumns; ++c)
-              if (walk.real_sources >> c & 1) prefetch(shape.place(offset, c, 0).in(worker.source));
-          }
-        }
-      }
-#endif
-      add(open, values, worker);
-      advance(open, worker, walk, step);
-    } while (++step < end);
+    for (int r = 0; r < S::kOpenRows; ++r) open_row(open, r, worker, walk, first);
+    for_each_step<S::kAhead, Pixels>(
+        first, end, [&](Pixels& pixels, int step) { fetch(pixels, worker, walk, step); },
+        [&](const Pixels& pixels, int step, auto refill) {
+          Values values;
+          prepare(values, pixels, worker, walk, step);
+          refill();
+          add(open, values, worker);
+          advance(open, worker, walk, step);
+        });
     if constexpr (kSkips) {
       GRADOPS_NO_UNROLL
-      for (; step < walk.end; ++step) advance(open, worker, walk, step);
+      for (int step = larger(end, first + 1); step < walk.end; ++step)
+        advance(open, worker, walk, step);
     }
   }
 
@@ -158,9 +140,9 @@ struct StencilKernel {
 
 template <class S, class Operation>
 void launch_stencil(const Device& device, const StencilShape<S>& shape, Index problems,
-                    const Operation& operation, int distance = 0) {
+                    const Operation& operation) {
   const Index items = problems * shape.walks() * shape.packs.divisor;
-  launch(device, StencilKernel<S, Operation>{shape, operation, int(items), distance},
+  launch(device, StencilKernel<S, Operation>{shape, operation, int(items)},
          ceil_div(items, S::kThreads));
 }
 

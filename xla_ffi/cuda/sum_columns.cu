@@ -66,14 +66,9 @@ void sum_columns(const Operand& source, Index problems, Index rows, Index column
       lanes /= 2;
     }
     const Index column_blocks = ceil_div(columns / V, lanes);
-    const SumColumns<In, E, I, V> kernel{source,
-                                         I(rows),
-                                         I(ceil_div(rows, slices)),
-                                         I(columns),
-                                         int(lanes),
-                                         column_blocks,
-                                         slices,
-                                         {result, device.workspace, slices, columns}};
+    const SumColumns<In, E, I, V> kernel{
+        source,        I(rows), I(ceil_div(rows, slices)),        I(columns), int(lanes),
+        column_blocks, slices,  {result, device, slices, columns}};
     launch(device, kernel, problems * slices * column_blocks);
   });
 }

@@ -18,20 +18,21 @@ from jax_gradops._ops.conv.options import ConvOptions
 
 
 def forward(call: Call) -> Callable[..., jax.Array] | None:
-    return partial(_convolve, call, is_forward=True) if _xla_would_gather(call) else None
+    return partial(_convolve, call, is_forward=True) if xla_would_gather(call) else None
 
 
 def input_grad(call: Call) -> Callable[..., jax.Array] | None:
-    return partial(_convolve, call, is_forward=False) if _xla_would_gather(call) else None
+    return partial(_convolve, call, is_forward=False) if xla_would_gather(call) else None
 
 
-def _xla_would_gather(call: Call) -> bool:
+def xla_would_gather(call: Call) -> bool:
     options = call.options
     assert isinstance(options, ConvOptions)
     source, w, *_ = call.operands
     # Problems become groups too, unless they share an operand.
     grouped = options.groups > 1 or (source.shape[0] > 1 and w.shape[0] > 1)
-    return grouped and source.shape[-1] > options.groups and options.window.covers_input
+    channels = source.shape[2 if options.channels_first else -1]
+    return grouped and channels > options.groups and options.window.covers_input
 
 
 def _convolve(

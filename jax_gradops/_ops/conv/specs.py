@@ -23,14 +23,15 @@ from jax_gradops._core.spec import (
     element,
 )
 from jax_gradops._core.switches import switches
-from jax_gradops._ops.conv import lax_grouped, lax_route
+from jax_gradops._ops.conv import lax_cudnn, lax_grouped, lax_route
 from jax_gradops._ops.conv.options import ConvOptions
 
 # (P, C_out, C_in/groups, *window)
 _FILTERS_FIRST = LayoutFlag("filters_first", lambda rank: (0, *range(3, rank), 2, 1))
 
 _CUDA_DEFAULTS = {
-    "depthwise": NATIVE,
+    "depthwise_stencil": NATIVE,
+    "depthwise": DefaultRoute("only the common depthwise windows have kernels built for speed"),
     "dense": DefaultRoute("cuDNN has tensor cores for dense layers"),
     "narrow_groups": DefaultRoute("cuDNN has tensor cores for grouped layers"),
     "empty": DefaultRoute("there is nothing to multiply"),
@@ -92,6 +93,7 @@ FORWARD = Spec(
     target=_target("gradops_conv_forward_v1"),
     lax_route=lax_route.forward,
     sharded_lax_route=lax_grouped.forward,
+    cuda_lax_route=lax_cudnn.forward,
 )
 # With a bias, it is the forward pass of a transposed convolution.
 INPUT_GRAD = Spec(
@@ -101,6 +103,7 @@ INPUT_GRAD = Spec(
     target=_target("gradops_conv_input_grad_v1"),
     lax_route=lax_route.input_grad,
     sharded_lax_route=lax_grouped.input_grad,
+    cuda_lax_route=lax_cudnn.input_grad,
 )
 WEIGHT_GRAD = Spec(
     "conv_weight_grad",
@@ -108,4 +111,5 @@ WEIGHT_GRAD = Spec(
     results=(Result("dw", Role.BATCH_SUM, element, _weights_shape, _FILTERS_FIRST),),
     target=_target("gradops_conv_weight_grad_v1"),
     lax_route=lax_route.weight_grad,
+    cuda_lax_route=lax_cudnn.weight_grad,
 )

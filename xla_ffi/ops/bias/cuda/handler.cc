@@ -19,7 +19,8 @@ void launch(const BiasGradCall& call, Index slices, const Device& device) {
   if (slices > 1) launch_add_slices(call.problems, slices, call.channels, call.result, device);
 }
 
-[[maybe_unused]] const bool kRegistered = serve_on_cuda(kBiasGrad, {choose, launch, choose_split});
+[[maybe_unused]] const bool kRegistered =
+    serve_on_cuda(kBiasGrad, {choose, launch, choose_split, true});
 
 }  // namespace
 }  // namespace gradops::cuda

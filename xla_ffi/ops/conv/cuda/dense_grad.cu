@@ -95,7 +95,7 @@ void launch_dense_grad(const WeightGradCall& call, Index slices, const Device& d
                       I(ceil_div(pixels, slices)),
                       arrays.x,
                       arrays.dy,
-                      {arrays.dw.data, device.workspace, slices, geometry.weights()}};
+                      {arrays.dw.data, device, slices, geometry.weights()}};
       launch(device, Multiply<E, I, V, Pass>{pass}, blocks);
     });
   });

@@ -101,7 +101,7 @@ void launch_runs(const WeightGradCall& call, Index class_taps, Index slices, con
           I(common_step(width)),
           arrays.x,
           arrays.dy,
-          {arrays.dw.data, device.workspace, slices, geometry.weights()}};
+          {arrays.dw.data, device, slices, geometry.weights()}};
       launch_each<I>(device, work, items / V);
     });
   });

@@ -15,7 +15,11 @@ template <class E, class S>
 struct DepthwiseGradStencil {
   static constexpr int V = S::kPack, K = S::kSize, kThreads = S::kThreads;
   using Sums = Pack<float, V>;
-  using Pixel = Raw<E, V>;
+  using Values = Sums[S::kSourceRows][S::kSourceColumns];
+  using OpenRows = Sums[S::kOpenRows][S::kStrip];
+  struct Loads {
+    Raw<E, V> x[S::kSourceRows][S::kSourceColumns], dy[S::kStrip];
+  };
   struct Shared {
     Sums sums[K][kThreads];
   };
@@ -64,50 +68,51 @@ struct DepthwiseGradStencil {
                                const E* gradients, int depth_tap) const {
     const int plane = shape.source_plane(walk) + depth_tap;
     if (!within(plane, shape.source_planes)) return;
-    Pixel pixels[S::kSourceRows][S::kSourceColumns], newest[S::kStrip];
-    const auto fetch = [&](int step) {
-      shape.fetch(pixels, walk, plane, step, [&](Place place) { return place.read<V>(inputs); });
+    const auto fetch = [&](Loads& loads, int step) {
+      shape.fetch(loads.x, walk, plane, step, [&](Place place) { return place.read<V>(inputs); });
       const unsigned real = step + S::kHalo < walk.end ? walk.real_results : 0;
       const int offset = shape.result_offset(walk, step + S::kHalo);
       GRADOPS_UNROLL
       for (int c = 0; c < S::kStrip; ++c)
-        newest[c] = shape.place(offset, c, real).template read<V>(gradients);
+        loads.dy[c] = shape.place(offset, c, real).template read<V>(gradients);
     };
 
-    Sums open[S::kOpenRows][S::kStrip] = {};
-    if (S::kAhead) fetch(walk.begin - S::kHalo);
-    GRADOPS_NO_UNROLL
-    for (int step = walk.begin - S::kHalo; step < walk.end; ++step) {
-      if (!S::kAhead) fetch(step);
-      Sums values[S::kSourceRows][S::kSourceColumns];
+    OpenRows open = {};
+    const auto use = [&](const Loads& loads, int step, auto refill) {
+      Values values;
       GRADOPS_UNROLL
       for (int i = 0; i < S::kSourceRows * S::kSourceColumns; ++i) {
         const int r = i / S::kSourceColumns, c = i % S::kSourceColumns;
-        values[r][c] = opaque(widened<E, V>(pixels[r][c]));
+        values[r][c] = opaque(widened<E, V>(loads.x[r][c]));
       }
       GRADOPS_UNROLL
       for (int c = 0; c < S::kStrip; ++c) {
         GRADOPS_UNROLL
         for (int o = 0; o < S::kHalo; ++o) open[o][c] = open[o + 1][c];
-        open[S::kHalo][c] = opaque(widened<E, V>(newest[c]));
+        open[S::kHalo][c] = opaque(widened<E, V>(loads.dy[c]));
       }
-      // The next step's loads are in flight during this one's arithmetic.
-      if (S::kAhead) fetch(step + 1);
-      if (S::kHalo > 2 && !within(shape.source_row(step), shape.height.sources)) continue;
+      refill();
+      // Wide windows leave out the rows of padding.
+      if (S::kHalo <= 2 || within(shape.source_row(step), shape.height.sources))
+        add_step(sums, values, open, walk, step);
+    };
+    for_each_step<S::kAhead, Loads>(walk.begin - S::kHalo, walk.end, fetch, use);
+  }
 
-      // Outputs that this walk lacks are skipped: a zero in their place would spread a NaN of x.
+  // Outputs that the walk lacks are skipped: a zero in their place would spread a NaN of x.
+  GRADOPS_DEVICE static void add_step(Sums (&sums)[K][K], const Values& values,
+                                      const OpenRows& open, const Walk& walk, int step) {
+    GRADOPS_UNROLL
+    for (int o = 0; o < S::kOpenRows; ++o) {
+      if (!within(step + o - walk.begin, walk.end - walk.begin)) continue;
       GRADOPS_UNROLL
-      for (int o = 0; o < S::kOpenRows; ++o) {
-        if (!within(step + o - walk.begin, walk.end - walk.begin)) continue;
+      for (int c = 0; c < S::kStrip; ++c) {
+        if (c > 0 && !(walk.real_results >> c & 1)) continue;
         GRADOPS_UNROLL
-        for (int c = 0; c < S::kStrip; ++c) {
-          if (c > 0 && !(walk.real_results >> c & 1)) continue;
-          GRADOPS_UNROLL
-          for (int i = 0; i < S::kSourceRows * K; ++i) {
-            const int r = i / K, tap = i % K, row_tap = S::row_tap(r, o);
-            if (row_tap >= 0)
-              add_product(sums[row_tap][tap], values[r][S::source_column(c, tap)], open[o][c]);
-          }
+        for (int i = 0; i < S::kSourceRows * K; ++i) {
+          const int r = i / K, tap = i % K, row_tap = S::row_tap(r, o);
+          if (row_tap >= 0)
+            add_product(sums[row_tap][tap], values[r][S::source_column(c, tap)], open[o][c]);
         }
       }
     }
@@ -131,7 +136,7 @@ void launch_grad_stencil(const WeightGradCall& call, const StencilShape<S>& shap
       int(round_up(ceil_div(shape.walks(), slices), team)),
       call.arrays.x,
       call.arrays.dy,
-      {call.arrays.dw.data, device.workspace, slices, geometry.weights()}};
+      {call.arrays.dw.data, device, slices, geometry.weights()}};
   launch(device, kernel, geometry.problems * slices * depth_taps * lane_sets);
 }
 

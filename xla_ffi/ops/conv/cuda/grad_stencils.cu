@@ -8,8 +8,9 @@ namespace {
 
 template <class E>
 using Table =
-    Stencils<Stencil<3, 1, false, 2, 4>, Stencil<3, 2, false, 1, 4>, Stencil<5, 1, false, 2, 2>,
-             Stencil<5, 2, false, 1, 2>, Stencil<7, 1, false, 4, 1>>;
+    Stencils<Stencil<3, 1, false, Tuning<2, 4, 1, 32>>, Stencil<3, 2, false, Tuning<1, 4, 1, 32>>,
+             Stencil<5, 1, false, Tuning<2, 2, 1, 32>>, Stencil<5, 2, false, Tuning<1, 2, 1, 32>>,
+             Stencil<7, 1, false, Tuning<3, 1, 1, 64>>>;
 
 template <class Visit>
 bool with_grad_stencil(const WeightGradCall& call, Element element, Visit visit) {
@@ -29,12 +30,13 @@ bool with_grad_stencil(const WeightGradCall& call, Element element, Visit visit)
 
 template <class S>
 StencilShape<S> shape_of(const ConvGeometry& geometry) {
-  return {geometry.window, geometry.groups, 32};
+  return {geometry.window, geometry.groups, geometry.problems};
 }
 
 template <class S>
 Index count_lanes(const ConvGeometry& geometry) {
-  return even_piece(geometry.groups / S::kPack, 16);
+  // Enough for a warp to read long runs, and few enough to leave the block a team to add up.
+  return even_piece(geometry.groups / S::kPack, S::kPack == 4 ? 16 : 32);
 }
 
 }  // namespace
@@ -51,7 +53,8 @@ Index stencil_slices(const WeightGradCall& call, Element element) {
     const Index rounds = ceil_div(shape_of<S>(geometry).walks(), S::kThreads / lanes);
     const Index blocks = geometry.problems * geometry.window.axes[1].window *
                          ceil_div(geometry.groups / S::kPack, lanes);
-    slices = ceil_div(rounds, ceil_div(rounds, ceil_div(2048, blocks)));
+    slices =
+        ceil_div(rounds, ceil_div(rounds, ceil_div(wanted_threads() / 2, blocks * S::kThreads)));
   });
   return slices;
 }

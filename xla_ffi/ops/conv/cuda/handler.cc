@@ -40,9 +40,10 @@ Split choose_split(const WeightGradCall& call, Element element) {
                     weights * sum_bytes(element));
 }
 
-void check_layouts(const ConvFlags& flags) {
-  refuse_layout(flags.channels_first, "channels_first");
-  refuse_layout(flags.filters_first, "filters_first");
+void check_layouts(const ConvGeometry& geometry) {
+  refuse_layout(geometry.flags.channels_first, "channels_first");
+  refuse_layout(geometry.flags.filters_first, "filters_first");
+  refuse_layout(geometry.mirrored, "mirrored");
 }
 
 template <class Call>
@@ -53,7 +54,7 @@ Choice choose(const Call& call, Element element) {
 
 void launch(const ConvCall& call, Index, const Device& device) {
   const auto& [pass, geometry, arrays] = call;
-  check_layouts(geometry.flags);
+  check_layouts(geometry);
   if (geometry.has_no_products()) {
     return launch_fill(geometry.problems, result_pixels(geometry, pass),
                        geometry.groups * group_results(geometry, pass), arrays.bias,
@@ -65,7 +66,7 @@ void launch(const ConvCall& call, Index, const Device& device) {
 
 void launch(const WeightGradCall& call, Index slices, const Device& device) {
   const ConvGeometry& geometry = call.geometry;
-  check_layouts(geometry.flags);
+  check_layouts(geometry);
   void* const dw = call.arrays.dw.data;
   if (geometry.has_no_products()) {
     return launch_fill(geometry.problems, geometry.weights(), 1, {}, dw, device);
@@ -83,7 +84,7 @@ void launch(const WeightGradCall& call, Index slices, const Device& device) {
 [[maybe_unused]] const bool kRegistered =
     serve_on_cuda(kConvForward, {choose, launch}) &&
     serve_on_cuda(kConvInputGrad, {choose, launch}) &&
-    serve_on_cuda(kConvWeightGrad, {choose, launch, choose_split});
+    serve_on_cuda(kConvWeightGrad, {choose, launch, choose_split, true});
 
 }  // namespace
 }  // namespace gradops::cuda

@@ -7,11 +7,15 @@ namespace gradops::cuda {
 namespace {
 
 template <class E>
-using Forward = Stencils<Stencil<3, 1, false, 2, 4>, Stencil<3, 2, false, 1, 4>,
-                         Stencil<5, 1, false, 2, 2>, Stencil<5, 2, false, 1, 2>,
-                         Stencil<7, 1, false, 4, 1>, Stencil<3, 1, false, 2, 2, 3, 0>>;
+using Forward =
+    Stencils<Stencil<3, 1, false, ByType<E, Tuning<2, 4, 1, 16>, Tuning<2, 4, 2, 16>>>,
+             Stencil<3, 2, false, ByType<E, Tuning<1, 4, 1, 8>, Tuning<1, 4, 2, 8>>>,
+             Stencil<5, 1, false, Tuning<2, 2, 1, 32>>, Stencil<5, 2, false, Tuning<1, 2, 1, 32>>,
+             Stencil<7, 1, false, Tuning<4, 1, 1, 64>>,
+             Stencil<3, 1, false, Tuning<2, 2, 0, 32>, 3>>;
 template <class E>
-using Backward = Stencils<Stencil<3, 2, true, 1, 4>, Stencil<5, 2, true, 1, 2>>;
+using Backward = Stencils<Stencil<3, 2, true, ByType<E, Tuning<1, 4, 1, 16>, Tuning<2, 4, 1, 16>>>,
+                          Stencil<5, 2, true, Tuning<1, 2, 1, 32>>>;
 
 // At stride 1, an input gradient is a forward pass over dy, with the taps reversed.
 bool is_mirrored(const ConvCall& call) {
@@ -39,8 +43,8 @@ bool serve(const ConvCall& call, Element element, const Device* device) {
       are_aligned({arrays.source.data, arrays.weights.data, arrays.bias.data, arrays.result.data})};
   const auto run = [&]<class E, class S>() {
     if (!device) return;
-    launch_stencil(*device, StencilShape<S>(window, geometry.groups, 16), geometry.problems,
-                   DepthwiseStencil<E, S>(arrays, geometry.groups, mirrored));
+    launch_stencil(*device, StencilShape<S>(window, geometry.groups, geometry.problems),
+                   geometry.problems, DepthwiseStencil<E, S>(arrays, geometry.groups, mirrored));
   };
   if (call.pass == ConvPass::kForward || mirrored) return with_stencil<Forward>(demands, run);
   return with_stencil<Backward>(demands, run);

@@ -121,7 +121,7 @@ void launch_border_sum(const BorderSumCall& call, Index slices, const Device& de
       const Index packs = geometry.outputs / V;
       const SumBorder<E, I, V> kernel{geometry, slices,
                                       I(packs), I(ceil_div(packs, slices)),
-                                      call.dy,  {call.result, device.workspace, slices, 1}};
+                                      call.dy,  {call.result, device, slices, 1}};
       launch(device, kernel, call.problems * slices);
     });
   });

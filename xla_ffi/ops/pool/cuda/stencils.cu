@@ -7,17 +7,32 @@ namespace gradops::cuda {
 namespace {
 
 template <class E>
-constexpr int kFull = 16 / sizeof(E);
-
+using Max = Stencils<Stencil<2, 2, false, ByType<E, Tuning<1, 4, 0, 1>, Tuning<1, 8, 0, 1>>>,
+                     Stencil<2, 2, false, ByType<E, Tuning<1, 4, 0, 1>, Tuning<1, 8, 0, 1>>, 2>,
+                     Stencil<2, 1, false, ByType<E, Tuning<2, 4, 1, 8>, Tuning<2, 8, 1, 8>>>,
+                     Stencil<3, 2, false, ByType<E, Tuning<1, 4, 1, 8>, Tuning<1, 8, 1, 8>>>,
+                     Stencil<3, 1, false, ByType<E, Tuning<2, 4, 1, 16>, Tuning<2, 8, 1, 16>>>,
+                     Stencil<5, 1, false, ByType<E, Tuning<1, 4, 1, 32>, Tuning<2, 4, 1, 32>>>>;
 template <class E>
-using Forward =
-    Stencils<Stencil<2, 2, false, 1, kFull<E>, 1, 0>, Stencil<2, 2, false, 1, kFull<E>, 2, 0>,
-             Stencil<2, 1, false, 2, 4>, Stencil<3, 2, false, 1, 4>, Stencil<3, 1, false, 2, 4>,
-             Stencil<5, 1, false, 1, 4>>;
+using Scatter = Stencils<Stencil<2, 2, true, ByType<E, Tuning<1, 4, 0, 1>, Tuning<1, 8, 0, 1>>>,
+                         Stencil<2, 1, true, ByType<E, Tuning<2, 4, 1, 8>, Tuning<4, 4, 1, 8>>>,
+                         Stencil<3, 2, true, ByType<E, Tuning<1, 4, 1, 8>, Tuning<1, 8, 1, 8>>>,
+                         Stencil<3, 1, true, ByType<E, Tuning<2, 4, 1, 16>, Tuning<3, 4, 1, 32>>>,
+                         Stencil<5, 1, true, ByType<E, Tuning<1, 4, 0, 32>, Tuning<1, 4, 1, 32>>>>;
 template <class E>
-using Backward =
-    Stencils<Stencil<2, 2, true, 1, kFull<E>, 1, 0>, Stencil<2, 1, true, 2, 4>,
-             Stencil<3, 2, true, 1, 4>, Stencil<3, 1, true, 2, 4>, Stencil<5, 1, true, 1, 4>>;
+using Average = Stencils<Stencil<2, 2, false, ByType<E, Tuning<1, 4, 0, 1>, Tuning<1, 8, 0, 1>>>,
+                         Stencil<2, 2, false, ByType<E, Tuning<1, 4, 0, 1>, Tuning<1, 8, 0, 1>>, 2>,
+                         Stencil<2, 1, false, ByType<E, Tuning<2, 4, 1, 8>, Tuning<2, 8, 1, 8>>>,
+                         Stencil<3, 2, false, ByType<E, Tuning<1, 4, 1, 8>, Tuning<1, 8, 1, 8>>>,
+                         Stencil<3, 1, false, ByType<E, Tuning<2, 4, 1, 16>, Tuning<4, 4, 1, 16>>>,
+                         Stencil<5, 1, false, ByType<E, Tuning<1, 4, 1, 32>, Tuning<2, 4, 1, 32>>>>;
+template <class E>
+using AverageGrad =
+    Stencils<Stencil<2, 2, true, ByType<E, Tuning<1, 4, 0, 1>, Tuning<1, 8, 0, 1>>>,
+             Stencil<2, 1, true, ByType<E, Tuning<2, 4, 1, 8>, Tuning<4, 4, 1, 8>>>,
+             Stencil<3, 2, true, ByType<E, Tuning<1, 4, 1, 8>, Tuning<1, 8, 1, 8>>>,
+             Stencil<3, 1, true, ByType<E, Tuning<2, 4, 1, 16>, Tuning<4, 4, 1, 16>>>,
+             Stencil<5, 1, true, ByType<E, Tuning<1, 4, 1, 32>, Tuning<2, 4, 1, 32>>>>;
 
 template <template <class> class Table, template <class, class> class Operation>
 bool serve(const PoolCall& call, Element element, const Device* device) {
@@ -27,7 +42,7 @@ bool serve(const PoolCall& call, Element element, const Device* device) {
       are_aligned({call.source.data, call.result.data, call.winners.data})};
   return with_stencil<Table>(demands, [&]<class E, class S>() {
     if (!device) return;
-    const StencilShape<S> shape(geometry.window, geometry.channels, S::kHalo ? 8 : 1);
+    const StencilShape<S> shape(geometry.window, geometry.channels, call.problems);
     launch_stencil(*device, shape, call.problems, Operation<E, S>(call));
   });
 }
@@ -40,13 +55,13 @@ bool serve(const PoolCall& call, Element element, const Device* device) {
   if (call.geometry.adaptive || !usual_divisor) return false;
   switch (call.pass) {
     case PoolPass::kMax:
-      return serve<Forward, MaxStencil>(call, element, device);
+      return serve<Max, MaxStencil>(call, element, device);
     case PoolPass::kScatterWinners:
-      return serve<Backward, ScatterStencil>(call, element, device);
+      return serve<Scatter, ScatterStencil>(call, element, device);
     case PoolPass::kAverage:
-      return serve<Forward, AverageStencil>(call, element, device);
+      return serve<Average, AverageStencil>(call, element, device);
     case PoolPass::kAverageGrad:
-      return serve<Backward, AverageStencil>(call, element, device);
+      return serve<AverageGrad, AverageStencil>(call, element, device);
     default:
       return false;
   }

@@ -1,0 +1,88 @@
+"""Convolution's three passes as JAX itself writes them, which XLA turns into calls of cuDNN.
+
+The portable route widens half types, changes layouts and spells out the input gradient. On a GPU
+that would lose the tensor cores, and the kernels that skip a stride's zeros.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jax_gradops._core.lax_window import transpose
+from jax_gradops._core.spec import Call
+from jax_gradops._ops.conv.lax_grouped import xla_would_gather
+from jax_gradops._ops.conv.options import ConvOptions
+
+_Route = Callable[..., jax.Array]
+
+
+def _convolve(options: ConvOptions, x: jax.Array, w: jax.Array) -> jax.Array:
+    window, spatial = options.window, "DHW"[-options.window.rank :]
+    activations = f"NC{spatial}" if options.channels_first else f"N{spatial}C"
+    weights = f"OI{spatial}" if options.filters_first else f"{spatial}IO"
+    return lax.conv_general_dilated(
+        x,
+        w,
+        window.stride,
+        [(axis.low, max(axis.high, 0)) for axis in window.axes],
+        rhs_dilation=window.dilation,
+        dimension_numbers=(activations, weights, activations),
+        feature_group_count=options.groups,
+        precision=options.precision,
+    )
+
+
+def _add_bias(options: ConvOptions, y: jax.Array, bias: jax.Array | None) -> jax.Array:
+    if bias is None:
+        return y
+    return y + lax.broadcast_in_dim(bias, y.shape, [1 if options.channels_first else y.ndim - 1])
+
+
+def _forward(options: ConvOptions, shape: Any, x: Any, w: Any, bias: Any = None) -> jax.Array:
+    return _add_bias(options, _convolve(options, x, w), bias)
+
+
+def _input_grad(options: ConvOptions, shape: Any, dy: Any, w: Any, bias: Any = None) -> jax.Array:
+    return _add_bias(options, transpose(partial(_convolve, options, w=w), shape, dy), bias)
+
+
+def _weight_grad(options: ConvOptions, shape: Any, x: Any, dy: Any) -> jax.Array:
+    return transpose(partial(_convolve, options, x), shape, dy)
+
+
+def _is_ordinary(call: Call) -> bool:
+    """Floats, nothing empty, and no padding that crops a window or fills one."""
+    assert isinstance(call.options, ConvOptions)
+    for axis in call.options.window.axes:
+        # Cropping the cells beyond the last window is the same as leaving them.
+        outputs = (axis.size + axis.low + max(axis.high, 0) - axis.extent) // axis.stride + 1
+        if not (
+            0 <= axis.low < axis.extent and axis.high < axis.extent and outputs == axis.outputs
+        ):
+            return False
+    arrays = (*call.operands, *call.results)
+    return jnp.issubdtype(arrays[0].dtype, jnp.floating) and all(0 not in a.shape for a in arrays)
+
+
+def _route(one_problem: _Route, call: Call) -> _Route | None:
+    if not _is_ordinary(call):
+        return None
+    if call.devices > 1 and one_problem is not _weight_grad and xla_would_gather(call):
+        return None
+    run = partial(one_problem, call.options, call.results[0].shape[1:])
+
+    def each_problem(*operands: jax.Array) -> jax.Array:
+        axes = [None if operand.shape[0] == 1 else 0 for operand in operands]
+        arrays = [a[0] if axis is None else a for a, axis in zip(operands, axes, strict=True)]
+        return jax.vmap(run, axes)(*arrays) if 0 in axes else run(*arrays)[None]
+
+    return each_problem
+
+
+forward = partial(_route, _forward)
+input_grad = partial(_route, _input_grad)
+weight_grad = partial(_route, _weight_grad)
