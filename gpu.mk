@@ -6,6 +6,13 @@
 #   make gpu-test        run the GPU tests
 #   make gpu-sanitize    run some under compute-sanitizer: gpu-memcheck, then gpu-racecheck
 #   make gpu-bench       time every family and type, in stages such as gpu-bench-pool-bfloat16
+#   make gpu-bench-steps time whole Flax networks under enable() and in stock JAX
+#
+# These need nvcc and the network, but no GPU:
+#
+#   make gpu-analyse       registers, occupancy and instructions per byte, from the machine code
+#   make test-h100         hold those to their budgets, and compile programs as XLA does for an H100
+#   make test-cuda-builds  compile with the oldest toolkit, and for every GPU of a release
 #
 # WHEELS=folder supplies packages that $(PYTHON) lacks; GPU_WORKERS=n sets the test processes.
 
@@ -36,9 +43,9 @@ need_program = command -v "$(1)" >/dev/null || \
 	{ echo "$(1) was not found: put the CUDA toolkit's bin folder on the PATH." >&2; exit 1; }
 
 .PHONY: gpu-check gpu-build gpu-ready gpu-test gpu-sanitize gpu-memcheck gpu-racecheck gpu-bench
-.PHONY: $(GPU_BENCHES) always
+.PHONY: $(GPU_BENCHES) gpu-bench-steps gpu-analyse test-h100 test-cuda-builds always
 
-gpu-check: gpu-build gpu-test gpu-sanitize gpu-bench
+gpu-check: gpu-build gpu-test gpu-sanitize gpu-bench gpu-bench-steps
 gpu-build: $(GPU_EXTENSION)
 gpu-sanitize: gpu-memcheck gpu-racecheck
 gpu-bench: $(GPU_BENCHES)
@@ -65,6 +72,10 @@ gpu-memcheck gpu-racecheck: gpu-%: gpu-ready
 $(GPU_BENCHES): gpu-bench-%: gpu-ready
 	@$(GPU_PYTHON) -m benchmarks --device gpu $(subst -, --dtypes ,$*) $(ARGS)
 
+gpu-bench-steps: gpu-ready
+	@$(call need,flax)
+	@$(GPU_PYTHON) -m benchmarks.gpu.steps $(ARGS)
+
 # Where $(PYTHON) finds its packages. Written only when that changes, which starts afresh.
 $(GPU_DIR)/borrowed.pth: always
 	@mkdir -p $(@D)
@@ -86,3 +97,35 @@ $(GPU_EXTENSION): $(EXTENSION_SOURCES) $(GPU_VENV)/pyvenv.cfg
 		--config-settings=build-dir=$(GPU_DIR)/cmake \
 		--config-settings=cmake.define.CMAKE_CUDA_FLAGS=-lineinfo
 	@touch $@
+
+# XLA's GPU compiler and NVIDIA's disassembler, kept out of .venv, where JAX would look for a GPU.
+OLDEST_JAX := $(shell sed -n 's/.*"jaxlib==\([0-9.]*\)".*/\1/p' pyproject.toml)
+H100_TOOLS := build/h100-tools-$(OLDEST_JAX)
+WITH_H100_TOOLS := JAX_PLATFORMS=cpu PYTHONPATH="$(abspath $(H100_TOOLS))" \
+	PATH="$(abspath $(H100_TOOLS))/nvidia/cu13/bin:$$PATH"
+
+$(H100_TOOLS)/stamp: | $(STAMPS)
+	$(BIN)/python -m pip install --disable-pip-version-check --no-deps --upgrade --target $(@D) \
+		$(addsuffix ==$(OLDEST_JAX),jax-cuda13-plugin jax-cuda13-pjrt) \
+		nvidia-cuda-cuobjdump nvidia-cuda-nvdisasm
+	@touch $@
+
+gpu-analyse: $(EXTENSION) $(H100_TOOLS)/stamp
+	@$(WITH_H100_TOOLS) $(BIN)/python -m benchmarks.gpu.analyse $(ARGS)
+
+test-h100: $(EXTENSION) $(H100_TOOLS)/stamp $(addprefix $(STAMPS)/group-,test bench)
+	$(WITH_H100_TOOLS) $(PYTEST) -m h100 $(shell grep -l 'mark\.h100' tests/*/test_*.py) $(ARGS)
+
+OLDEST_CUDA := 12.0
+OLDEST_TOOLKIT := build/cuda-$(OLDEST_CUDA)
+
+$(OLDEST_TOOLKIT)/bin/nvcc:
+	micromamba create -q -y -p $(abspath $(OLDEST_TOOLKIT)) -c conda-forge \
+		$(addsuffix =$(OLDEST_CUDA),cuda-nvcc cuda-cudart-static)
+
+# Builds the CUDA extension alone, given a folder and options for CMake.
+cuda_build = $(call cmake_build,cuda,$(1),_cuda,-DPython_EXECUTABLE="$(abspath $(BIN))/python" $(2))
+
+test-cuda-builds: $(STAMPS)/group-native $(OLDEST_TOOLKIT)/bin/nvcc
+	$(call cuda_build,build/cuda-oldest,-DCMAKE_CUDA_COMPILER=$(abspath $(OLDEST_TOOLKIT))/bin/nvcc)
+	$(call cuda_build,build/cuda-release,-DGRADOPS_CUDA_RELEASE=ON)

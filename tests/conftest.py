@@ -14,6 +14,7 @@ MARKERS = {
     "gpu": "runs the CUDA kernels when JAX's default platform is a GPU, which skips the rest",
     "sanitize": "a few gpu tests that touch every CUDA kernel, for compute-sanitizer",
     "install": "builds and installs the package, so it runs only when asked for",
+    "h100": "compiles for an H100, with the tools that `make test-h100` fetches",
 }
 
 
@@ -25,6 +26,8 @@ def pytest_addoption(parser):
 
 
 def xla_flags(config):
+    if config.getoption("markexpr") == "h100":
+        return
     # A replayed command buffer calls no handler, and the tests count those calls.
     yield "--xla_gpu_enable_command_buffer="
     if config.getoption("optimized") or config.getoption("long"):

@@ -1,0 +1,157 @@
+"""Reads registers, occupancy and instructions per byte from the CUDA extension's machine code."""
+
+import argparse
+import importlib.util
+import re
+import subprocess
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from benchmarks.table import Table
+
+METHOD = """\
+Estimates from the sm_90 machine code; nothing is run.
+Occupancy is the share of a multiprocessor's 2,048 threads that its 65,536 registers allow.
+A stencil's thread runs its main loop once for each step of a segment and of the halo above it,
+and all other instructions once. Every branch counts as taken. That total is divided by the bytes
+of the thread's own inputs, results and winners. An H100 issues about 10 thread-instructions in
+the time that it moves a byte, so a kernel that needs more cannot reach the speed of a copy."""
+
+_TYPES = {"float": "float32", "double": "float64", "BFloat16": "bfloat16", "Float16": "float16"}
+# By operation, and whether its stencil is transposed.
+_PASSES = {
+    ("Depthwise", False): "depthwise",
+    ("Depthwise", True): "depthwise dx",
+    ("DepthwiseGrad", False): "depthwise dw",
+    ("Max", False): "max pool",
+    ("Scatter", True): "max pool dx",
+    ("Average", False): "avg pool",
+    ("Average", True): "avg pool dx",
+}
+_STENCIL = re.compile(
+    r"(\w+)Stencil<(\w+), Stencil<(\d+), (\d+), (\w+), Tuning<(\d+), (\d+), (\d+), (\d+)>, (\d+)>"
+)
+
+
+class Kernel(NamedTuple):
+    symbol: str
+    name: str
+    registers: int
+    stack_bytes: int  # Spilled registers, and arrays that did not stay in registers.
+
+    @property
+    def dtype(self) -> str:
+        """Kernels that only copy name no float type."""
+        found = set(re.findall(r"\w+", self.name))
+        return next((_TYPES[name] for name in reversed(_TYPES) if name in found), "bits")
+
+    @property
+    def occupancy(self) -> float:
+        # Each quarter of a multiprocessor gives whole warps their registers, 8 to a thread.
+        return min(512 // (-(-self.registers // 8) * 8), 16) / 16
+
+
+class Estimate(NamedTuple):
+    kernel: Kernel
+    operation: str
+    window: str
+    stride: int
+    instructions_per_byte: float
+
+
+def _dump(binary: str, *options: str) -> str:
+    command = ["cuobjdump", "--gpu-architecture", "sm_90", *options, binary]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def read_kernels(binary: str) -> list[Kernel]:
+    usage = re.findall(r"Function (\S+):\s+REG:(\d+) STACK:(\d+)", _dump(binary, "-res-usage"))
+    if not usage:
+        raise SystemExit(f"{binary} has no code for sm_90: build it with CUDAARCHS=90")
+    symbols = "\n".join(symbol for symbol, *_ in usage)
+    names = subprocess.check_output("c++filt", input=symbols, text=True)
+    names = re.sub(r"(\w+|\(anonymous namespace\))::", "", names)
+    return [
+        Kernel(symbol, name, int(registers), int(stack))
+        for (symbol, registers, stack), name in zip(usage, names.splitlines(), strict=True)
+    ]
+
+
+def count_instructions(listing: str) -> tuple[int, int]:
+    """Those of a kernel's main loop, the longest that holds no other; and all the rest."""
+    code = re.findall(r"/\*([0-9a-f]{4,})\*/\s+(.*?);", listing)
+    code = [(int(address, 16), text) for address, text in code if not text.startswith("NOP")]
+    jumps = ((re.search(r"BRA.* 0x([0-9a-f]+)", text), address) for address, text in code)
+    loops = [(int(to[1], 16), end) for to, end in jumps if to and int(to[1], 16) < end]
+    innermost = [a for a in loops if not any(a[0] <= b[0] and b[1] < a[1] for b in loops)]
+    inside = max(sum(begin <= address <= end for address, _ in code) for begin, end in innermost)
+    return inside, len(code) - inside
+
+
+def estimate_stencils(binary: str, kernels: Sequence[Kernel]) -> list[Estimate]:
+    stencils = {k.symbol: (k, parts) for k in kernels if (parts := _STENCIL.search(k.name))}
+    estimates = []
+    for listing in _dump(binary, "-sass", "-fun", ",".join(stencils)).split("Function : ")[1:]:
+        kernel, parts = stencils[listing.split()[0]]
+        size, stride, strip, pack, ahead, steps, depth = map(int, parts.group(3, 4, *range(6, 11)))
+        loop, rest = count_instructions(listing)
+        # The loop is unrolled by the number of steps that are loaded ahead.
+        instructions = rest + loop / max(ahead, 1) * (steps + (size - 1) // stride)
+        elements = 1 + stride ** (2 if depth == 1 else 3)
+        output_bytes = elements * (4 if kernel.dtype == "float32" else 2)
+        output_bytes += parts[1] in ("Max", "Scatter")
+        estimates.append(
+            Estimate(
+                kernel,
+                _PASSES[parts[1], parts[5] == "true"],
+                "x".join([str(size)] * (2 if depth == 1 else 3)),
+                stride,
+                instructions / (steps * strip * pack * output_bytes),
+            )
+        )
+    return sorted(estimates, key=lambda row: (*row[1:4], row.kernel.dtype))
+
+
+def installed_extension() -> str:
+    spec = importlib.util.find_spec("jax_gradops._cuda")
+    if spec is None or spec.origin is None:
+        raise SystemExit("this build of jax_gradops has no CUDA extension")
+    return spec.origin
+
+
+def _resources(kernels: Sequence[Kernel]) -> list[str]:
+    worst = max(kernels, key=lambda kernel: kernel.registers)
+    stack = max(kernel.stack_bytes for kernel in kernels)
+    return [str(worst.registers), str(stack), f"{worst.occupancy:.0%}"]
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu.analyse", description=__doc__)
+    parser.add_argument("binary", nargs="?", help="(default: the installed extension)")
+    parser.add_argument("--markdown", action="store_true", help="print Markdown tables")
+    options = parser.parse_args(argv)
+    binary = options.binary or installed_extension()
+    kernels = read_kernels(binary)
+    columns = ("registers", "stack, bytes", "occupancy")
+
+    labels = {"stencil": 12, "window": 6, "stride": 6, "dtype": 8}
+    table = Table(labels, (*columns, "instructions/byte"), options.markdown)
+    print(METHOD, "", table.header(), sep="\n")
+    for kernel, operation, window, stride, per_byte in estimate_stencils(binary, kernels):
+        cells = [operation, window, str(stride), kernel.dtype, *_resources([kernel])]
+        print(table.row([*cells, f"{per_byte:.1f}"]))
+
+    others = defaultdict(list)
+    for kernel in kernels:
+        if not _STENCIL.search(kernel.name):
+            family = re.findall(r"kernel_entry<(?:EachItem<\w+, )?(\w+)", kernel.name)[0]
+            others[family, kernel.dtype].append(kernel)
+    table = Table({"kernel": 16, "dtype": 8}, columns, options.markdown)
+    print("", "The other kernels, each by its largest variant:", "", table.header(), sep="\n")
+    for key, variants in sorted(others.items()):
+        print(table.row([*key, *_resources(variants)]))
+
+
+if __name__ == "__main__":
+    main()

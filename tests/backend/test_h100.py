@@ -1,0 +1,208 @@
+"""What XLA's GPU compiler makes of our programs: `make test-h100`. Nothing here runs."""
+
+import re
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+from jax import lax
+from support.cases import with_gradients
+from support.devices import exchanges
+from support.h100 import (
+    bytes_moved,
+    compile_for_h100,
+    cudnn_calls,
+    on_h100,
+    our_targets,
+    tracing_for_cuda,
+)
+from support.operators import OPERATORS
+from support.suite import Form
+
+import jax_gradops as jg
+from benchmarks.gpu.steps import loss_gradient
+from benchmarks.steps import flax_networks
+from benchmarks.steps.stages import Stage
+from jax_gradops._backend import native
+
+pytestmark = pytest.mark.h100
+
+COPIES = ("copy", "transpose", "pad", "reverse")
+LAYOUTS = {"channels_last": ("NHWC", "HWIO", "NHWC"), "channels_first": ("NCHW", "OIHW", "NCHW")}
+
+
+def second_derivatives(function, *inputs):
+    """Between them, the passes call every target of an operator."""
+    y, backward = jax.vjp(function, *inputs)
+    gradients, forward_again = jax.vjp(backward, y)
+    return y, gradients, forward_again(gradients)
+
+
+def test_every_target_is_accepted_and_lands_in_a_command_buffer(tmp_path):
+    operators = [make(Form(2)) for make in OPERATORS.values()]
+
+    def everything(all_inputs):
+        return [
+            second_derivatives(partial(operator.ours, implementation="native"), *inputs)
+            for operator, inputs in zip(operators, all_inputs, strict=True)
+        ]
+
+    types = [[on_h100(a.shape, a.dtype) for a in operator.inputs()] for operator in operators]
+    compiled = compile_for_h100(everything, types, xla_dump_to=str(tmp_path))
+    calls = our_targets(compiled)
+    assert {f"gradops_{name}_v1" for name in calls} == set(native.cuda.targets())
+    (thunks,) = (path.read_text() for path in tmp_path.glob("*thunk_sequence_after*"))
+    # Those in a command buffer are indented.
+    assert len(re.findall(r"^ +\d+: kCustomCall", thunks, re.M)) == calls.total()
+
+
+def layer_types(layout, dtype, channels, filters, window, groups, size=28, **placing):
+    x, w = (16, size, size, channels), (window, window, channels // groups, filters)
+    if layout == "channels_first":
+        x, w = (16, channels, size, size), (filters, channels // groups, window, window)
+    return on_h100(x, dtype, **placing, sharded=bool(placing)), on_h100(w, dtype, **placing)
+
+
+def compile_passes(function, x, *rest):
+    y = jax.eval_shape(function, x, *rest)
+    return compile_for_h100(with_gradients(function), x, *rest, x.update(shape=y.shape))
+
+
+def assert_same_work(ours, stock):
+    assert cudnn_calls(stock)
+    assert cudnn_calls(ours) == cudnn_calls(stock)
+    assert bytes_moved(ours, *COPIES) <= bytes_moved(stock, *COPIES)
+    assert ours.memory_analysis().temp_size_in_bytes <= stock.memory_analysis().temp_size_in_bytes
+
+
+# Channels, filters, window, groups; stride, padding, dilation.
+LAYERS = {
+    "3x3": ((64, 64, 3, 1), (1, "SAME", 1)),
+    "strided": ((64, 128, 3, 1), (2, "SAME", 1)),
+    "stem": ((3, 64, 7, 1), (2, [(3, 3)] * 2, 1)),
+    "shortcut": ((64, 128, 1, 1), (2, "VALID", 1)),
+    "dilated": ((64, 64, 3, 1), (1, "SAME", 2)),
+    "grouped": ((128, 128, 3, 32), (2, [(1, 1)] * 2, 1)),
+    "dilated depthwise": ((64, 64, 3, 64), (1, "SAME", 2)),
+}
+FORMS = [("channels_last", "bfloat16"), ("channels_first", "float32")]
+
+
+def twins(layout, groups, stride, padding, dilation):
+    """A layer as ours and as `lax`'s."""
+    ours = partial(
+        jg.conv, stride=stride, padding=padding, dilation=dilation, groups=groups, layout=layout
+    )
+    steps = (stride,) * 2, padding, None, (dilation,) * 2
+    return ours, lambda x, w: lax.conv_general_dilated(x, w, *steps, LAYOUTS[layout], groups)
+
+
+@pytest.mark.parametrize(("layout", "dtype"), FORMS)
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_gets_the_cudnn_calls_of_lax(name, layout, dtype):
+    sizes, steps = LAYERS[name]
+    types = layer_types(layout, dtype, *sizes)
+    assert_same_work(*(compile_passes(f, *types) for f in twins(layout, sizes[-1], *steps)))
+
+
+def test_a_bias_and_a_relu_fuse_as_they_do_for_lax():
+    ours, stock = twins("channels_last", 1, 1, "SAME", 1)
+    types = *layer_types("channels_last", "float16", 64, 64, 3, 1), on_h100((64,), "float16")
+    assert_same_work(
+        compile_for_h100(lambda x, w, bias: jax.nn.relu(ours(x, w, bias)), *types),
+        compile_for_h100(lambda x, w, bias: jax.nn.relu(stock(x, w) + bias), *types),
+    )
+
+
+@pytest.mark.parametrize(("layout", "dtype"), FORMS)
+@pytest.mark.parametrize(("window", "padding"), [(4, "SAME"), (3, "SAME")])
+def test_a_transposed_layer_gets_the_cudnn_calls_of_lax(window, padding, layout, dtype):
+    def stock(x, w):
+        return lax.conv_transpose(x, w, (2, 2), padding, None, LAYOUTS[layout], True)
+
+    ours = partial(jg.conv_transpose, stride=2, padding=padding, layout=layout)
+    types = layer_types(layout, dtype, 64, 64, window, 1)
+    assert_same_work(compile_for_h100(ours, *types), compile_for_h100(stock, *types))
+
+    # JAX makes the weight gradient a forward pass with an image for its window; cuDNN's own
+    # weight gradient, which the plain layer gets, is the better call.
+    plain = twins(layout, 1, 2, padding, 1)[1]
+    large = types[0].update(shape=jax.eval_shape(ours, *types).shape)
+    passes = compile_passes(ours, *types)
+    assert cudnn_calls(passes) == cudnn_calls(compile_passes(plain, large, types[1]))
+    assert bytes_moved(passes, *COPIES) <= bytes_moved(compile_passes(stock, *types), *COPIES)
+
+
+@pytest.mark.parametrize("groups", [1, 64])
+def test_four_devices_gather_nothing_and_widen_no_activation(groups):
+    def block(x, w):
+        return jg.max_pool(jg.conv(x, w, padding="SAME", groups=groups), 2)
+
+    x, w = layer_types("channels_last", "bfloat16", 64, 64, 3, groups, devices=4)
+    compiled = compile_passes(block, x, w)
+    assert exchanges(compiled) == [("all-reduce", w.size)]
+    assert ("conv_weight_grad" in our_targets(compiled)) == (groups > 1)
+    assert not re.search(r"f32\[[\d,]*28,28,64\]", compiled.as_text())
+
+
+NETWORKS = {
+    "resnet": (
+        flax_networks.ResNet([Stage(64, 1, 1), Stage(128, 1, 2)]),
+        {"max_pool": 1, "max_pool_scatter": 1},
+    ),
+    "mobilenet": (
+        flax_networks.MobileNetV2([Stage(16, 1, 1), Stage(24, 1, 2, 6)]),
+        {"conv_forward": 2, "conv_input_grad": 2, "conv_weight_grad": 2},
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "devices"),
+    [("resnet", "float32", 1), ("resnet", "bfloat16", 4), ("mobilenet", "bfloat16", 1)],
+)
+def test_a_flax_network_gains_our_kernels_and_no_copy(name, dtype, devices):
+    model, targets = NETWORKS[name]
+    images = on_h100((16, 64, 64, 3), dtype, devices, sharded=True)
+    variables = jax.eval_shape(model.init, jax.random.key(0), images)
+    types = jax.tree.map(lambda a: on_h100(a.shape, dtype, devices), variables), images
+    stock = compile_for_h100(partial(loss_gradient, model), *types)
+    with jg.enabled():
+        ours = compile_for_h100(partial(loss_gradient, model), *types)
+    assert our_targets(ours) == targets
+    assert cudnn_calls(ours) <= cudnn_calls(stock)
+    assert bytes_moved(ours, "copy", "transpose") <= bytes_moved(stock, "copy", "transpose")
+    assert {kind for kind, _ in exchanges(ours)} <= {"all-reduce"}
+
+
+def pool(operation, window, x):
+    initial = {lax.max: -np.inf, lax.add: 0.0}[operation]
+    return lax.reduce_window(x, initial, operation, window, window, "VALID")
+
+
+def differentiated(function):
+    return jax.grad(lambda x: (function(x) ** 2).sum())
+
+
+LEFT_TO_XLA = {
+    "global average": differentiated(partial(pool, lax.add, (1, 32, 32, 1))),
+    "average": differentiated(partial(pool, lax.add, (1, 2, 2, 1))),
+    "maximum alone": partial(pool, lax.max, (1, 2, 2, 1)),
+    "channels-first maximum": differentiated(partial(pool, lax.max, (1, 1, 2, 2))),
+    "channels-first depthwise": differentiated(
+        lambda x: twins("channels_first", 32, 1, "SAME", 1)[1](x, x[0, :, None, :3, :3])
+    ),
+    "dense": differentiated(lambda x: twins("channels_last", 1, 2, "SAME", 1)[1](x, x[:3, :3])),
+}
+
+
+@pytest.mark.parametrize("name", LEFT_TO_XLA)
+def test_what_enable_leaves_to_xla_is_the_stock_program(name):
+    def lowered():
+        with tracing_for_cuda():
+            return jax.jit(LEFT_TO_XLA[name]).lower(on_h100((8, 32, 32, 32), "bfloat16")).as_text()
+
+    stock = lowered()
+    with jg.enabled():
+        assert lowered() == stock
