@@ -1,4 +1,4 @@
-"""An opt-in change to the process's allocator, which saves a training step its page faults."""
+"""An opt-in change to the process's allocator, which saves a training step all page faults."""
 
 import ctypes
 import platform
@@ -14,7 +14,8 @@ def keep_freed_memory() -> bool:
     """Makes malloc reuse freed memory, rather than hand it back to the system.
 
     XLA allocates a program's temporaries afresh for each call. glibc maps so large a block anew
-    each time, and faulting its pages in can take half of a training step on the CPU.
+    each time. Our kernels ask for huge pages in it, which Linux must still clear; where it has none
+    to give, page faults can take half of a training step.
 
     Call it before JAX's first computation, and before the program starts threads of its own.
     It holds for the whole process and cannot be undone: there is one heap, and it never shrinks.

@@ -1,4 +1,4 @@
-"""Turns the takeover of `lax`'s convolutions and pools on and off."""
+"""Turns the takeover of `lax`'s convolutions and pools, and fusion, on and off."""
 
 import contextlib
 import threading
