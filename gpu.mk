@@ -79,8 +79,8 @@ gpu-bench-steps: gpu-ready
 # Where $(PYTHON) finds its packages. Written only when that changes, which starts afresh.
 $(GPU_DIR)/borrowed.pth: always
 	@mkdir -p $(@D)
-	@$(PYTHON) -P -c 'import sys; print(*sys.path, sep="\n")' > $@.new
-	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@
+	@paths=$$($(PYTHON) -P -c 'import sys; print(*sys.path, sep="\n")') && \
+		{ echo "$$paths" | cmp -s - $@ || echo "$$paths" > $@; }
 
 # --system-site-packages would not do: it skips $(PYTHON)'s packages if that is itself a venv.
 $(GPU_VENV)/pyvenv.cfg: $(GPU_DIR)/borrowed.pth

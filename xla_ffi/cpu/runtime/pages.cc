@@ -4,6 +4,7 @@
 
 #include <cinttypes>
 #include <cstdio>
+#include <iterator>
 #include <mutex>
 
 namespace gradops {
