@@ -19,6 +19,11 @@ XLA_MOVE = 0.25
 HANDOVER, HANDOVER_FLOPS = 3000, 1000
 
 
+def narrowness() -> int:
+    """The vectors of this CPU that make one of AVX-512, on which the rates were fitted."""
+    return VECTOR_BYTES["avx512"] // VECTOR_BYTES.get(cpu.isa(), 16)
+
+
 def count_lanes(call: Call) -> int:
     """The elements in one SIMD vector. Half types are computed in float32."""
     return VECTOR_BYTES.get(cpu.isa(), 16) // max(4, call.results[0].dtype.itemsize)

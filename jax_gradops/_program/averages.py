@@ -6,10 +6,10 @@ Our kernel then divides as it sums, and a float16 sum cannot overflow on the way
 from dataclasses import replace
 
 import numpy as np
-from jax.extend.core import JaxprEqn, primitives
+from jax.extend.core import primitives
 
 from jax_gradops._ops.pool.primitives import avg_grad_p, avg_p
-from jax_gradops._program.graph import Editor, Graph, Value, rewrite
+from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, rewrite
 from jax_gradops._program.views import before_reshapes, constant_of, sole_source
 
 

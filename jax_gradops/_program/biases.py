@@ -1,9 +1,9 @@
 """Moves the addition of a bias into the epilogue of the convolution or product before it."""
 
-from jax.extend.core import JaxprEqn, primitives
+from jax.extend.core import primitives
 
 from jax_gradops._ops.conv.primitives import forward_p, input_grad_p
-from jax_gradops._program.graph import Editor, Graph, Value, rewrite
+from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, rewrite
 from jax_gradops._program.views import before_broadcast, pattern_of, sole_source
 
 

@@ -7,11 +7,11 @@ inputs and outputs exchanged. Undoing that, each way, can take as long as the la
 from dataclasses import replace
 from typing import NamedTuple
 
-from jax.extend.core import JaxprEqn, primitives
+from jax.extend.core import primitives
 
 from jax_gradops._ops.conv.options import ConvOptions
 from jax_gradops._ops.conv.primitives import forward_p, input_grad_p, weight_grad_p
-from jax_gradops._program.graph import Editor, Graph, Value, rewrite
+from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, rewrite
 from jax_gradops._program.views import is_reshape, long_axes, same_axes
 
 # The kernels for fewer channels take no mirrored weights, and have few to flip.

@@ -9,14 +9,30 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal, Primitive, Var, no_effects, primitives
+from jax.core import ShapedArray
+from jax.extend import core
+from jax.extend.core import Literal, Primitive, no_effects, primitives
 
 from jax_gradops._core.meshes import retyped
 
 Value: TypeAlias = Any  # Var | Literal, whose `aval` is an array's type
+
+# JAX's annotations allow values that are not arrays, which no rewrite looks into.
+if TYPE_CHECKING:
+
+    class Var(core.Var):
+        aval: ShapedArray
+
+    class JaxprEqn(core.JaxprEqn):
+        invars: list[Value]
+        outvars: list[Var]  # type: ignore[assignment]
+
+        def replace(self, *args: Any, **kwargs: Any) -> Self: ...
+else:
+    Var, JaxprEqn = core.Var, core.JaxprEqn
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 """Takes sums of half types in float32. XLA rounds after every term, so 4,096 ones make 256."""
 
 import jax.numpy as jnp
-from jax.extend.core import JaxprEqn, primitives
+from jax.extend.core import primitives
 
-from jax_gradops._program.graph import Editor, Graph, Value, rewrite
+from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, rewrite
 from jax_gradops._program.views import is_reshape
 
 _HALF_TYPES = (jnp.bfloat16, jnp.float16)

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jax.extend.core import JaxprEqn, Literal, Var, primitives
+from jax.extend.core import Literal, primitives
 
-from jax_gradops._program.graph import Editor, Graph, Value, is_ordinary, rewrite
+from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, Var, is_ordinary, rewrite
 
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call"}
 

@@ -4,12 +4,10 @@ An optimiser overwrites donated weights as soon as it has their gradient. Unless
 the input gradient has read them by then, it first copies them all, in every step.
 """
 
-from jax.extend.core import JaxprEqn, Var
-
 from jax_gradops._backend import route
 from jax_gradops._ops.conv.primitives import forward_p, input_grad_p, weight_grad_p
 from jax_gradops._ops.loop.primitives import fused_loop_p
-from jax_gradops._program.graph import Editor, Graph, in_order, variables
+from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Var, in_order, variables
 from jax_gradops._program.views import before_reshapes, is_reshape
 
 

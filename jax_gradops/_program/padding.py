@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from jax.extend.core import JaxprEqn, primitives
+from jax.extend.core import primitives
 
 from jax_gradops._core.geometry import Window
 from jax_gradops._ops.conv.options import ConvOptions
 from jax_gradops._ops.conv.primitives import forward_p, input_grad_p, weight_grad_p
-from jax_gradops._program.graph import Editor, Graph, Value, rewrite
+from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, rewrite
 from jax_gradops._program.views import before_reshapes, constant_of, same_axes, sole_source
 
 # The cells before and after the real ones, by axis.

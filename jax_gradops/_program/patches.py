@@ -7,7 +7,7 @@ of the window, and multiplies an inf by zeros.
 import math
 from collections.abc import Sequence
 
-from jax.extend.core import JaxprEqn, primitives
+from jax.extend.core import primitives
 
 from jax_gradops._dropin import registry
 from jax_gradops._dropin.equation import Equation
@@ -15,7 +15,7 @@ from jax_gradops._dropin.translation import translate
 from jax_gradops._ops.conv.primitives import forward_p, input_grad_p
 from jax_gradops._ops.patches.options import PatchOptions
 from jax_gradops._ops.patches.primitives import col2im_p, im2col_p
-from jax_gradops._program.graph import Editor, Graph, Value, rewrite
+from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, rewrite
 from jax_gradops._program.takeovers import traced, write_out
 from jax_gradops._program.views import constant_of, is_broadcast, is_reshape
 

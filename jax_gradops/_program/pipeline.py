@@ -5,13 +5,13 @@ from itertools import chain
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from jax_gradops._dropin.translation import CONTROL_FLOW, count_operations
 from jax_gradops._program.averages import fold_divisions
 from jax_gradops._program.biases import fold_biases
 from jax_gradops._program.flips import fold_flips
-from jax_gradops._program.graph import Graph, is_ordinary
+from jax_gradops._program.graph import Graph, JaxprEqn, is_ordinary
 from jax_gradops._program.half_sums import widen_half_sums
 from jax_gradops._program.inline import inline_calls
 from jax_gradops._program.loops.fuse import fuse_loops

@@ -3,13 +3,13 @@
 import math
 
 from jax import lax
-from jax.extend.core import JaxprEqn, primitives
+from jax.extend.core import primitives
 
 from jax_gradops._backend.route import NATIVE_DTYPES
 from jax_gradops._core.geometry import Axis, Window
 from jax_gradops._ops.conv.options import ConvOptions
 from jax_gradops._ops.conv.primitives import forward_p, input_grad_p, weight_grad_p
-from jax_gradops._program.graph import Editor, Graph, Value, rewrite
+from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, rewrite
 
 # With fewer rows, packing the weights costs more than our microkernel gains.
 LEAST_ROWS = 96

@@ -6,13 +6,12 @@ from functools import cache, lru_cache
 from typing import Any
 
 import jax
-from jax.extend.core import JaxprEqn
 
 from jax_gradops._backend import route
 from jax_gradops._dropin import registry
 from jax_gradops._dropin.equation import Equation, Replacement
 from jax_gradops._dropin.translation import choose, equations_in
-from jax_gradops._program.graph import Editor, Graph, Value, rewrite
+from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, rewrite
 from jax_gradops._program.inline import splice
 
 

@@ -4,9 +4,9 @@
 """
 
 import numpy as np
-from jax.extend.core import JaxprEqn, primitives
+from jax.extend.core import primitives
 
-from jax_gradops._program.graph import Editor, Graph, Value, rewrite
+from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, rewrite
 from jax_gradops._program.loops.operations import is_elementwise
 from jax_gradops._program.views import is_broadcast, is_reshape, same_axes
 

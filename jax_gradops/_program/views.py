@@ -6,9 +6,9 @@ from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal, primitives
+from jax.extend.core import Literal, primitives
 
-from jax_gradops._program.graph import Editor, Graph, Value, is_ordinary
+from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, is_ordinary
 
 # How an array is repeated to, or summed from, a larger one: the larger one's axes, outermost first,
 # each with whether the array has it. Neighbours that agree are merged, so a reshape keeps it.
@@ -100,7 +100,7 @@ def constant_of(editor: Editor, value: Value) -> Any:
             return None
         value = equation.invars[0]
         dtypes.append(value.aval.dtype)
-    if not isinstance(value, Literal) or value.aval.shape:
+    if not isinstance(value, Literal) or np.ndim(value.val):
         return None
     # NumPy and XLA disagree on floats that no integer can hold.
     if not all(isinstance(dtype, np.dtype) for dtype in dtypes) or any(

@@ -5,7 +5,7 @@ It either generates a loop or calls a library's matrix product. See `_dropin/cos
 
 import math
 
-from jax_gradops._dropin.costs import XLA_MOVE, handover_time
+from jax_gradops._dropin.costs import XLA_MOVE, handover_time, narrowness
 from jax_gradops._dropin.equation import Equation
 
 # A convolution as a generated loop, for each multiply-add: with every tap unrolled, with many
@@ -80,7 +80,9 @@ def _convolution(equation: Equation) -> float:
     if is_plain and is_wide and dilated_cells > 1:
         # The library skips the inserted zeros.
         time, work = time - PACK * weights / 2, work // dilated_cells
-    time += (GROUPED_PRODUCT if min(groups, channels, filters) > 1 else PRODUCT) * work
+    time += (
+        GROUPED_PRODUCT if min(groups, channels, filters) > 1 else PRODUCT * narrowness()
+    ) * work
     disjoint = unpadded and tuple(params["window_strides"]) == window
     if disjoint and is_wide and groups > 1:
         # As in `lax`'s patches, whose weights are constants that XLA packs once.

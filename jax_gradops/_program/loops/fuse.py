@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
-from jax.extend.core import Var
 
 from jax_gradops._ops.loop.code import (
     ALL_AXES,
@@ -16,7 +15,7 @@ from jax_gradops._ops.loop.code import (
     Op,
 )
 from jax_gradops._ops.loop.primitives import fused_loop_p
-from jax_gradops._program.graph import Editor, Graph, Value, in_order
+from jax_gradops._program.graph import Editor, Graph, Value, Var, in_order
 from jax_gradops._program.loops import operations
 from jax_gradops._program.loops.box import Fit, choose_box, fit
 from jax_gradops._program.loops.recompute import recompute_late_reads

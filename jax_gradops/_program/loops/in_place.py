@@ -2,12 +2,10 @@
 
 from collections import defaultdict
 
-from jax.extend.core import JaxprEqn, Var
-
 from jax_gradops._backend import route
 from jax_gradops._ops.loop.code import ALL_AXES
 from jax_gradops._ops.loop.primitives import fused_loop_p
-from jax_gradops._program.graph import Editor, Graph, Value, rewrite, variables
+from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, Var, rewrite, variables
 from jax_gradops._program.views import is_reshape
 
 # How many equations are searched for an operand's other readers. It keeps the rewrite linear.

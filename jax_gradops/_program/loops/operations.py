@@ -6,10 +6,9 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import JaxprEqn
 
 from jax_gradops._ops.loop.code import Code, Op
-from jax_gradops._program.graph import is_ordinary
+from jax_gradops._program.graph import JaxprEqn, is_ordinary
 
 _BOOL, _INT32, _FLOAT32 = map(np.dtype, (bool, np.int32, np.float32))
 _ROUNDINGS = {

@@ -7,9 +7,7 @@ of that loop halves the memory that a layer holds.
 from bisect import bisect_left
 from collections import defaultdict
 
-from jax.extend.core import JaxprEqn, Var
-
-from jax_gradops._program.graph import Editor, Graph, variables
+from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Var, variables
 from jax_gradops._program.loops.storage import Storage
 from jax_gradops._program.views import before_reshapes, is_reshape
 
@@ -58,7 +56,7 @@ def _find_readers(
     for value in variables(before_reshapes(editor, value) for value in graph.outputs):
         last_needed[value] = float("inf")
     for equation in reversed(graph.equations):
-        is_urgent = equation.effects or storage.node_of(equation)
+        is_urgent = bool(equation.effects or storage.node_of(equation))
         if is_urgent := is_urgent or not awaited.isdisjoint(equation.outvars):
             awaited.update(variables(equation.invars))
         if is_reshape(equation) or storage.node_of(equation):

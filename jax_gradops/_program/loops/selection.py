@@ -10,9 +10,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from jax.extend.core import JaxprEqn, Literal, Var, primitives
+from jax.extend.core import Literal, primitives
 
-from jax_gradops._program.graph import Editor, Graph, Value, is_ordinary
+from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, Var, is_ordinary
 from jax_gradops._program.loops import operations
 from jax_gradops._program.views import (
     Pattern,

@@ -4,10 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
-from jax.extend.core import JaxprEqn, Var
-
 from jax_gradops._ops.loop.code import MOST_INSTRUCTIONS, MOST_OPERANDS
-from jax_gradops._program.graph import Editor, Graph, variables
+from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Var, variables
 from jax_gradops._program.loops import operations
 from jax_gradops._program.loops.selection import Node, Read
 from jax_gradops._program.views import before_reshapes, is_reshape
@@ -45,7 +43,7 @@ class Storage:
         shared = self._find_needed_at_several_stages()
         for node in nodes.values():
             recipe = self.recipes[node] = self._recipe(node)
-            if self._is_too_long(recipe) or (node in shared and _is_join(recipe)):
+            if self._is_too_long(recipe) or (node in shared and _is_worth_storing(recipe)):
                 self.stored.add(node.result)
 
     def node_of(self, equation: JaxprEqn) -> Node | None:
@@ -114,7 +112,7 @@ class Storage:
         }
 
     def _recipe(self, node: Node) -> Recipe:
-        nodes, reads, private = {node}, set(), 0
+        nodes, reads, private = {node}, set[Read](), 0
         for read in set(node.inputs):
             if not isinstance(read, Read):
                 continue
@@ -133,6 +131,11 @@ class Storage:
         return too_many or len(recipe.reads) > _MOST_READS
 
 
-def _is_join(recipe: Recipe) -> bool:
-    """Whether storing it moves less memory, as for a residual sum."""
-    return recipe.private_reads >= 2 or sum(read.pattern is None for read in recipe.reads) >= 3
+def _is_worth_storing(recipe: Recipe) -> bool:
+    whole_reads = sum(read.pattern is None for read in recipe.reads)
+    # It moves less memory, as for a residual sum.
+    if recipe.private_reads >= 2 or whole_reads >= 3:
+        return True
+    # Or it is slow to compute and can take an operand's place, as the gradient through a SiLU.
+    names = (node.equation.primitive.name for node in recipe.nodes)
+    return whole_reads == 2 and not operations.SLOW_IN_XLA.keys().isdisjoint(names)

@@ -127,7 +127,12 @@ GRADOPS_INLINE Floats expm1(Floats x) {
   return x == 0 ? x : n == 0 ? fraction : 2 * multiply_add(half, fraction, half - 0.5f);
 }
 
-GRADOPS_INLINE Floats logistic(Floats x) { return 1 / (1 + exp(-x)); }
+GRADOPS_INLINE Floats logistic(Floats x) {
+  // Within these bounds, 2**n is a normal number or infinite.
+  const auto [n, fraction] = power_of_e(at_most(at_least(-x, all(-20)), all(89)));
+  const auto power = (Floats)(bits(n + (0x1.8p23f + 127)) << 23);
+  return 1 / multiply_add(1 + fraction, power, all(1));
+}
 
 GRADOPS_INLINE Floats tanh(Floats x) {
   const auto [n, fraction] = power_of_e(2 * at_most(abs(x), all(10)));

@@ -69,6 +69,9 @@ class Planner {
     // A thread takes neighbouring tasks together, since they follow each other in memory.
     const Slices groups{min(tasks(), workers_ == 1 ? 1 : machine.wanted_tasks()), tasks()};
     parallel_for(pool, workers_, groups.count, [&](Index group, Index worker) {
+      // Sums come between a layer and the loop that uses them. Going backwards, they start on what
+      // the layer left in cache, and leave there what that loop starts on.
+      if (!sums_.empty()) group = groups.count - 1 - group;
       kernels_.run(plan_, groups.tiles_of(group), scratch.shared(), scratch.of_worker(worker));
     });
     for (const SumPlan& sum : sums_) {

@@ -9,6 +9,16 @@ namespace gradops::GRADOPS_ISA {
 // In elements. The hardware's own prefetching leaves a loop several times slower.
 constexpr Index kLookahead = 512;
 
+// Some of a loop's arrays.
+template <class T>
+struct Few {
+  T items[kMostLoopOperands + kMostLoopResults];
+  int size = 0;
+  GRADOPS_INLINE void add(T item) { items[size++] = item; }
+  GRADOPS_INLINE const T* begin() const { return items; }
+  GRADOPS_INLINE const T* end() const { return items + size; }
+};
+
 class Worker {
  public:
   Worker(const LoopPlan& plan, std::byte* shared, std::byte* scratch)
@@ -22,6 +32,8 @@ class Worker {
     for (const auto& [slot, bits] : plan.constants) {
       fill_tile(tile_of(slot), (Floats)(FloatBits{} + bits));
     }
+    for (const SlotArray& operand : plan.operands) sort_into(copied_operands_, operand);
+    for (const SlotArray& result : plan.results) sort_into(copied_results_, result);
   }
 
   void run(Index task) {
@@ -57,6 +69,16 @@ class Worker {
   }
   double* row_totals(const SlotArray& sum, Index row) const {
     return sum.partial.in<double>(shared_) + (plane_ * plan_.rows + row) * plan_.blocks + block_;
+  }
+
+  void sort_into(Few<const SlotArray*>& copied, const SlotArray& array) {
+    if (array.spread == Spread::kByColumn) {
+      repeating_.add(slots_ + array.slot);
+    } else if (array.spread == Spread::kEverywhere && array.is_direct) {
+      direct_.add(slots_ + array.slot);
+    } else if (array.spread != Spread::kByPlane) {
+      copied.add(&array);
+    }
   }
 
   // Whether the slot must be filled again to hold the array's elements from `offset` on.
@@ -100,16 +122,42 @@ class Worker {
     // Each float of a column sum gets a term at most once in this many elements.
     const Index flush_at = 2 * kSumBlock * max(period, kTile);
     Place at{row * plan_.columns + columns_.begin, row, 0, {length, length, kTile}};
-    for (; count > 0; count -= kTile) {
-      at.rows.count = min(count, kTile);
+    const auto run_pointing_anew = [&] {
       for (const SlotArray& operand : plan_.operands) point_at_operand(operand, at);
       for (const SlotArray& result : plan_.results) point_at_result(result, at);
       interpret(plan_.steps, slots_);
       for (const SlotArray& result : plan_.results) finish_tile(result, at);
+    };
+    for (Index done = 0, phase_change = 0; done < count; done += kTile) {
+      at.rows.count = min(count - done, kTile);
+      if (done == 0 || at.rows.count < kTile) {
+        run_pointing_anew();
+      } else {
+        run_next_tile(at, phase_change);
+      }
       if ((unflushed_ += kTile) >= flush_at) flush_column_sums();
       at.offset += kTile, at.row += row_step;
       if ((at.rows.first_length -= column_step) <= 0) at.rows.first_length += length, ++at.row;
-      if ((at.phase += phase_step) >= period) at.phase -= period;
+      phase_change = at.phase + phase_step < period ? phase_step : phase_step - period;
+      at.phase += phase_change;
+    }
+  }
+
+  // From one whole tile to the next, most slots only move on.
+  GRADOPS_INLINE void run_next_tile(const Place& at, Index phase_change) {
+    for (float** slot : direct_) fetch_ahead(*slot += kTile);
+    for (float** slot : repeating_) *slot += phase_change;
+    for (const SlotArray* operand : copied_operands_) point_at_operand(*operand, at);
+    for (const SlotArray* result : copied_results_) point_at_result(*result, at);
+    interpret(plan_.steps, slots_);
+    for (const SlotArray* result : copied_results_) finish_tile(*result, at);
+  }
+
+  template <class E>
+  GRADOPS_INLINE static void fetch_ahead(const E* tile) {
+    GRADOPS_UNROLL
+    for (Index i = 0; i < kTile * Index{sizeof(E)}; i += kCacheLine) {
+      prefetch(address_of(tile, kLookahead) + i);
     }
   }
 
@@ -118,12 +166,8 @@ class Worker {
     slots_[array.slot] =
         is_direct ? static_cast<float*>(array.data) + plane_ * array.plane_step + at.offset
                   : tile_of(array.slot);
-    with_elements(array, plane_ * array.plane_step + at.offset, [](const auto* elements) {
-      GRADOPS_UNROLL
-      for (Index i = 0; i < kTile * Index{sizeof *elements}; i += kCacheLine) {
-        prefetch(address_of(elements, kLookahead) + i);
-      }
-    });
+    with_elements(array, plane_ * array.plane_step + at.offset,
+                  [](const auto* tile) { fetch_ahead(tile); });
     return is_direct;
   }
 
@@ -180,6 +224,8 @@ class Worker {
   const LoopPlan& plan_;
   std::byte *const shared_, *const scratch_;
   float* slots_[kMostSlots];
+  Few<float**> direct_, repeating_;
+  Few<const SlotArray*> copied_operands_, copied_results_;
   Index filled_from_[kMostLoopOperands];
   Index plane_ = 0, slice_ = 0, block_ = 0;  // slices are counted through all planes
   Range columns_ = {};
