@@ -32,7 +32,9 @@ class Worker {
     for (const auto& [slot, bits] : plan.constants) {
       fill_tile(tile_of(slot), (Floats)(FloatBits{} + bits));
     }
-    for (const SlotArray& operand : plan.operands) sort_into(copied_operands_, operand);
+    for (const SlotArray& operand : plan.operands) {
+      sort_into(operand.spread == Spread::kByRow ? row_operands_ : copied_operands_, operand);
+    }
     for (const SlotArray& result : plan.results) sort_into(copied_results_, result);
   }
 
@@ -147,6 +149,10 @@ class Worker {
   GRADOPS_INLINE void run_next_tile(const Place& at, Index phase_change) {
     for (float** slot : direct_) fetch_ahead(*slot += kTile);
     for (float** slot : repeating_) *slot += phase_change;
+    // Unless this tile and the last lie in one row.
+    if (at.rows.first_length < kTile || at.rows.first_length + kTile > at.rows.length) {
+      for (const SlotArray* operand : row_operands_) point_at_operand(*operand, at);
+    }
     for (const SlotArray* operand : copied_operands_) point_at_operand(*operand, at);
     for (const SlotArray* result : copied_results_) point_at_result(*result, at);
     interpret(plan_.steps, slots_);
@@ -202,7 +208,8 @@ class Worker {
     if (result.spread == Spread::kEverywhere) {
       write_array(result, plane_ * result.plane_step + at.offset, tile, count);
     } else if (result.spread == Spread::kByRow) {
-      add_along_rows(row_totals(result, at.row), plan_.blocks, tile, at.rows);
+      add_along_rows(row_totals(result, at.row), plan_.blocks, tile, at.rows,
+                     pending_[result.slot - plan_.operands.size]);
     } else {
       float* const sums = repeats_of(result) + at.phase;
       for (Index i = 0; i < count; i += kLanes<float>) {
@@ -225,8 +232,9 @@ class Worker {
   std::byte *const shared_, *const scratch_;
   float* slots_[kMostSlots];
   Few<float**> direct_, repeating_;
-  Few<const SlotArray*> copied_operands_, copied_results_;
+  Few<const SlotArray*> row_operands_, copied_operands_, copied_results_;
   Index filled_from_[kMostLoopOperands];
+  Floats pending_[kMostLoopResults] = {};
   Index plane_ = 0, slice_ = 0, block_ = 0;  // slices are counted through all planes
   Range columns_ = {};
   Index unflushed_ = 0;

@@ -80,8 +80,22 @@ GRADOPS_INLINE void repeat_along_rows(float* tile, const SlotArray& array, Index
   });
 }
 
-GRADOPS_INLINE void add_along_rows(double* totals, Index step, const float* tile, TileRows rows) {
-  constexpr Index kCount = kLanes<float>;
+// Along a long row, the sums of a few tiles wait in `pending`, since adding up its lanes is slow.
+GRADOPS_INLINE void add_along_rows(double* totals, Index step, const float* tile, TileRows rows,
+                                   Floats& pending) {
+  constexpr Index kCount = kLanes<float>, kPendingTiles = 16;
+  if (rows.first_length >= kTile) {
+    Floats even{}, odd{};
+    GRADOPS_UNROLL
+    for (Index i = 0; i < kTile; i += 2 * kCount) {
+      even += load(tile + i), odd += load(tile + i + kCount);
+    }
+    pending += even + odd;
+    // That includes the row's last whole tile.
+    if (rows.first_length / kTile % kPendingTiles == 1)
+      *totals += sum_lanes(pending), pending = Floats{};
+    return;
+  }
   rows.for_each([&](Index row, Index begin, Index end) {
     Floats even{}, odd{};
     for (; begin + 2 * kCount <= end; begin += 2 * kCount) {
