@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import mlir
 
-from jax_gradops._backend import partition, transposes
+from jax_gradops._backend import backends, partition, transposes
 from jax_gradops._backend.backends import BACKENDS, Backend
 from jax_gradops._backend.native import HOW_TO_BUILD_CUDA
 from jax_gradops._core.options import Options
@@ -53,7 +53,12 @@ def choose(platform: str, call: Call) -> Backend | str:
         return reason
     backend = BACKENDS[platform]
     if backend is None:
-        return _unless_native(options, _NOT_BUILT)
+        reason = _unless_native(options, _NOT_BUILT)
+        if (
+            backends.local_gpus()
+        ):  # Under `enable()`, no lowering of ours follows that could say so.
+            _warn_once(reason)
+        return reason
     if call.target.name not in backend.targets:
         return _unless_native(options, f"there is no {backend.name} kernel for {call.spec.name}")
     if options.implementation != "native" and (reason := backend.reason_to_decline(call)):

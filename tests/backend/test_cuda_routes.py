@@ -5,9 +5,12 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
+from jax import lax
 from support.backends import emulator, skip_unless_cuda_has, using_backend
 from support.cases import dense, depthwise, grouped, with_gradients
+from support.h100 import tracing_for_cuda
 from support.inputs import arrays
 from support.operators import OPERATORS
 from support.runs import run_python
@@ -15,11 +18,11 @@ from support.suite import Form
 
 import jax_gradops as jg
 from jax_gradops import _cpu
-from jax_gradops._backend import native
+from jax_gradops._backend import backends, native
 from jax_gradops._backend.backends import Cuda
-from jax_gradops._backend.route import SPECS
+from jax_gradops._backend.route import SPECS, _warn_once
 
-OURS = {"pool", "unpool", "patches"}
+OURS = {"unpool", "patches"}
 XLAS = {"dense", "narrow_groups", "empty", "bias", "pad"}
 ALLOWED = [jax.export.DisabledSafetyCheck.custom_call(target) for target in _cpu.targets()]
 LAYER = depthwise((28, 28), channels=32, padding=1)
@@ -99,6 +102,24 @@ def test_of_the_convolutions_only_common_depthwise_ones_are_ours_by_default(case
     assert sorted(step.kernel for step in forced) == sorted([kernel] * 3 + ["bias"])
     steps = jg.explain_for("cuda", case.passes(None), *inputs)
     assert [step.kernel for step in steps if step.kernel] == [kernel] * 3 * is_ours
+
+
+@pytest.mark.parametrize(
+    ("pool", "shape", "layout", "routes"),
+    [
+        (jg.avg_pool, (4, 16, 16, 8), "NHWC", ["native", "native"]),
+        (jg.avg_pool, (4, 16, 16, 3), "NHWC", ["xla", "xla"]),
+        (jg.avg_pool, (4, 8, 16, 16), "NCHW", ["xla", "xla"]),
+        (jg.max_pool, (4, 8, 16, 16), "NCHW", ["xla"]),
+        (jg.max_pool, (4, 8, 16, 16), "NCHW", ["native", "native"]),
+    ],
+)
+def test_a_pool_of_single_elements_is_ours_only_for_its_winners(pool, shape, layout, routes):
+    def total(x):
+        return pool(x, (2, 2), layout=layout).sum()
+
+    function = jax.value_and_grad(total) if len(routes) == 2 else total
+    assert [step.route for step in jg.explain_for("cuda", function, *arrays(shape))] == routes
 
 
 @pytest.mark.parametrize(("platform", "route"), [("cuda", "xla"), ("rocm", None), ("tpu", None)])
@@ -188,6 +209,18 @@ def test_without_the_extension_a_gpu_gets_xla_and_one_warning():
     assert state.startswith("CUDA: no kernels")
     for message in (warning, state):
         assert re.search("nvcc.*pip install.*GRADOPS_CUDA=ON", message)
+
+
+def test_without_the_extension_enable_warns_on_a_machine_with_a_gpu(monkeypatch):
+    def gradient(x):
+        window = (1, 2, 2, 1)
+        return jax.grad(lambda x: lax.reduce_window(x, -np.inf, lax.max, window, window).sum())(x)
+
+    monkeypatch.setattr(backends, "local_gpus", lambda: ["a GPU"])
+    _warn_once.cache_clear()
+    with using_backend("cuda", None), jg.enabled(), tracing_for_cuda():
+        with pytest.warns(RuntimeWarning, match="no CUDA kernels"):
+            assert not targets(lowered(gradient, arrays((4, 16, 16, 8)), "cuda"))
 
 
 WITH_AN_UNFIT_GPU = """

@@ -52,7 +52,7 @@ def decision(result):
         ({"gpus": "7.5\\n", "environment": {"CUDAARCHS": "80;86"}}, "80;86"),
         ({"environment": {"CUDAARCHS": "80"}, "CMAKE_CUDA_ARCHITECTURES": "89"}, "89"),
         (
-            {"gpus": "7.5\\n", "GRADOPS_CUDA_RELEASE": "ON"},
+            {"gpus": "7.5\\n", "release": "12.8", "GRADOPS_CUDA_RELEASE": "ON"},
             "75-real;80-real;86-real;89-real;90;100-real;120",
         ),
     ],
@@ -63,11 +63,24 @@ def test_the_architectures(setting, architectures, tmp_path):
 
 
 def test_an_old_toolkit_gives_a_cpu_build_unless_cuda_was_asked_for(tmp_path):
-    unasked, asked = (configure(tmp_path, "11.8", GRADOPS_CUDA=s) for s in ("AUTO", "ON"))
+    unasked, asked = (configure(tmp_path, "11.8", GRADOPS_CUDA=s) for s in ("auto", "ON"))
     assert decision(unasked) == "OFF"
     assert asked.returncode != 0
     for result in (unasked, asked):
         assert "CUDA 11.8, and they need 12.0 or later" in " ".join(result.stderr.split())
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ({"environment": {"CUDAARCHS": "80;61-real"}}, "need sm_70 or later"),
+        ({"GRADOPS_CUDA_RELEASE": "ON"}, "needs CUDA 12.8 or later, not 12.4"),
+    ],
+)
+def test_architectures_that_cannot_be_built_are_refused(setting, cause, tmp_path):
+    result = configure(tmp_path, **setting)
+    assert result.returncode != 0
+    assert cause in " ".join(result.stderr.split())
 
 
 def test_off_means_off(tmp_path):

@@ -46,7 +46,7 @@ GRADOPS_DEVICE float widen(Float16 half) {
   return __half2float(__ushort_as_half(std::uint16_t(half)));
 }
 GRADOPS_DEVICE BFloat16 narrow(float value, BFloat16) {
-  return BFloat16(__bfloat16_as_ushort(__float2bfloat16_rn(value)));
+  return bits_as<BFloat16>(__float2bfloat16_rn(value));
 }
 GRADOPS_DEVICE Float16 narrow(float value, Float16) {
   return Float16(__half_as_ushort(__float2half_rn(value)));

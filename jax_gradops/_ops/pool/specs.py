@@ -1,6 +1,6 @@
 """The specs of the max and average pools."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from jax_gradops._core.spec import (
     NATIVE,
     Attributes,
     BackendSpec,
+    DefaultRoute,
     Operand,
     Result,
     Role,
@@ -35,8 +36,20 @@ def _avg_attributes(options: AvgPoolOptions) -> Attributes:
     return {**window_attributes(options), **rule}
 
 
-def _target(name: str, attributes: Callable[[Any], Attributes]) -> Target:
-    return Target(name, attributes, any_number, cpu=BackendSpec(NATIVE), cuda=BackendSpec(NATIVE))
+# For the passes that are one `reduce_window` on the XLA route.
+_SPECIALISED_ONLY = {
+    "pool": DefaultRoute("XLA is expected to be faster for this window, layout or channel count"),
+    "pool_stencil": NATIVE,
+    "pool_shared_windows": NATIVE,
+}
+
+
+def _target(
+    name: str,
+    attributes: Callable[[Any], Attributes],
+    on_cuda: DefaultRoute | Mapping[str, DefaultRoute] = NATIVE,
+) -> Target:
+    return Target(name, attributes, any_number, cpu=BackendSpec(NATIVE), cuda=BackendSpec(on_cuda))
 
 
 _X = Operand("x", Role.PER_EXAMPLE, element)
@@ -49,7 +62,7 @@ MAX = Spec(
     "max_pool",
     operands=(_X,),
     results=(_Y,),
-    target=_target("gradops_max_pool_v1", window_attributes),
+    target=_target("gradops_max_pool_v1", window_attributes, _SPECIALISED_ONLY),
     lax_route=lax_route.max_pool,
 )
 # The same handler, which finds the winners if it is given a result for them.
@@ -57,6 +70,7 @@ MAX_AND_WINNERS = replace(
     MAX,
     name="max_pool_winners",
     results=(_Y, Result("winners", Role.PER_EXAMPLE, _winners_dtype, output_shape)),
+    target=_target("gradops_max_pool_v1", window_attributes),
     lax_route=lax_route.max_pool_winners,
 )
 GATHER = Spec(
@@ -77,13 +91,13 @@ AVG = Spec(
     "avg_pool",
     operands=(_X,),
     results=(_Y,),
-    target=_target("gradops_avg_pool_v1", _avg_attributes),
+    target=_target("gradops_avg_pool_v1", _avg_attributes, _SPECIALISED_ONLY),
     lax_route=lax_route.avg_pool,
 )
 AVG_GRAD = Spec(
     "avg_pool_grad",
     operands=(_DY,),
     results=(_DX,),
-    target=_target("gradops_avg_pool_grad_v1", _avg_attributes),
+    target=_target("gradops_avg_pool_grad_v1", _avg_attributes, _SPECIALISED_ONLY),
     lax_route=lax_route.avg_pool_grad,
 )

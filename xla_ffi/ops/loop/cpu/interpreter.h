@@ -80,7 +80,7 @@ GRADOPS_INLINE Floats evaluate(Floats x, const Arguments& others, Index offset) 
 }
 
 // Whether a step's constants would push the tile out of the registers, in every other step too.
-consteval bool has_many_constants(int code) {
+constexpr bool has_many_constants(int code) {
   using enum Operation;
   for (int i = 0; code < kFormulaCount && i < kFormulas[code].size; ++i) {
     const Operation own = kFormulas[code].nodes[i].operation;
