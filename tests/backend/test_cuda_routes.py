@@ -218,9 +218,9 @@ def test_without_the_extension_enable_warns_on_a_machine_with_a_gpu(monkeypatch)
 
     monkeypatch.setattr(backends, "local_gpus", lambda: ["a GPU"])
     _warn_once.cache_clear()
-    with using_backend("cuda", None), jg.enabled(), tracing_for_cuda():
-        with pytest.warns(RuntimeWarning, match="no CUDA kernels"):
-            assert not targets(lowered(gradient, arrays((4, 16, 16, 8)), "cuda"))
+    warns = pytest.warns(RuntimeWarning, match="no CUDA kernels")
+    with using_backend("cuda", None), jg.enabled(), tracing_for_cuda(), warns:
+        assert not targets(lowered(gradient, arrays((4, 16, 16, 8)), "cuda"))
 
 
 WITH_AN_UNFIT_GPU = """

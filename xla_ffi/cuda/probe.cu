@@ -7,7 +7,7 @@ namespace gradops::cuda {
 namespace {
 
 struct Nothing {
-  static constexpr int kThreads = kWarp;
+  [[maybe_unused]] static constexpr int kThreads = kWarp;
   GRADOPS_DEVICE void operator()(Index) const {}
 };
 
