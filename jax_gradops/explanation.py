@@ -24,8 +24,7 @@ from jax_gradops._dropin.translation import (
 )
 from jax_gradops._ops.loop.primitives import fused_loop_p
 from jax_gradops._primitives.definition import PREFIX
-from jax_gradops._program.hook import is_fusing
-from jax_gradops._program.pipeline import optimise
+from jax_gradops._program.hook import is_fusing, optimise_if_possible
 
 _NOT_ENABLED = "a lax operation, and jax_gradops is not enabled"
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
@@ -130,7 +129,7 @@ def _explain(
     # The estimates must count what the lowering will, and it never sees unused operations.
     used, _ = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
     if platform == "cpu" and is_fusing():
-        optimised = optimise(used, devices=_count_devices(arrays.values()))
+        optimised = optimise_if_possible(used, devices=_count_devices(arrays.values()))
         jaxpr = jaxpr if optimised is used else optimised
     return Explanation(_steps(equations_in(jaxpr), platform, count_operations(used)))
 

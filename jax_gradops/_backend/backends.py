@@ -63,10 +63,13 @@ class Backend(abc.ABC):
 
     def reason_to_decline(self, call: Call) -> str | None:
         """Why XLA's route is the default for this call, or None if ours is."""
-        default = self.spec_for(call).default
+        own = self.spec_for(call)
+        default = own.default
         if not isinstance(default, DefaultRoute):
             plan = self.plan(call)
             default = default.get(plan.variant) or default[plan.kernel]
+        if not default.reason_for_xla and own.exception:
+            default = own.exception(call) or default
         return default.reason_for_xla and f"the default on {self.name}: {default.reason_for_xla}"
 
     def run(self, call: Call, *operands: jax.Array) -> Sequence[jax.Array]:

@@ -106,6 +106,8 @@ class BackendSpec:
     attributes: Callable[[Any], Attributes] = no_attributes
     # `adapter(launch, call, *operands)` runs in place of `launch(call, *operands)`.
     adapter: Callable[..., Sequence[jax.Array]] | None = None
+    # For a call that is ours by `default`: its own default, if it has one.
+    exception: Callable[[Call], DefaultRoute | None] | None = None
 
 
 @dataclass(frozen=True)

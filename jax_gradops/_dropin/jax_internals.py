@@ -82,15 +82,15 @@ def replace_jaxpr_lowering(wrap: Wrap) -> ExitStack:
         private = importlib.import_module("jax._src.interpreters.mlir")
         _replace(undo, vars(private), "jaxpr_subcomp", wrap)
     else:
-        _warn_of_no_fusion()
+        warn_of_no_fusion("its function for lowering them has moved")
     return undo
 
 
 @cache
-def _warn_of_no_fusion() -> None:
+def warn_of_no_fusion(cause: str) -> None:
     warnings.warn(
-        f"jax_gradops cannot see whole programs on jax {jax.__version__}, so it goes on as with "
-        "fuse=False: convolutions and pools get its kernels, but nothing is fused. Upgrade "
+        f"jax_gradops cannot rewrite programs on jax {jax.__version__} ({cause}), so it goes on as "
+        "with fuse=False: convolutions and pools get its kernels, but nothing is fused. Upgrade "
         "jax_gradops, or use an older jax.",
         RuntimeWarning,
         stacklevel=1,

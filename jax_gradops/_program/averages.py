@@ -76,9 +76,11 @@ def _unrounded(editor: Editor, sums: Value) -> Value | None:
     pool = editor.producer(before_reshapes(editor, sums))
     if pool and pool.primitive is primitives.convert_element_type_p:
         # The takeover has widened the sum, and rounded it again.
-        wide = pool.invars[0]
-        is_sum = editor.producer(wide, primitives.reduce_window_sum_p)
-        return editor.reshape(editor.convert(wide, "float32"), sums.aval.shape) if is_sum else None
+        total = editor.producer(pool.invars[0], primitives.reduce_window_sum_p)
+        widening = total and editor.producer(total.invars[0], primitives.convert_element_type_p)
+        if not widening or widening.invars[0].aval.dtype != np.float16:
+            return None
+        return editor.reshape(editor.convert(pool.invars[0], "float32"), sums.aval.shape)
     if not pool or pool.primitive not in (avg_p, primitives.reduce_window_sum_p):
         return None
     if pool.primitive is avg_p and not _is_sum(pool):

@@ -64,6 +64,10 @@ def variables(values: Iterable[Value]) -> list[Var]:
     return [value for value in values if not isinstance(value, Literal)]
 
 
+def types_of(values: Iterable[Value]) -> tuple[ShapedArray, ...]:
+    return tuple(value.aval for value in values)
+
+
 def in_order(equations: Sequence[JaxprEqn], outputs: Sequence[Value]) -> Graph:
     """The equations that are needed, each after what it reads. Effects keep their order."""
     producers = {value: equation for equation in equations for value in equation.outvars}
@@ -95,7 +99,9 @@ def in_order(equations: Sequence[JaxprEqn], outputs: Sequence[Value]) -> Graph:
 
 def is_ordinary(equation: JaxprEqn) -> bool:
     """False if it has effects, or the user has told XLA something about it."""
-    return not (equation.effects or equation.ctx.compute_type or equation.ctx.xla_metadata)
+    # Newer versions of JAX have a primitive for this.
+    compute_type = getattr(equation.ctx, "compute_type", None)
+    return not (equation.effects or compute_type or equation.ctx.xla_metadata)
 
 
 class Editor:

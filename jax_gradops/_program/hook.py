@@ -20,6 +20,15 @@ def is_fusing() -> bool:
     return taking_over.value and switches.value.fuse and jax_internals.can_replace_jaxpr_lowering()
 
 
+def optimise_if_possible(jaxpr: Any, devices: int) -> Any:
+    """The pass reads JAX's equations, whose fields and parameters a new release may change."""
+    try:
+        return optimise(jaxpr, devices)
+    except (AttributeError, KeyError, TypeError) as error:
+        jax_internals.warn_of_no_fusion(repr(error))
+        return jaxpr
+
+
 def _optimising(stock: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(stock)
     def lower(module: Any, jaxpr: Any, *args: Any, **kwargs: Any) -> Any:
@@ -28,7 +37,7 @@ def _optimising(stock: Callable[..., Any]) -> Callable[..., Any]:
         before = _is_inside.set(True)
         try:
             if is_fusing() and tuple(module.platforms) == ("cpu",):
-                jaxpr = optimise(jaxpr, devices_of(module))
+                jaxpr = optimise_if_possible(jaxpr, devices_of(module))
             return stock(module, jaxpr, *args, **kwargs)
         finally:
             _is_inside.reset(before)

@@ -105,11 +105,15 @@ def _with_bodies(equation: JaxprEqn, place: _Place) -> JaxprEqn:
     names = _BODIES.get(equation.primitive.name)
     if not names or not is_ordinary(equation.replace(effects=frozenset())):
         return equation
+    # JAX traces such a loop again as it lowers it, which rewritten equations do not allow.
+    if equation.primitive.name == "while" and equation.params["cond_jaxpr"].effects:
+        return equation
     if equation.primitive in CONTROL_FLOW:
         place = replace(place, in_control_flow=True)
     if equation.primitive.name == "shard_map":
-        meshes = (inner.ctx.cur_abstract_mesh for inner in equation.params["jaxpr"].eqns[:1])
-        place = replace(place, is_on_one_device=all(m.are_all_axes_manual for m in meshes))
+        types = (value.aval for value in equation.params["jaxpr"].invars)
+        meshes = (own.sharding.mesh for own in types if isinstance(own, jax.core.ShapedArray))
+        place = replace(place, is_on_one_device=any(m.are_all_axes_manual for m in meshes))
 
     def optimised(body: Any) -> Any:
         if isinstance(body, tuple):

@@ -21,9 +21,12 @@ def cancel_transposes(graph: Graph) -> Graph:
 
 def _move(editor: Editor, equation: JaxprEqn) -> list[Value] | None:
     if equation.primitive is primitives.transpose_p:
+        # Random keys are not plain arrays.
+        if not isinstance(equation.outvars[0].aval.dtype, np.dtype):
+            return None
         return [_transposed(editor, equation.invars[0], equation.params["permutation"])]
     inner = [editor.producer(value, primitives.transpose_p) for value in equation.invars]
-    if not any(inner):
+    if not any(own and isinstance(own.outvars[0].aval.dtype, np.dtype) for own in inner):
         return None
     if inner[0] and is_reshape(equation):
         return _past_reshape(editor, equation, inner[0])

@@ -25,7 +25,7 @@ from jax_gradops._backend.route import SPECS, _warn_once
 OURS = {"unpool", "patches"}
 XLAS = {"dense", "narrow_groups", "empty", "bias", "pad"}
 ALLOWED = [jax.export.DisabledSafetyCheck.custom_call(target) for target in _cpu.targets()]
-LAYER = depthwise((28, 28), channels=32, padding=1)
+LAYER = depthwise((28, 28), 5, channels=32, padding=2)
 
 
 @pytest.fixture(autouse=True)
@@ -89,9 +89,11 @@ def test_the_default_follows_the_spec_and_explain_says_so(name):
         (dense((8, 8)), "dense", False),
         (grouped((8, 8), 2, 16, 16), "dense", False),
         (grouped((8, 8), 8, 4, 4), "narrow_groups", False),
-        (depthwise((8, 8), channels=8), "depthwise", True),
-        (depthwise((8, 8), channels=8, first=True), "depthwise", False),
-        (depthwise((8, 8), channels=8, multiplier=2), "depthwise", False),
+        (depthwise((8, 8), channels=8), "depthwise", False),
+        (depthwise((8, 8), channels=8, stride=2), "depthwise", True),
+        (depthwise((8, 8), 5, channels=8), "depthwise", True),
+        (depthwise((8, 8), 5, channels=8, first=True), "depthwise", False),
+        (depthwise((8, 8), 5, channels=8, multiplier=2), "depthwise", False),
         (dense((8, 8), channels=0), "empty", False),
     ],
     ids=str,
@@ -102,6 +104,11 @@ def test_of_the_convolutions_only_common_depthwise_ones_are_ours_by_default(case
     assert sorted(step.kernel for step in forced) == sorted([kernel] * 3 + ["bias"])
     steps = jg.explain_for("cuda", case.passes(None), *inputs)
     assert [step.kernel for step in steps if step.kernel] == [kernel] * 3 * is_ours
+
+
+def test_3x3_at_stride_1_is_ours_in_half_types():
+    inputs = arrays((2, 8, 8, 8), (3, 3, 1, 8), dtype="bfloat16")
+    assert jg.explain_for("cuda", jg.conv, *inputs, groups=8)[0].route == "native"
 
 
 @pytest.mark.parametrize(
@@ -137,7 +144,7 @@ def test_integers_stay_with_xla():
 def test_the_workspace_is_a_last_result_on_cuda_alone():
     function, inputs = LAYER.passes("native"), arrays(*LAYER.shapes)
     text = lowered(function, inputs, "cuda")
-    for target, sums in [("conv_weight_grad", 3 * 3 * 32), ("bias_grad", 32)]:
+    for target, sums in [("conv_weight_grad", 5 * 5 * 32), ("bias_grad", 32)]:
         slices, rest = divmod(workspace_bytes(text, target), 4 * sums)
         assert slices > 1
         assert rest == 0
@@ -242,7 +249,7 @@ def is_ours(function):
 
 def with_lax(x):
     return jax.lax.conv_general_dilated(
-        x, x[0, :3, :3, None], (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC"), 8
+        x, x[0, :3, :3, None], (2, 2), "SAME", None, None, ("NHWC", "HWIO", "NHWC"), 8
     )
 
 with warnings.catch_warnings(record=True) as caught, jg.enabled():

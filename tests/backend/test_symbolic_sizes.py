@@ -67,7 +67,7 @@ def test_sizes_that_depend_on_each_other(backend, formula):
 
 
 def depthwise(x, w):
-    return lax.conv_general_dilated(x, w, (1,), "SAME", None, None, ("NWC", "WIO", "NWC"), 8)
+    return lax.conv_general_dilated(x, w, (2, 2), "SAME", None, None, ("NHWC", "HWIO", "NHWC"), 8)
 
 
 def test_an_exported_program_slices_a_constrained_batch(backend):
@@ -75,7 +75,7 @@ def test_an_exported_program_slices_a_constrained_batch(backend):
         parts = [x[300:], x[: x.shape[0] // 2]]
         return sum((depthwise(part, w) ** 2).sum() for part in parts)
 
-    w, x = arrays((3, 1, 8), (1001, 4, 8))
+    w, x = arrays((3, 3, 1, 8), (1001, 3, 4, 8))
     shape = jax.export.symbolic_shape("n, ...", like=x.shape, constraints=["n >= 1000"])
     with jg.enabled():
         function = exported(jax.grad(loss), w, jax.ShapeDtypeStruct(shape, jnp.float32))

@@ -280,7 +280,7 @@ def test_what_xla_does_faster_is_exactly_stock(name):
 
 def test_estimates_for_a_cpu_do_not_decide_for_a_gpu():
     def function():
-        return conv(X[:1, :4, :4, :4], W[:, :, :1, :4], groups=4)
+        return conv(X[:1, :4, :4, :4], W[:, :, :1, :4], groups=4, stride=2)
 
     with using_backend("cuda", Cuda(emulator())), jg.enabled():
         assert [step.route for step in jg.explain_for("cpu", function)] == ["xla"]
@@ -392,7 +392,7 @@ def test_other_platforms_are_exactly_stock():
 
 def test_cuda_kernels_take_only_what_they_get_by_default():
     def function(x, w):
-        return conv(block(x, w), w[:, :, :1], groups=8)
+        return conv(block(x, w), w[:, :, :1], groups=8, stride=2)
 
     want = function(X, W)
     with cuda_kernels(), jg.enabled():

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from jax import lax
 from jax.experimental import io_callback
@@ -19,6 +20,7 @@ from support.runs import calls_per_pass, exported, run_counting, run_python
 
 import jax_gradops as jg
 from jax_gradops._ops.loop import code
+from jax_gradops._program import pipeline
 
 X, W = normal((8, 16, 16, 16), (3, 3, 16, 16))
 
@@ -179,6 +181,68 @@ def test_it_reaches_into_a_while_loop():
     assert errors(got, fresh(run)(X, W)).max() < 1e-5
 
 
+def test_a_while_loop_may_have_an_ordered_effect_in_its_condition():
+    x, w = normal((2, 6, 6, 8), (3, 3, 8, 8))
+    seen = []
+
+    def goes_on(state):
+        jax.debug.callback(lambda step: seen.append(int(step)), state[0], ordered=True)
+        return state[0] < 2
+
+    def descend(w):
+        gradient = jax.grad(lambda w: jnp.tanh(conv(jnp.tanh(conv(x, w / 8)), w / 8)).mean())
+        return lax.while_loop(goes_on, lambda s: (s[0] + 1, s[1] - gradient(s[1])), (0, w))[1]
+
+    got, runs = run_fused(descend, w)
+    assert seen == [0, 1, 2]
+    assert "conv_weight_grad" in runs
+    assert errors(got, fresh(descend)(w)) < 1e-5
+
+
+def corner(x, shape):
+    return jnp.tanh(x.reshape(shape))[..., :2]
+
+
+TWINS = {
+    "shapes": lambda a, b: (corner(a, (16, 36)), corner(b, (36, 16))),
+    "shapes of sums": lambda a, b: (a.sum(-1), b.reshape(2, 36, 8).sum(-1)),
+    "types": lambda a, b: [
+        (x > jnp.arange(8.0)).astype(dtype) for x, dtype in [(a, "float32"), (b, "bfloat16")]
+    ],
+}
+
+
+@pytest.mark.parametrize("after_layers", [False, True])
+@pytest.mark.parametrize("name", TWINS)
+def test_loops_that_differ_only_in_their_results_are_told_apart(name, after_layers):
+    def program(a, b, w):
+        y, z = conv(a, w), conv(b, w)
+        return TWINS[name](y, z) if after_layers else (TWINS[name](a, b), y, z)
+
+    inputs = [np.round(4 * a) / 8 for a in normal((2, 6, 6, 8), (2, 6, 6, 8), (1, 1, 8, 8))]
+    got, runs = run_fused(program, *inputs)
+    assert "fused_loop" in runs
+    assert (errors(got, fresh(program)(*inputs)) < 1e-6).all()
+
+
+def test_random_keys_may_be_transposed():
+    def program(x, w, key):
+        keys = jax.random.split(key, (3, 4)).T
+        return conv(x, w), jax.random.key_data(keys[:, None])
+
+    inputs = *normal((2, 6, 6, 8), (1, 1, 8, 8)), jax.random.key(0)
+    assert_equal(run_fused(program, *inputs)[0][1], program(*inputs)[1])
+
+
+def test_a_users_own_rounding_of_a_window_sum_stays():
+    def program(x):
+        sums = lax.reduce_window(x, 0.0, lax.add, (1, 3), (1, 1), "VALID")
+        return sums.astype(jnp.float16).astype(jnp.float32)
+
+    with jg.enabled():
+        assert np.isinf(fresh(program)(np.full((2, 5), 3e4, np.float32))).all()
+
+
 def test_a_loop_overwrites_only_what_is_dead():
     def run(x, w):
         y = conv(x, w)
@@ -322,4 +386,17 @@ def test_without_its_hook_enable_warns_once_and_does_not_fuse():
         "print(*calls_per_pass(run_counting(fresh(layer), X, W)[1]), len(jg.explain(layer, X, W)))",
     )
     assert result.stdout == "conv_forward 1\n", result.stderr
-    assert result.stderr.count("RuntimeWarning: jax_gradops cannot see whole programs") == 1
+    assert result.stderr.count("RuntimeWarning: jax_gradops cannot rewrite programs") == 1
+
+
+def test_on_equations_of_an_unknown_form_enable_warns_and_does_not_fuse(monkeypatch):
+    monkeypatch.setitem(pipeline._BODIES, "scan", ("a_parameter_that_has_moved",))
+
+    def program(x, w):
+        return lax.fori_loop(0, 2, lambda _, x: jnp.tanh(conv(x, w)), x)
+
+    inputs = normal((2, 6, 6, 8), (1, 1, 8, 8))
+    with pytest.warns(RuntimeWarning, match="a_parameter_that_has_moved"):
+        got, runs = run_fused(program, *inputs)
+    assert set(runs) == {"conv_forward"}
+    assert errors(got, program(*inputs)) < 1e-5

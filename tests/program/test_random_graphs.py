@@ -49,8 +49,8 @@ def draw_step(rng, shape, count):
     """A function of the `count` values so far and the weights."""
     i, j = (int(count - 1 - min(rng.geometric(0.5) - 1, count - 1)) for _ in range(2))
     kind = rng.choice(
-        ["unary", "binary", "sum", "group", "turn", "conv", "dense"],
-        p=[0.3, 0.3, 0.2, 0.06, 0.06, 0.05, 0.03],
+        ["unary", "binary", "sum", "group", "turn", "twins", "conv", "dense"],
+        p=[0.28, 0.28, 0.2, 0.06, 0.06, 0.04, 0.05, 0.03],
     )
     unary, binary = UNARY[rng.integers(len(UNARY))], BINARY[rng.integers(len(BINARY))]
     axes, order = some_axes(rng, 4), rng.permutation(4)
@@ -66,6 +66,14 @@ def draw_step(rng, shape, count):
         x, y = (whole(values[k]).transpose(order) for k in (i, j))
         return binary(x, unary(y).sum(axes, keepdims=True) / 8).transpose(np.argsort(order))
 
+    def twins(values, w):
+        """One chain twice, under two shapes, with a reader that is not a loop."""
+        x, y = (
+            jnp.flip(unary(whole(values[k]).reshape(own)), 0).reshape(shape)
+            for k, own in [(i, (-1, shape[3])), (j, (shape[3], -1))]
+        )
+        return binary(x, y)
+
     def summed(values, w):
         total = values[i].sum(axes, keepdims=True)
         return total * 2.0 ** -(values[i].size // total.size - 1).bit_length()
@@ -76,6 +84,7 @@ def draw_step(rng, shape, count):
         "sum": summed,
         "group": grouped,
         "turn": turned,
+        "twins": twins,
         "conv": lambda values, w: conv(whole(values[i]), w),
         "dense": lambda values, w: whole(values[i]) @ w[0, 0],
     }[kind]

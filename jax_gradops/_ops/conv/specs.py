@@ -76,9 +76,18 @@ def _stand_in(call: Call, axis: int, size: Any, number: int) -> int:
     return keeping_multiples(size, call.options.groups, number)
 
 
+def _ties_with_cudnn(call: Call) -> DefaultRoute | None:
+    """On an H100, its depthwise kernels are at memory's limit too, and at times a little ahead."""
+    assert isinstance(call.options, ConvOptions)
+    window = call.options.window
+    is_tie = (window.shape, window.stride, call.operands[0].dtype) == ((3, 3), (1, 1), "float32")
+    return DefaultRoute("cuDNN is as fast for 3x3 in float32 at stride 1") if is_tie else None
+
+
 def _target(name: str) -> Target:
     cpu = BackendSpec(NATIVE, _cpu_attributes)
-    return Target(name, _attributes, _stand_in, cpu=cpu, cuda=BackendSpec(_CUDA_DEFAULTS))
+    cuda = BackendSpec(_CUDA_DEFAULTS, exception=_ties_with_cudnn)
+    return Target(name, _attributes, _stand_in, cpu=cpu, cuda=cuda)
 
 
 _X = Operand("x", Role.PER_EXAMPLE, element, CHANNELS_FIRST)

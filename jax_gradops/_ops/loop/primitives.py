@@ -13,13 +13,14 @@ from jax_gradops._primitives.definition import PREFIX
 TARGET = "gradops_fused_loop_v1"
 
 # Beside `loop`, its parameters are `in_place`, pairs of an operand and the result that overwrites
-# it, and `fused`, the names of the primitives that it replaces.
+# it; `fused`, the names of the primitives that it replaces; and `types`, those of its results,
+# since JAX lowers equations with the same operand types and parameters only once.
 fused_loop_p = Primitive(PREFIX + "fused_loop")
 fused_loop_p.multiple_results = True
 
 
 def _lower(
-    ctx: Any, *operands: Any, loop: Loop, in_place: tuple[tuple[int, int], ...], fused: Any
+    ctx: Any, *operands: Any, loop: Loop, in_place: tuple[tuple[int, int], ...], **others: Any
 ) -> Any:
     rule = jax.ffi.ffi_lowering(TARGET, operand_output_aliases=dict(in_place))
     return rule(ctx, *operands, **ffi.encode(loop._asdict()))

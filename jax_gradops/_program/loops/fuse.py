@@ -15,7 +15,7 @@ from jax_gradops._ops.loop.code import (
     Op,
 )
 from jax_gradops._ops.loop.primitives import fused_loop_p
-from jax_gradops._program.graph import Editor, Graph, Value, Var, in_order
+from jax_gradops._program.graph import Editor, Graph, Value, Var, in_order, types_of
 from jax_gradops._program.loops import operations
 from jax_gradops._program.loops.box import Fit, choose_box, fit
 from jax_gradops._program.loops.recompute import recompute_late_reads
@@ -112,7 +112,8 @@ def _add_loop(editor: Editor, storage: Storage, results: list[Node]) -> None:
     ]
     axes = tuple(ALL_AXES if a[0] is whole else f.axes for a, f in zip(arrays, fits, strict=True))
     loop = Loop(sizes, axes, body.code.integers(), values)
-    editor.define(made, fused_loop_p, *operands, loop=loop, in_place=(), fused=tuple(body.fused))
+    params = {"loop": loop, "in_place": (), "fused": tuple(body.fused), "types": types_of(made)}
+    editor.define(made, fused_loop_p, *operands, **params)
     for node, value, own in zip(results, made, result_fits, strict=True):
         if value is not node.result:
             _finish_sum(editor, value, own, node.result)

@@ -5,7 +5,16 @@ from collections import defaultdict
 from jax_gradops._backend import route
 from jax_gradops._ops.loop.code import ALL_AXES
 from jax_gradops._ops.loop.primitives import fused_loop_p
-from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, Var, rewrite, variables
+from jax_gradops._program.graph import (
+    Editor,
+    Graph,
+    JaxprEqn,
+    Value,
+    Var,
+    rewrite,
+    types_of,
+    variables,
+)
 from jax_gradops._program.views import is_reshape
 
 # How many equations are searched for an operand's other readers. It keeps the rewrite linear.
@@ -27,9 +36,8 @@ def work_in_place(graph: Graph) -> Graph:
             editor.new_value(shapes.get(place, value.aval.shape), value.aval.dtype)
             for place, value in enumerate(equation.outvars)
         ]
-        editor.define(
-            results, fused_loop_p, *equation.invars, **equation.params | {"in_place": pairs}
-        )
+        params = equation.params | {"in_place": pairs, "types": types_of(results)}
+        editor.define(results, fused_loop_p, *equation.invars, **params)
         return [
             editor.reshape(new, old.aval.shape)
             for new, old in zip(results, equation.outvars, strict=True)
