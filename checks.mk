@@ -44,7 +44,7 @@ test-programs: $(EXTENSION) $(addprefix $(STAMPS)/group-,test bench)
 	for seed in $(SEEDS); do \
 		$(PYTEST) -q -n auto tests/program/test_random_graphs.py --cases 250 --seed $$seed || exit; \
 	done
-	$(PYTEST) -q -rP --long tests/program/test_networks.py
+	$(PYTEST) -q -rP --long tests/benchmarking/test_networks.py
 
 test-size test-load: test-%: $(EXTENSION) $(STAMPS)/group-test
 	$(PYTEST) --long tests/*/test_$*.py $(ARGS)

@@ -5,6 +5,7 @@ the input gradient has read them by then, it first copies them all, in every ste
 """
 
 from jax_gradops._backend import route
+from jax_gradops._core.meshes import retyped
 from jax_gradops._ops.conv.primitives import forward_p, input_grad_p, weight_grad_p
 from jax_gradops._ops.loop.primitives import fused_loop_p
 from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Var, in_order, variables
@@ -37,9 +38,15 @@ def order_gradients(graph: Graph) -> Graph:
         # Reading the gradient itself would keep a loop from overwriting it.
         if (reader := first_readers.get(results[0])) and reader.primitive is fused_loop_p:
             results = reader.outvars
-        if any(value is x for value in results):
+        smallest = min(results, key=lambda v: v.aval.size)
+        # In a `shard_map`, the operands must vary along the same axes.
+        own = gradient.invars[0].aval
+        is_alike = smallest.aval == retyped(
+            own, shape=smallest.aval.shape, dtype=smallest.aval.dtype
+        )
+        if any(value is x for value in results) or not is_alike:
             return gradient
-        return gradient.replace([*gradient.invars, min(results, key=lambda v: v.aval.size)])
+        return gradient.replace([*gradient.invars, smallest])
 
     equations = list(map(waiting, graph.equations))
     return graph if equations == list(graph.equations) else in_order(equations, graph.outputs)

@@ -56,7 +56,7 @@ def _transposed(editor: Editor, value: Value, order: Order) -> Value:
 def _past_reshape(editor: Editor, equation: JaxprEqn, inner: JaxprEqn) -> list[Value] | None:
     shape = equation.outvars[0].aval.shape
     places = same_axes(equation.invars[0].aval.shape, shape)
-    if places is None or equation.primitive.name == "pvary":
+    if places is None:
         return None
     # The result's axes, in the order in which they lie in the transpose's operand.
     lying = [places[axis] for axis in _inverse(inner.params["permutation"]) if axis in places]

@@ -15,7 +15,8 @@ from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, is_ordina
 Pattern = tuple[tuple[int, bool], ...]
 
 _RESHAPES = {"reshape", "squeeze", "broadcast_in_dim", "reduce_sum", "slice"}
-_COPIES = {"copy", "name", "pvary", "convert_element_type"}
+# Not `pvary`: an equation's operands must go on varying along the same axes of a `shard_map`.
+_COPIES = {"copy", "name", "convert_element_type"}
 
 
 def is_reshape(equation: JaxprEqn) -> bool:

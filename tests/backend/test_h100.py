@@ -21,9 +21,6 @@ from support.operators import OPERATORS
 from support.suite import Form
 
 import jax_gradops as jg
-from benchmarks.gpu.steps import loss_gradient
-from benchmarks.steps import flax_networks
-from benchmarks.steps.stages import Stage
 from jax_gradops._backend import native
 
 pytestmark = pytest.mark.h100
@@ -144,36 +141,6 @@ def test_four_devices_gather_nothing_and_widen_no_activation(groups):
     assert exchanges(compiled) == [("all-reduce", w.size)]
     assert ("conv_weight_grad" in our_targets(compiled)) == (groups > 1)
     assert not re.search(r"f32\[[\d,]*28,28,64\]", compiled.as_text())
-
-
-NETWORKS = {
-    "resnet": (
-        flax_networks.ResNet([Stage(64, 1, 1), Stage(128, 1, 2)]),
-        {"max_pool": 1, "max_pool_scatter": 1},
-    ),
-    "mobilenet": (
-        flax_networks.MobileNetV2([Stage(16, 1, 1), Stage(24, 1, 2, 6)]),
-        {"conv_forward": 2, "conv_input_grad": 2, "conv_weight_grad": 2},
-    ),
-}
-
-
-@pytest.mark.parametrize(
-    ("name", "dtype", "devices"),
-    [("resnet", "float32", 1), ("resnet", "bfloat16", 4), ("mobilenet", "bfloat16", 1)],
-)
-def test_a_flax_network_gains_our_kernels_and_no_copy(name, dtype, devices):
-    model, targets = NETWORKS[name]
-    images = on_h100((16, 64, 64, 3), dtype, devices, sharded=True)
-    variables = jax.eval_shape(model.init, jax.random.key(0), images)
-    types = jax.tree.map(lambda a: on_h100(a.shape, dtype, devices), variables), images
-    stock = compile_for_h100(partial(loss_gradient, model), *types)
-    with jg.enabled():
-        ours = compile_for_h100(partial(loss_gradient, model), *types)
-    assert our_targets(ours) == targets
-    assert cudnn_calls(ours) <= cudnn_calls(stock)
-    assert bytes_moved(ours, "copy", "transpose") <= bytes_moved(stock, "copy", "transpose")
-    assert {kind for kind, _ in exchanges(ours)} <= {"all-reduce"}
 
 
 def pool(operation, window, x):

@@ -5,8 +5,8 @@ import math
 
 import pytest
 import torch
-from support.networks import shortened
 
+from benchmarking.networks import shortened
 from benchmarks.case import CHANNELS_LAST
 from benchmarks.check import WrongResultError
 from benchmarks.steps import __main__ as command_line

@@ -4,6 +4,7 @@ The emulator runs each case three times: in order, reversed, and as if the array
 means 64-bit indices and split launches. It is slow, so the shapes are small.
 """
 
+import contextlib
 from functools import partial
 
 import jax
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from ops import test_conv, test_pool
-from support.backends import cuda_kernels, on_gpu, run_modes
+from support.backends import cuda_kernels, on_gpu, run_modes, using_emulator_settings
 from support.cases import (
     SPECIAL_VALUES,
     Adaptive,
@@ -281,11 +282,10 @@ def test_real_values_give_the_same_bits_in_any_order():
     for case in (SLICED_DENSE, SLICED_DEPTHWISE):
         inputs = [rng.standard_normal(shape, np.float32) for shape in case.shapes]
         function, results = jax.jit(case.passes("native")), []
-        for name, context in run_modes("native").items():
-            # Huge arrays take no packs, so a block's threads share a sum out differently.
-            if name != "as if huge":
-                with context:
-                    results += [run_counting(function, *inputs) for _ in range(2)]
+        # The other settings of the emulator change the plan, and so the order of the sums.
+        for order in [False] if on_gpu() else [False, True]:
+            with contextlib.nullcontext() if on_gpu() else using_emulator_settings(reversed=order):
+                results += [run_counting(function, *inputs) for _ in range(2)]
         for result, runs in results:
             assert len(runs) == 4
             assert_equal(result, results[0][0])

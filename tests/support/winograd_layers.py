@@ -94,6 +94,7 @@ class Layer(Conv):
             with jg.enabled() if self.enabled else contextlib.nullcontext():
                 self._programs[precision, axes] = function.lower(*inputs).compile()
         results, runs = run_counting(self._programs[precision, axes], *inputs)
+        runs = {name: count for name, count in runs.items() if name.startswith("conv_")}
         assert sum(runs.values()) == 2, runs
         return [np.asarray(a) for a in results], set(runs)
 

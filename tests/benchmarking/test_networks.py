@@ -5,10 +5,10 @@ import numpy as np
 import optax
 import pytest
 from support.fusion import fresh, in_float64
-from support.networks import shortened
 from support.runs import calls_per_pass, run_counting
 
 import jax_gradops as jg
+from benchmarking.networks import shortened
 from benchmarks.steps.training import NETWORKS, Task
 
 # A single ReLU that rounding flips can outweigh all other errors, on either side.
