@@ -6,13 +6,14 @@ from functools import cache, lru_cache
 from typing import Any
 
 import jax
+from jax.extend.core import ClosedJaxpr
 
 from jax_gradops._backend import route
 from jax_gradops._dropin import registry
 from jax_gradops._dropin.equation import Equation, Replacement
 from jax_gradops._dropin.translation import choose, equations_in
 from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, rewrite
-from jax_gradops._program.inline import splice
+from jax_gradops._program.inline import inline_calls, splice
 
 
 def write_out_takeovers(graph: Graph, in_control_flow: bool, operations: int) -> Graph:
@@ -39,7 +40,11 @@ def write_out_takeovers(graph: Graph, in_control_flow: bool, operations: int) ->
 @lru_cache(maxsize=4096)
 def traced(run: Replacement, types: tuple[Any, ...]) -> Any:
     """Without the types' meshes, since the body of a `shard_map` is edited from outside."""
-    return jax.make_jaxpr(run)(*(jax.ShapeDtypeStruct(a.shape, a.dtype) for a in types))
+    body: Any = jax.make_jaxpr(run)(*(jax.ShapeDtypeStruct(a.shape, a.dtype) for a in types))
+    # Flat, so that `write_out` gives every value the type of its place.
+    flat = inline_calls(Graph(body.jaxpr.eqns, body.jaxpr.outvars))
+    jaxpr = body.jaxpr.replace(eqns=list(flat.equations), outvars=list(flat.outputs))
+    return ClosedJaxpr(jaxpr, body.consts)
 
 
 def write_out(editor: Editor, body: Any, operands: Sequence[Value]) -> list[Value]:

@@ -95,7 +95,7 @@ def constant_of(editor: Editor, value: Value) -> Any:
     """The NumPy scalar that every element equals, or None if that is not plain to see."""
     dtypes = [value.aval.dtype]
     while equation := editor.producer(value):
-        if equation.primitive.name not in _COPIES and not (
+        if equation.primitive.name not in {*_COPIES, "pvary"} and not (
             is_broadcast(equation) or is_reshape(equation)
         ):
             return None
