@@ -12,7 +12,7 @@ from jax_gradops._ops.conv.primitives import forward_p, input_grad_p, weight_gra
 from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, rewrite
 
 # With fewer rows, packing the weights costs more than our microkernel gains.
-LEAST_ROWS = 96
+LEAST_ROWS = 256
 LEAST_CHANNELS = 16
 LEAST_PRODUCTS = 2**20
 

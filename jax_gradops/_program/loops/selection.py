@@ -24,6 +24,8 @@ from jax_gradops._program.views import (
 
 # With fewer elements, a call costs more than XLA's own code.
 LEAST_ELEMENTS = 2**13
+# A chain with only broadcasts, such as a norm in inference, must be this many times larger.
+_LARGE_FACTOR = 64
 # Rows shorter than this, with a value or a sum for each, are slow in a loop.
 _LEAST_ROW = 8
 
@@ -134,7 +136,8 @@ def _gains(node: Node) -> bool:
     """XLA is as fast on the rest, such as an optimiser's step, and updates weights in place."""
     if node.equation.primitive.name in operations.SLOW_IN_XLA:
         return True
-    return any(len(pattern) > 1 for pattern, _ in node.patterns)
+    is_large = node.elements >= _LARGE_FACTOR * LEAST_ELEMENTS
+    return any(len(pattern) > 1 and (is_sum or is_large) for pattern, is_sum in node.patterns)
 
 
 def _has_short_rows(node: Node) -> bool:
