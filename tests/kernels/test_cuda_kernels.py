@@ -343,7 +343,7 @@ def test_the_default_mixes_our_kernels_with_xla():
         y = jg.conv(x, pointwise, bias, precision="highest", implementation=implementation)
         return block(y, w, implementation)
 
-    inputs = arrays((2, 6, 6, 3), (1, 1, 3, 8), (8,), (3, 3, 8, 1), (2, 3, 3, 8))
+    inputs = arrays((2, 6, 6, 3), (1, 1, 3, 8), (8,), (5, 5, 8, 1), (2, 3, 3, 8))
     got, runs = run_counting(jax.jit(with_gradients(partial(network, None))), *inputs)
     assert {key.split("/")[1] for key in runs} == {"depthwise", "pool"}
     with jax.default_device(jax.devices("cpu")[0]):
