@@ -11,8 +11,9 @@ import jax_gradops as jg
 from benchmarking.networks import shortened
 from benchmarks.steps.training import NETWORKS, Task
 
-# A single ReLU that rounding flips can outweigh all other errors, on either side.
-BATCHES = 5
+# A single ReLU that rounding flips can outweigh all other errors, on either side. Whole
+# networks flip one in about every other batch, so their median needs more.
+BATCHES, LONG_BATCHES = 5, 15
 
 
 def distance(got, want):
@@ -32,7 +33,7 @@ def test_gradients_are_at_most_twice_as_far_off_as_in_stock_jax(name, request):
         return optax.softmax_cross_entropy_with_integer_labels(logits, task.labels).mean()
 
     gradient, errors = fresh(jax.grad(loss)), []
-    for seed in range(BATCHES):
+    for seed in range(LONG_BATCHES if is_long else BATCHES):
         images = np.random.default_rng(seed).standard_normal(task.images.shape, np.float32)
         images[:, :10] = 0
         inputs = model.params, model.statistics, images
