@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-# In the order of the enum Build, after the baseline.
-INSTRUCTION_SETS = ("avx2", "avx512")
+# In the order of the enum Build, after the baseline. The last has one microkernel only.
+INSTRUCTION_SETS = ("avx2", "avx512", "dot")
 
 
 def output(*command):

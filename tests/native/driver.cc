@@ -14,8 +14,12 @@
 #include "emulator/emulator.h"
 #endif
 
-namespace gradops::unwidened {
-extern const Gemm kBFloat16Gemm;
+// The bfloat16 microkernel, built without a dot instruction.
+namespace gradops::paired {
+extern const Gemm kBFloat16Dot;
+}
+namespace gradops::wide {
+extern const Gemm kBFloat16Dot;
 }
 
 namespace gradops::testing {
@@ -76,11 +80,10 @@ Backend emulated() {
 std::vector<Backend> backends(const std::string& only) {
   std::vector<Backend> all;
   for (const Isa* isa : runnable_isas()) all.push_back(on_cpu(*isa));
-  Isa overridden = isa_of(Build::baseline, "unwidened");
-  overridden.gemm[static_cast<int>(Element::kBFloat16)] = &unwidened::kBFloat16Gemm;
-  all.push_back(on_cpu(overridden));
+  all.push_back(on_cpu(with_dot(Build::baseline, "pairedbf16", paired::kBFloat16Dot)));
 #ifdef GRADOPS_WIDE_BUILD
   all.push_back(on_cpu(isa_of(Build::wide, "wide")));
+  all.push_back(on_cpu(with_dot(Build::wide, "widebf16", wide::kBFloat16Dot)));
 #endif
 #ifdef GRADOPS_DRIVER_CUDA
   all.push_back(emulated());
@@ -107,8 +110,8 @@ class Trial {
 
   bool suits(const Backend& backend) const {
     if (!has_target<Host>(target_)) throw std::out_of_range(target_);
-    // The other types would repeat the baseline.
-    if (backend.name == "unwidened" && call_.results[0].dtype != DType::kBFloat16) return false;
+    // The other types would repeat another backend.
+    if (backend.name.ends_with("bf16") && call_.results[0].dtype != DType::kBFloat16) return false;
     return backend.has(target_) && (backend.is_cpu || !check_.for_cpu_only);
   }
 

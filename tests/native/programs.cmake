@@ -11,10 +11,10 @@ target_link_libraries(driver PRIVATE gradops_cpu Threads::Threads)
 # The reference loops are not under test, and would take most of the time.
 set_source_files_properties(tests/native/checks.cc tests/native/loop_checks.cc
   PROPERTIES COMPILE_OPTIONS "-O1;-fno-sanitize=all")
-add_kernels(unwidened SOURCES tests/native/unwidened_gemm.cc)
+add_kernels(paired SOURCES ${dot_kernel})
 
 if(GRADOPS_DRIVER_WIDE)
-  add_kernels(wide SOURCES ${cpu_kernels}
+  add_kernels(wide SOURCES ${cpu_kernels} ${dot_kernel}
     FLAGS -DGRADOPS_VECTOR_BYTES=64 -DGRADOPS_REGISTERS=32 -Wno-psabi)
   target_compile_definitions(gradops_cpu PUBLIC GRADOPS_WIDE_BUILD)
 endif()

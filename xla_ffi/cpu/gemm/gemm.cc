@@ -18,7 +18,8 @@ Panels make_panels(Index sets, Index depth, Index columns, Index most_vectors, c
 }
 
 Index count_terms(Index rows, Index depth, Index panels, const Panels& layout, const Gemm& gemm) {
-  return ceil_div(rows, gemm.tile_rows[layout.width / gemm.lanes]) * depth * panels;
+  return ceil_div(rows, gemm.tile_rows[layout.width / gemm.lanes]) * depth * panels /
+         gemm.terms_per_step;
 }
 
 void multiply_deep(const Gemm& gemm, const Product& product, Index rows, Index vectors,

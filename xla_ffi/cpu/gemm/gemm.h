@@ -55,8 +55,8 @@ struct TermRun {
 //   c[c_rows[r] + j] = epilogue(earlier[r][j] + sum over runs and i < length of
 //                               a[rows[r] + offset + i * a_step] * b[k][j]),
 // where k counts the terms. There is at least one run, and none is empty. `earlier` may be null.
-// `rows` and `c_rows` are padded by pad_rows. Without c_rows, the rows of c are adjacent, with room
-// for the padding.
+// `rows` and `c_rows` are padded by pad_rows. With c_rows, c is of the packed type, and only its
+// first `columns` are written. Without, it is whole rows of sums, with room for the padding.
 struct Product {
   const void* a;
   const Index* rows;
@@ -67,6 +67,7 @@ struct Product {
   Epilogue epilogue;
   void* c;
   const Index* c_rows;
+  Index columns;
   PrefetchStream* ahead;
 };
 
@@ -98,10 +99,12 @@ struct BatchedProduct {
 
 // One microkernel, with all that a planner must know of it.
 struct Gemm {
-  // Of the arrays that a and b come from, of a and b as the microkernel reads them, of c, and of
-  // the array that c ends in.
-  Element input, packed, accumulator, output;
+  // Of the arrays that a and b come from, of a and b as the microkernel reads them, and of sums.
+  Element input, packed, accumulator;
   Index lanes, panel_vectors;
+  // With 2, terms go in pairs. A pair's factors are neighbours in a, the pairs 2 * a_step apart,
+  // and two rows of b interleave. So runs, and the bands of b, must have even lengths.
+  Index terms_per_step;
   Index tile_rows[kMostPanelVectors + 1];  // by the vectors of a panel
 
   // to[r * pitch + i] = from[r * row_step + i * term_step]

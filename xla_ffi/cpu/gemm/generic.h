@@ -1,4 +1,4 @@
-// The record of the generic microkernel, from which an instruction set can make its own.
+// The record of the generic microkernel, which widens half types as it packs them.
 #pragma once
 
 #include "cpu/gemm/batched.h"
@@ -11,13 +11,13 @@ inline constexpr Gemm kGenericGemm = {
     .input = kElementOf<E>,
     .packed = kElementOf<P>,
     .accumulator = kElementOf<Sum<E>>,
-    .output = kElementOf<E>,
     .lanes = kLanes<E>,
     .panel_vectors = kPanelVectors,
+    .terms_per_step = 1,
     .tile_rows = {0, tile_rows(1), tile_rows(2), tile_rows(3), tile_rows(4)},
     .pack_a = pack_a<E, P>,
     .pack_b = pack_b<E, P>,
-    .multiply = multiply_rows<P>,
+    .multiply = multiply_rows<SingleTerms<P>>,
     .multiply_batch = std::is_same_v<P, float> ? multiply_batch : nullptr,
 };
 

@@ -1,4 +1,4 @@
-// The generic microkernel, for any instruction set. P is the packed type, widened as it is read.
+// The microkernel, for any instruction set. `Terms` says what one step along the depth does.
 #pragma once
 
 #include "cpu/gemm/epilogue.h"
@@ -29,9 +29,19 @@ GRADOPS_INLINE void add_products(Vec<P> (&sums)[kRows][kVectors], const P* a,
   }
 }
 
+template <class P>
+struct SingleTerms {
+  using Packed = P;
+  static constexpr int kPerStep = 1;
+  GRADOPS_INLINE static void add(auto& sums, const P* a, const auto& rows, const P* b) {
+    add_products(sums, a, rows, b);
+  }
+};
+
 // One register tile of a product, from row `first` on.
-template <class P, int kVectors>
+template <class Terms, int kVectors>
 GRADOPS_INLINE void multiply_tile(const Product& p, Index first) {
+  using P = typename Terms::Packed;
   using T = Sum<P>;
   constexpr int kRows = tile_rows(kVectors), kWidth = kVectors * kLanes<T>;
   Vec<T> sums[kRows][kVectors];
@@ -43,7 +53,7 @@ GRADOPS_INLINE void multiply_tile(const Product& p, Index first) {
     for (int v = 0; v < kVectors; ++v) sums[r][v] = Vec<T>{};
   }
   const P* b = static_cast<const P*>(p.b);
-  const Index a_step = p.a_step;
+  const Index a_step = p.a_step * Terms::kPerStep;
   const TermRun* run = p.runs.begin();
   std::uintptr_t line = p.ahead->next;
   const Index line_step = p.ahead->step;
@@ -54,11 +64,11 @@ GRADOPS_INLINE void multiply_tile(const Product& p, Index first) {
     do {
       prefetch(line);
       line += line_step;
-      add_products(sums, a, rows, b);
+      Terms::add(sums, a, rows, b);
       a += a_step;
       // Hides that the pointer steps evenly, or the compiler spends an addition on every row.
       asm("" : "+r"(a));
-      b += kWidth;
+      b += kWidth * Terms::kPerStep;
     } while (b != end);
   } while (++run != p.runs.end());
   p.ahead->reached(line);
@@ -77,22 +87,34 @@ GRADOPS_INLINE void multiply_tile(const Product& p, Index first) {
       for (int r = 0; r < kRows; ++r) sums[r][v] = finish(sums[r][v]);
     }
   }
-  T* const c = static_cast<T*>(p.c);
-  const Index* const c_rows = p.c_rows;
-  GRADOPS_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    T* const row = c + (c_rows ? c_rows[first + r] : (first + r) * kWidth);
+  const auto store_rows = [&](auto row_of, Index last_lanes) __attribute__((always_inline)) {
     GRADOPS_UNROLL
-    for (int v = 0; v < kVectors; ++v) store(row + v * kLanes<T>, sums[r][v]);
+    for (int r = 0; r < kRows; ++r) {
+      const auto row = row_of(first + r);
+      GRADOPS_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        store(row + v * kLanes<T>, sums[r][v], v + 1 < kVectors ? kLanes<T> : last_lanes);
+      }
+    }
+  };
+  const auto listed = [c = static_cast<P*>(p.c), c_rows = p.c_rows](Index r) {
+    return c + c_rows[r];
+  };
+  if (!p.c_rows) {
+    store_rows([c = static_cast<T*>(p.c)](Index r) { return c + r * kWidth; }, kLanes<T>);
+  } else if (p.columns == kWidth) {
+    store_rows(listed, kLanes<T>);
+  } else {
+    store_rows(listed, p.columns & (kLanes<T> - 1));
   }
 }
 
-template <class P, int kVectors = kPanelVectors>
+template <class Terms, int kVectors = kPanelVectors>
 [[gnu::noinline]] void multiply_rows(const Product& p, Index row_count, Index vectors) {
   if constexpr (kVectors > 1) {
-    if (vectors < kVectors) return multiply_rows<P, kVectors - 1>(p, row_count, vectors);
+    if (vectors < kVectors) return multiply_rows<Terms, kVectors - 1>(p, row_count, vectors);
   }
-  for (Index r = 0; r < row_count; r += tile_rows(kVectors)) multiply_tile<P, kVectors>(p, r);
+  for (Index r = 0; r < row_count; r += tile_rows(kVectors)) multiply_tile<Terms, kVectors>(p, r);
 }
 
 }  // namespace gradops::GRADOPS_ISA

@@ -6,29 +6,47 @@
 #include "common/lists.h"
 #include "cpu/gemm/gemm.h"
 
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 namespace gradops {
+
+// See cpu/gemm/bfloat16_dot.cc.
+namespace dot {
+extern const Gemm kBFloat16Dot;
+}
 
 namespace {
 
 // Never destroyed, as calls may outlive static destructors.
 std::vector<const Isa*>& detect() {
   auto& isas = *new std::vector<const Isa*>;
-  const auto add = [&](Build build, const char* name) {
-    isas.push_back(new Isa(isa_of(build, name)));
-  };
+  const auto add = [&](const Isa& isa) { isas.push_back(new Isa(isa)); };
 #if defined(__x86_64__)
   // These also check that the operating system saves the registers. F16C predates AVX2.
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    add(Build::avx512, "avx512");
+    add(isa_of(Build::avx512, "avx512"));
+    if (__builtin_cpu_supports("avx512bf16")) {
+      add(with_dot(Build::avx512, "avx512bf16", dot::kBFloat16Dot));
+      // Intel's dot instruction is slower than the two multiply-adds that it replaces.
+      if (__builtin_cpu_is("amd")) std::swap(isas[0], isas[1]);
+    }
   }
-  if (has_avx2) add(Build::avx2, "avx2");
+  if (has_avx2) add(isa_of(Build::avx2, "avx2"));
+#endif
+#if defined(__aarch64__) && defined(__linux__)
+  // Not on macOS: Apple's cores have four units for multiply-adds, and one for this.
+  constexpr unsigned long kHasBFloat16 = 1 << 14;  // HWCAP2_BF16, which older headers lack
+  if (getauxval(AT_HWCAP2) & kHasBFloat16)
+    add(with_dot(Build::baseline, "neonbf16", dot::kBFloat16Dot));
 #endif
 #if defined(__aarch64__)
-  add(Build::baseline, "neon");
+  add(isa_of(Build::baseline, "neon"));
 #else
-  add(Build::baseline, "baseline");
+  add(isa_of(Build::baseline, "baseline"));
 #endif
   return isas;
 }
@@ -44,6 +62,12 @@ Isa isa_of(Build build, const char* name) {
   Isa isa{name, build, 0, {}};
   for (int i = 0; i < kElementCount; ++i) isa.gemm[i] = &kernels_of<Gemm>(build, Element(i));
   isa.vector_bytes = isa.gemm[0]->lanes * element_bytes(isa.gemm[0]->accumulator);
+  return isa;
+}
+
+Isa with_dot(Build build, const char* name, const Gemm& bfloat16) {
+  Isa isa = isa_of(build, name);
+  isa.gemm[static_cast<int>(Element::kBFloat16)] = &bfloat16;
   return isa;
 }
 

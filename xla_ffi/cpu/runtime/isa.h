@@ -42,6 +42,9 @@ struct Isa {
 // With the build's own matrix products. The host must be able to run it.
 Isa isa_of(Build build, const char* name);
 
+// The same, but with another product of bfloat16.
+Isa with_dot(Build build, const char* name, const Gemm& bfloat16);
+
 // Those that this host can run, best first.
 List<const Isa*> runnable_isas();
 const Isa& current_isa();

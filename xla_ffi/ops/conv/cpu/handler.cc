@@ -1,5 +1,6 @@
 // Convolution on the CPU: a call gets a variant, whose planner makes tasks, which are then run.
 #include "cpu/runtime/backend.h"
+#include "ops/conv/cpu/live_taps.h"
 #include "ops/conv/cpu/run.h"
 #include "ops/conv/cpu/variants.h"
 #include "ops/conv/targets.h"
@@ -53,19 +54,22 @@ GradTasks plan_tasks(const Variant& variant, const Layer& layer, const WeightGra
 }
 
 template <class Op>
-Plan plan(const Op& call, const Machine& whole_machine) {
+Plan plan(const Op& given, const Machine& whole_machine) {
+  Op call = given;
+  const std::optional<LiveTaps> live = LiveTaps::of(call.geometry, whole_machine.element);
+  if (live) call.geometry = live->geometry();
   Plan plan{};
-  plan.choice = with_variant(call, whole_machine,
-                             [&](const Variant& variant, const Layer& layer, const auto& arrays) {
-                               const auto tasks = plan_tasks(variant, layer, arrays);
-                               plan.tasks = layer.geometry.problems * tasks.per_problem;
-                               plan.scratch_bytes = scratch_bytes(tasks, layer);
-                             });
+  plan.choice = with_variant(
+      call, whole_machine, [&](const Variant& variant, const Layer& layer, const auto& arrays) {
+        const auto tasks = plan_tasks(variant, layer, arrays);
+        plan.tasks = layer.geometry.problems * tasks.per_problem;
+        plan.scratch_bytes = scratch_bytes(tasks, layer) + (live ? live->weight_bytes() : 0);
+      });
   return plan;
 }
 
 template <class Op>
-Choice run(const Op& call, const Machine& whole_machine, const ThreadPool& pool) {
+Choice run_variant(const Op& call, const Machine& whole_machine, const ThreadPool& pool) {
   return with_variant(call, whole_machine,
                       [&](const Variant& variant, const Layer& layer, const auto& arrays) {
                         if constexpr (std::is_same_v<Op, ConvCall>) {
@@ -73,6 +77,26 @@ Choice run(const Op& call, const Machine& whole_machine, const ThreadPool& pool)
                         }
                         run_tasks(plan_tasks(variant, layer, arrays), layer, arrays, pool);
                       });
+}
+
+template <class Op>
+Choice run(const Op& given, const Machine& machine, const ThreadPool& pool) {
+  const std::optional<LiveTaps> live = LiveTaps::of(given.geometry, machine.element);
+  if (!live) return run_variant(given, machine, pool);
+  const Scratch weights(live->weight_bytes(), 0, 0);
+  Op call = given;
+  call.geometry = live->geometry();
+  const Index step = call.geometry.weight_problems > 1 ? call.geometry.weights() : 0;
+  if constexpr (std::is_same_v<Op, ConvCall>) {
+    live->select(given.arrays.weights.data, weights.shared());
+    call.arrays.weights = {weights.shared(), step};
+    return run_variant(call, machine, pool);
+  } else {
+    call.arrays.dw = {weights.shared(), step};
+    const Choice choice = run_variant(call, machine, pool);
+    live->spread(weights.shared(), given.arrays.dw.data);
+    return choice;
+  }
 }
 
 [[maybe_unused]] const bool kRegistered = serve_on_cpu(kConvForward, plan, run) &&

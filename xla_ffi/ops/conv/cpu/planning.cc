@@ -4,6 +4,14 @@
 
 namespace gradops {
 
+const Gemm& dense_gemm(const Layer& layer) {
+  const auto& [geometry, pass, machine] = layer;
+  const Gemm& fastest = fastest_gemm(machine);
+  const Index paired =
+      pass == ConvPass::kWeightGrad ? geometry.window.axes[0].input : group_sources(geometry, pass);
+  return paired % fastest.terms_per_step == 0 ? fastest : widening_gemm(machine);
+}
+
 Image source_image(const ConvGeometry& geometry, ConvPass pass) {
   const Window& window = geometry.window;
   const Index pixels =

@@ -49,6 +49,9 @@ struct GradTasks : Tasks<WeightGradArrays> {
   Index slices;
 };
 
+// What the dense kernels multiply with: the fastest, if the layer's terms can go in its pairs.
+const Gemm& dense_gemm(const Layer& layer);
+
 // The weight gradient's source is x, and its result dy.
 Image source_image(const ConvGeometry& geometry, ConvPass pass);
 Image result_image(const ConvGeometry& geometry, ConvPass pass);

@@ -47,6 +47,9 @@ inline constexpr Index kWeightsPerStrayZero = 1 << 17;
 // kernels with the width in the lanes costs more than they save.
 inline constexpr Index kMostSpatialSources = 4, kMostSpatialStride = 4;
 
+// With more taps for each input, a channels-first depthwise layer is worth transposing.
+inline constexpr Index kMostPlanarTaps = 30;
+
 // How far a streamed depthwise kernel prefetches, in positions.
 inline constexpr Index kLookaheadPixels = 21;
 
@@ -58,6 +61,8 @@ inline constexpr Index kGradTilePixels = 112, kGradStageBytes = 320 * kKiB;
 inline constexpr Index kWinogradDepth = 128, kWinogradGradTiles = 64;
 // The planes of sources and results of a tile with the width in the lanes.
 inline constexpr Index kSpatialTileBytes = 32 * kKiB;
+// The staged tile of one plane of a channels-first depthwise layer.
+inline constexpr Index kPlanarStageBytes = 16 * kKiB;
 // A tile of the scattering input gradient, and the part of its product that is made at once.
 inline constexpr Index kScatterTilePixels = 4096, kScatterTileBytes = 256 * kKiB;
 inline constexpr Index kScatterRows = 96, kScatterColumns = 256;

@@ -5,6 +5,7 @@
 #include "common/check.h"
 #include "ops/conv/cpu/dense/planner.h"
 #include "ops/conv/cpu/depthwise/planner.h"
+#include "ops/conv/cpu/planar/planner.h"
 #include "ops/conv/cpu/scatter/planner.h"
 #include "ops/conv/cpu/spatial/planner.h"
 #include "ops/conv/cpu/winograd/planner.h"
@@ -51,6 +52,13 @@ constexpr Variant depthwise(const char* name, bool (*can_serve)(const Layer&),
 // A layer gets the first that can serve it and wins.
 constexpr Variant kVariants[] = {
     {"empty", is_empty, always, plan_empty, plan_empty_grad, [](const Layer&) { return "empty"; }},
+    {.name = "depthwise_planar",
+     .can_serve = [](const Layer& layer) { return is_grouped(layer) && can_use_planes(layer); },
+     .wins = planar_wins,
+     .plan = plan_planar,
+     .plan_weight_grad = plan_planar_grad,
+     .released_name = name_by_shape,
+     .has_width_in_lanes = true},
     // Too few channels to fill a vector: stencils, and filters of signals and images.
     {.name = "spatial",
      .can_serve = [](const Layer& layer) { return !layer.geometry.mirrored; },

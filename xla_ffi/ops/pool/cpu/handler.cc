@@ -3,6 +3,7 @@
 
 #include "cpu/runtime/backend.h"
 #include "ops/pool/cpu/planar_tiles.h"
+#include "ops/pool/cpu/separable/planner.h"
 #include "ops/pool/cpu/shortcuts.h"
 #include "ops/pool/targets.h"
 
@@ -48,12 +49,9 @@ bool fills_lanes_along_width(const PoolCall& call, const Machine& machine) {
 
 void run_windows(const PoolCall& call, const Machine& machine, const ThreadPool& pool) {
   const Window& window = call.geometry.window;
-  const Index results = is_backward(call.pass) ? window.input_pixels() : window.output_pixels();
-  if (call.problems == 0 || results == 0 || call.geometry.channels == 0) return;
-  if (averages_whole_images(call, machine)) return run_image_average(call, machine, pool);
   // A channels-first pool arrives as images of one channel. Narrow ones go into the lanes.
   if (call.geometry.channels == 1 && window.axes[0].input > 1 && !is_patches(call.pass) &&
-      !fills_lanes_along_width(call, machine)) {
+      !fills_lanes_along_width(call, machine) && !has_long_runs(call, machine)) {
     PoolCall planes = call;
     planes.geometry.channels = window.axes[0].input;
     planes.geometry.window.axes[0] = {};
@@ -62,11 +60,30 @@ void run_windows(const PoolCall& call, const Machine& machine, const ThreadPool&
   run_tiles<TileReducer>(call, machine, pool);
 }
 
-Plan plan(const PoolCall& call, const Machine&) { return {{kernel_name(call.pass)}}; }
+struct Method {
+  const char* variant;
+  void (*run)(const PoolCall&, const Machine&, const ThreadPool&);
+};
+
+Method choose_method(const PoolCall& call, const Machine& machine) {
+  const char* const plain = kernel_name(call.pass);
+  if (call.channels_first) return {plain, run_planar_patches};
+  const Window& window = call.geometry.window;
+  const Index results = is_backward(call.pass) ? window.input_pixels() : window.output_pixels();
+  if (call.problems == 0 || results == 0 || call.geometry.channels == 0) return {plain, nullptr};
+  if (averages_whole_images(call, machine)) return {"pool_images", run_image_average};
+  if (separable_wins(call, machine)) return {"pool_separable", run_separable};
+  return {has_long_runs(call, machine) ? "pool_runs" : plain, run_windows};
+}
+
+Plan plan(const PoolCall& call, const Machine& machine) {
+  return {{kernel_name(call.pass), choose_method(call, machine).variant}};
+}
 
 Choice run(const PoolCall& call, const Machine& machine, const ThreadPool& pool) {
-  (call.channels_first ? run_planar_patches : run_windows)(call, machine, pool);
-  return {kernel_name(call.pass)};
+  const Method method = choose_method(call, machine);
+  if (method.run) method.run(call, machine, pool);
+  return {kernel_name(call.pass), method.variant};
 }
 
 [[maybe_unused]] const bool kRegistered = std::ranges::all_of(

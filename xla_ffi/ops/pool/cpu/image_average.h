@@ -30,19 +30,36 @@ GRADOPS_INLINE void sum_periods(const E* image, Index count, Index channels, Lon
 }
 
 template <class E>
-void average_interleaved(const ImageAverage& average) {
-  const Index channels = average.channels, count = average.cells * channels;
-  for (Index i = 0; i < average.images; ++i) {
-    LongSum<E> totals[kMostImageAverageChannels];
-    sum_periods(static_cast<const E*>(average.source) + i * count, count, channels, totals);
-    for (Index c = 0; c < channels; ++c) {
-      double sum = 0;
-      for (Index j = c; j < channels * kLanes<E>; j += channels) {
-        sum += totals[j / kLanes<E>].total[j % kLanes<E>];
-      }
-      store_one(static_cast<E*>(average.result) + i * channels + c,
-                static_cast<Sum<E>>(sum) / static_cast<Sum<E>>(average.divisor));
+void sum_image(const ImageAverage& image, double* sums) {
+  const Index channels = image.channels;
+  LongSum<E> totals[kMostImageAverageChannels];
+  sum_periods(static_cast<const E*>(image.source), image.cells * channels, channels, totals);
+  for (Index c = 0; c < channels; ++c) {
+    sums[c] = 0;
+    for (Index j = c; j < channels * kLanes<E>; j += channels) {
+      sums[c] += totals[j / kLanes<E>].total[j % kLanes<E>];
     }
+  }
+}
+
+template <class E>
+void divide_sums(const ImageAverage& image, const double* sums, Index parts) {
+  for (Index c = 0; c < image.channels; ++c) {
+    double sum = 0;
+    for (Index part = 0; part < parts; ++part) sum += sums[part * image.channels + c];
+    store_one(static_cast<E*>(image.result) + c,
+              static_cast<Sum<E>>(sum) / static_cast<Sum<E>>(image.divisor));
+  }
+}
+
+template <class E>
+void average_interleaved(ImageAverage image) {
+  for (Index i = 0; i < image.images; ++i) {
+    double sums[kMostImageAverageChannels];
+    sum_image<E>(image, sums);
+    divide_sums<E>(image, sums, 1);
+    image.source = static_cast<const E*>(image.source) + image.cells * image.channels;
+    image.result = static_cast<E*>(image.result) + image.channels;
   }
 }
 

@@ -2,7 +2,7 @@
 #include "cpu/simd/define_kernels.h"
 #include "ops/pool/cpu/image_average.h"
 #include "ops/pool/cpu/patches.h"
-#include "ops/pool/cpu/walk.h"
+#include "ops/pool/cpu/runs.h"
 
 namespace gradops::GRADOPS_ISA {
 
@@ -17,8 +17,12 @@ constexpr PoolKernels kPoolKernels = {
     .im2col = im2col<Bits<E>>,
     .divide = reduce_windows<E, SumReducer<E, Sum<E>, SumOf::kAllDivided>>,
     .add_shares = reduce_windows<Sum<E>, SumReducer<Sum<E>, E, SumOf::kAll>>,
+    .average_runs = average_runs<E>,
+    .spread_runs = spread_runs<E>,
     .average_images = average_images<E>,
     .spread_over_images = spread_over_images<E>,
+    .sum_image = sum_image<E>,
+    .divide_sums = divide_sums<E>,
     .transpose = transpose_elements<E>,
     .transpose_bytes = transpose_elements<std::uint8_t>,
     .transpose_ints = transpose_elements<std::int32_t>,

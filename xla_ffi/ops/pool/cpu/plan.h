@@ -65,7 +65,12 @@ struct PoolKernels {
   PoolKernel average, large_average, sum_windows, im2col;
   // An average's gradient, in two steps through the accumulator's type.
   PoolKernel divide, add_shares;
+  PoolKernel average_runs;
+  void (*spread_runs)(const PoolTile&, Index width, void* scratch);
   void (*average_images)(const ImageAverage&), (*spread_over_images)(const ImageAverage&);
+  // For one image: each channel's sum, and the result from those of the image's parts.
+  void (*sum_image)(const ImageAverage&, double* sums);
+  void (*divide_sums)(const ImageAverage&, const double* sums, Index parts);
   TransposeKernel transpose, transpose_bytes, transpose_ints;
   PlanarKernel planar_im2col, planar_col2im;
 };

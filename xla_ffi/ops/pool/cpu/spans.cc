@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops/pool/cpu/separable/plan.h"
+
 namespace gradops {
 namespace {
 
@@ -176,6 +178,12 @@ UniformWindows find_uniform_windows(const PoolTile& tile, bool backward, Index l
       return {places, stride};
   }
   return {};
+}
+
+double counted_cells(const Axis& axis, Index output, bool count_padding) {
+  Span span;
+  SlidingSpans(axis, 1, count_padding).windows({output, output + 1}, &span);
+  return span.cells;
 }
 
 std::unique_ptr<AxisSpans> sliding_spans(const Axis& axis, Index code_unit, bool count_padding) {

@@ -12,10 +12,21 @@ void set_strides(PoolTile& tile, const Extents& source, const Extents& result) {
 
 }  // namespace
 
+bool has_long_runs(const PoolCall& call, const Machine& machine) {
+  if (call.pass != PoolPass::kAverage && call.pass != PoolPass::kAverageGrad) return false;
+  const Axis& width = call.geometry.window.axes[kWidth];
+  const Index channels = call.geometry.channels, lanes = machine.lanes();
+  const Index window = call.geometry.adaptive ? width.input / max(width.output, 1) : width.window;
+  // Enough images of one channel fill the lanes by themselves.
+  if (channels == 1 && call.geometry.window.axes[0].input >= lanes) return false;
+  return channels < lanes && width.dilation == 1 && window >= max(4, ceil_div(lanes, channels));
+}
+
 TileReducer::TileReducer(const PoolTiling& tiling, ScratchLayout& layout)
     : tiling_(tiling),
       call_(tiling.call),
       kernels_(tiling.machine.kernels<PoolKernels>()),
+      has_runs_(!tiling.planar && has_long_runs(call_, tiling.machine)),
       kernel_(choose_kernel()) {
   Extents near;
   for (int i = 0; i < kAxes; ++i) {
@@ -25,6 +36,8 @@ TileReducer::TileReducer(const PoolTiling& tiling, ScratchLayout& layout)
     span_regions_[i] = layout.add(max(tiling.tile[i], near[i]) * sizeof(Span));
   }
   shares_ = layout.add(tiling.machine.bytes_of_sums(volume(near) * tiling.channel_block));
+  const Index row = tiling.tile[kWidth] * tiling.channel_block + tiling.machine.lanes();
+  row_ = layout.add(has_runs_ ? tiling.machine.bytes_of_sums(row) : 0);
 }
 
 void TileReducer::run(const PoolTask& task, std::byte* scratch) const {
@@ -71,6 +84,7 @@ PoolKernel TileReducer::choose_kernel() const {
     case PoolPass::kCol2im:
       return kernels_.sum_windows;
     default:
+      if (has_runs_) return kernels_.average_runs;
       return tiling_.window_cells > kLargeWindow ? kernels_.large_average : kernels_.average;
   }
 }
@@ -117,13 +131,27 @@ void TileReducer::spread_averages(const Box& inputs, const PoolTile& tile, const
   set_strides(divide, strides.source, share_strides);
   kernels_.divide(divide);
 
-  for (int i = 0; i < kAxes; ++i) {
+  for (int i = 0; i < (has_runs_ ? kWidth : kAxes); ++i) {
     Span* const storage = span_regions_[i].in<Span>(scratch);
     add.axes[i] = tiling_.spans[i]->covers(inputs.axes[i], storage);
     for (Index j = 0; j < add.axes[i].spans.size; ++j) storage[j].first -= near.axes[i].begin;
   }
+  if (has_runs_) add.axes[kWidth] = windows_within(near, inputs.axes[kWidth], scratch);
   set_strides(add, share_strides, strides.result);
-  kernels_.add_shares(add);
+  if (!has_runs_) return kernels_.add_shares(add);
+  kernels_.spread_runs(add, inputs.axes[kWidth].size(), row_.in<std::byte>(scratch));
+}
+
+// Along the width, the part of each window that lies in `inputs`, counted from their first.
+PoolAxis TileReducer::windows_within(const Box& outputs, Range inputs, std::byte* scratch) const {
+  Span* const storage = span_regions_[kWidth].in<Span>(scratch);
+  const PoolAxis axis = windows(kWidth, outputs, storage);
+  for (Span* span = storage; span != storage + axis.spans.size; ++span) {
+    const Index begin = clamp(span->first, inputs.begin, inputs.end);
+    span->count = clamp(span->first + span->count, begin, inputs.end) - begin;
+    span->first = begin - inputs.begin;
+  }
+  return axis;
 }
 
 }  // namespace gradops

@@ -6,6 +6,9 @@
 
 namespace gradops {
 
+// Whether an average is best summed along the runs of memory that its windows' rows are.
+bool has_long_runs(const PoolCall& call, const Machine& machine);
+
 class TileReducer {
  public:
   // Adds the scratch that it needs to `layout`.
@@ -19,6 +22,7 @@ class TileReducer {
  private:
   PoolKernel choose_kernel() const;
   PoolAxis windows(int axis, const Box& outputs, Span* storage) const;
+  PoolAxis windows_within(const Box& outputs, Range inputs, std::byte* scratch) const;
   void point_at_columns(PoolTile& tile, std::byte* scratch) const;
   void spread_averages(const Box& inputs, const PoolTile& tile, const Strides& strides,
                        std::byte* scratch) const;
@@ -26,8 +30,9 @@ class TileReducer {
   const PoolTiling& tiling_;
   const PoolCall& call_;
   const PoolKernels& kernels_;
+  const bool has_runs_;
   const PoolKernel kernel_;
-  Region span_regions_[kAxes], shares_;
+  Region span_regions_[kAxes], shares_, row_;
 };
 
 }  // namespace gradops

@@ -3,7 +3,7 @@
 namespace gradops {
 
 PoolTiling::PoolTiling(const PoolCall& call, const Machine& machine, bool planar)
-    : call(call), machine(machine), backward(is_backward(call.pass)) {
+    : call(call), machine(machine), backward(is_backward(call.pass)), planar(planar) {
   const Window& window = call.geometry.window;
   const bool adaptive = call.geometry.adaptive;
   Index code_unit = 1;
@@ -21,7 +21,7 @@ PoolTiling::PoolTiling(const PoolCall& call, const Machine& machine, bool planar
   strides = {strides_of(inputs, channels), strides_of(outputs, columns * channels)};
   if (backward) std::swap(strides.source, strides.result);
   const Index moved = max(volume(inputs), volume(outputs) * columns);
-  choose_blocks(max(1, moved / volume(results)), planar);
+  choose_blocks(max(1, moved / volume(results)));
   window_cells = adaptive ? moved / volume(results) : window.taps();
 }
 
@@ -36,7 +36,7 @@ PoolTask PoolTiling::task(Index index) const {
   return task;
 }
 
-void PoolTiling::choose_blocks(Index pixels_per_result, bool planar) {
+void PoolTiling::choose_blocks(Index pixels_per_result) {
   const Index channels = call.geometry.channels, unit = 4 * machine.lanes();
   const Index units = ceil_div(channels, unit);
   const Index result_bytes = machine.bytes_of_sums(pixels_per_result);

@@ -54,7 +54,7 @@ struct PoolTiling {
 
   const PoolCall& call;
   const Machine& machine;
-  const bool backward;
+  const bool backward, planar;
   std::unique_ptr<AxisSpans> spans[kAxes];
   Extents sources, results, tile, tiles;
   Strides strides;  // of the arrays
@@ -62,7 +62,7 @@ struct PoolTiling {
   Index window_cells;
 
  private:
-  void choose_blocks(Index pixels_per_result, bool planar);
+  void choose_blocks(Index pixels_per_result);
 };
 
 }  // namespace gradops

@@ -8,7 +8,7 @@
 namespace gradops::GRADOPS_ISA {
 
 // Calls visit(slot, pixels) for the positions of the rows, or with `wanted` for those whose result
-// pixels it marks, which needs a stride of 1.
+// pixels it marks.
 template <class Visit>
 GRADOPS_INLINE void for_each_wanted_run(const DensePlan& plan, const Rows& rows,
                                         const std::uint8_t* wanted, Visit visit) {
@@ -16,7 +16,7 @@ GRADOPS_INLINE void for_each_wanted_run(const DensePlan& plan, const Rows& rows,
   for (const Row& row : rows.rows) {
     for (Index begin = 0, end = rows.width; begin < rows.width; begin = end + 1) {
       if (wanted) {
-        for (end = begin; end < rows.width && wanted[row.pixel + end];) ++end;
+        for (end = begin; end < rows.width && wanted[row.pixel + end * width.result_step];) ++end;
       }
       if (end == begin) continue;
       visit(row.slot + begin * width.slot_step,
@@ -108,8 +108,7 @@ void dense_tile(const DensePlan& plan, const PassArrays& arrays, Index problem, 
         const Index weights =
             problem * arrays.weights.problem_step + panels.offset(group, panel) + earlier_weights;
         const Index width = round_up(columns.size(), kLanes<T>);
-        const bool stores_directly =
-            gemm.output == gemm.accumulator && plan.result.plane == 1 && columns.size() == width;
+        const bool stores_directly = gemm.packed == gemm.input && plan.result.plane == 1;
         const Product product{
             .a = advance(staged, (group - groups.begin) * plan.group_sources * packed_bytes),
             .rows = plan.source_offsets.in<Index>(scratch),
@@ -120,6 +119,7 @@ void dense_tile(const DensePlan& plan, const PassArrays& arrays, Index problem, 
             .epilogue = epilogue.from(channel),
             .c = stores_directly ? result.data + channel : nullptr,
             .c_rows = plan.result_offsets.in<Index>(scratch),
+            .columns = columns.size(),
             .ahead = &ahead};
         multiply_deep(gemm, product, positions, width / kLanes<T>, partial);
         if (stores_directly) continue;

@@ -23,8 +23,11 @@ struct DensePlan {
 };
 
 // Tasks: problem x slice x block of groups x block of input channels x block of panels.
+// If the gemm takes its terms in pairs, the tiles cover half of the batch. Each element is paired
+// with its partner in the other half, which lies this much further on.
 struct DenseGradPlan {
-  const Gemm* gemm;
+  const Gemm *gemm, *widening;
+  Index x_partner, dy_partner;
   Tiling tiling;
   Image x, dy;
   WeightSteps weight_steps;
@@ -36,7 +39,7 @@ struct DenseGradPlan {
   Index terms;
   Index panel_sums;  // the size of one panel of the block of dw
   TileRegions tile;
-  Region weight_rows, runs, packed, sums;
+  Region weight_rows, runs, packed, partners, sums;
 };
 
 struct DenseKernels {

@@ -163,7 +163,7 @@ ConvTasks plan_dense(const Layer& layer) {
   const ConvGeometry& geometry = layer.geometry;
   const ConvPass pass = layer.pass;
   const Machine& machine = layer.machine;
-  const Gemm& gemm = fastest_gemm(machine);
+  const Gemm& gemm = dense_gemm(layer);
   struct Owner {
     Tiler tiler;
     std::vector<TermRun> runs = {};
@@ -231,14 +231,18 @@ GradTasks plan_dense_grad(const Layer& layer) {
   const Machine& machine = layer.machine;
   const Gemm& gemm = widening_gemm(machine);
   const Index fold = pixels_to_fold(unfolded, machine);
-  const ConvGeometry geometry = folded(unfolded, fold);
+  ConvGeometry geometry = folded(unfolded, fold);
+  const Index pair = dense_gemm(layer).terms_per_step;
+  geometry.window.axes[0].output = geometry.window.axes[0].input /= pair;
   struct Owner {
     Tiler tiler;
     DenseGradPlan plan = {};
   };
   const auto owner = std::make_shared<Owner>(Owner{Tiler(geometry.window, ConvPass::kWeightGrad)});
   DenseGradPlan& plan = owner->plan;
-  plan.gemm = &gemm;
+  plan.widening = &gemm, plan.gemm = &dense_gemm(layer);
+  plan.x_partner = geometry.window.input_pixels() * geometry.in_channels();
+  plan.dy_partner = geometry.window.output_pixels() * geometry.out_channels();
   plan.group_inputs = geometry.group_inputs;
   plan.x = source_image(geometry, ConvPass::kWeightGrad);
   plan.dy = result_image(geometry, ConvPass::kWeightGrad);
@@ -279,6 +283,8 @@ GradTasks plan_dense_grad(const Layer& layer) {
   plan.weight_rows = layout.add(rows * sizeof(Index));
   plan.runs = layout.add(tiling.tile_positions * sizeof(TermRun));
   plan.packed = layout.add(machine.bytes_of_sums(panels.depth * panels.width));
+  const Index partners = max(tiling.slots * plan.pitch, panels.depth * panels.width);
+  plan.partners = layout.add(pair > 1 ? machine.bytes_of_sums(partners) : 0);
   plan.sums =
       layout.add(machine.bytes_of_sums(plan.group_block * plan.panel_block * plan.panel_sums));
   return {{count_tasks(plan), layout.bytes,

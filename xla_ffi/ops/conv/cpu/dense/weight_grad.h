@@ -7,6 +7,15 @@
 
 namespace gradops::GRADOPS_ISA {
 
+// From two arrays of widened bfloat16, one of pairs in the first's place.
+inline void zip_halves(void* firsts, const void* seconds, Index count) {
+  float* const to = static_cast<float*>(firsts);
+  for (Index i = 0; i < count; i += kLanes<float>) {
+    const auto second = (FloatBits)load(static_cast<const float*>(seconds) + i, count - i);
+    store(to + i, (Vec<float>)((FloatBits)load(to + i, count - i) >> 16 | second), count - i);
+  }
+}
+
 template <class E>
 void dense_grad(const DenseGradPlan& plan, const WeightGradArrays& arrays, Index task,
                 std::byte* scratch) {
@@ -21,10 +30,13 @@ void dense_grad(const DenseGradPlan& plan, const WeightGradArrays& arrays, Index
       piece(take_coordinate(task, plan.group_blocks), plan.group_block, panels.sets);
   const Index slice = take_coordinate(task, plan.slices.count), problem = task;
 
+  // A pair lies where one widened element would, so it doubles offsets into a.
+  const Index pair = plan.gemm->terms_per_step;
   Index* const weight_rows = plan.weight_rows.in<Index>(scratch);
   Index row_count = 0;
   for (Index slot : tiling.tap_slots) {
-    for (Index c = 0; c < channels.size(); ++c) weight_rows[row_count++] = slot * plan.pitch + c;
+    for (Index c = 0; c < channels.size(); ++c)
+      weight_rows[row_count++] = (slot * plan.pitch + c) * pair;
   }
   pad_rows(weight_rows, row_count);
 
@@ -50,19 +62,31 @@ void dense_grad(const DenseGradPlan& plan, const WeightGradArrays& arrays, Index
       fetch_tile<E>(tiling, tile + 1, {plan.channel_blocks == 1 ? x.data : nullptr, plan.x},
                     {plan.panel_blocks == 1 ? dy.data : nullptr, plan.dy}, plan.terms, ahead);
     }
-    const void* const staged =
-        tiling.in_place ? x.data
-                        : stage(*plan.gemm, tiling, box, x, groups.size() * channels.size(),
-                                plan.pitch, plan.tile, scratch);
+    const auto stage_x = [&](Index offset, Region to) {
+      return stage<E>(*plan.widening, tiling, box, {x.data + offset, x.image},
+                      groups.size() * channels.size(), plan.pitch,
+                      {to, plan.tile.copies, plan.tile.rows}, scratch);
+    };
+    const void* const staged = tiling.in_place ? x.data : stage_x(0, plan.tile.staged);
+    if (pair > 1) {
+      zip_halves(plan.tile.staged.in<T>(scratch), stage_x(plan.x_partner, plan.partners),
+                 tiling.slots * plan.pitch);
+    }
     const Rows rows = list_rows(tiling, box, tiling.phases[0], plan.tile.rows.in<Row>(scratch));
     TermRun* const runs = plan.runs.in<TermRun>(scratch);
     for (Index i = 0; i < rows.rows.size; ++i)
-      runs[i] = {rows.rows[i].slot * plan.pitch, rows.width};
+      runs[i] = {rows.rows[i].slot * plan.pitch * pair, rows.width * pair};
 
     for_each_panel([&](Index group, Index column, Index columns, T* sums) {
       const Index vectors = ceil_div(columns, kLanes<T>);
       T* const packed = plan.packed.in<T>(scratch);
       pack_positions(dy.from(column), rows, columns, packed);
+      if (pair > 1) {
+        T* const partners = plan.partners.in<T>(scratch);
+        pack_positions(Pixels{dy.data + plan.dy_partner, dy.image}.from(column), rows, columns,
+                       partners);
+        zip_halves(packed, partners, rows.rows.size * rows.width * vectors * kLanes<T>);
+      }
       const Product product{
           .a = static_cast<const T*>(staged) + (group - groups.begin) * channels.size(),
           .rows = weight_rows,
@@ -73,6 +97,7 @@ void dense_grad(const DenseGradPlan& plan, const WeightGradArrays& arrays, Index
           .epilogue = {},
           .c = sums,
           .c_rows = nullptr,
+          .columns = columns,
           .ahead = &ahead};
       plan.gemm->multiply(product, row_count, vectors);
     });

@@ -109,6 +109,7 @@ void scatter_rows(const ScatterPlan& plan, const T* weights, const Box& inputs,
                             .epilogue = {},
                             .c = product + (panel - own_panels.begin) * panels.width,
                             .c_rows = product_rows,
+                            .columns = round_up(panels.columns_of(panel).size(), kLanes<T>),
                             .ahead = &ahead};
       plan.gemm->multiply(windows, count, ceil_div(panels.columns_of(panel).size(), kLanes<T>));
     }

@@ -68,6 +68,21 @@ std::vector<float> filter_magnitudes(const ConvCall& call, const Machine& machin
   return magnitudes;
 }
 
+// Marks one phase of dx, in every image.
+void defer_phase(const Window& window, const Extents& phase, std::span<std::uint8_t> deferred) {
+  const auto& [batch, depth, height, width] = window.axes;
+  for (Index first = 0; first < std::ssize(deferred);
+       first += window.input_pixels() / batch.input) {
+    for (Index d = phase[1]; d < depth.input; d += depth.stride) {
+      for (Index h = phase[2]; h < height.input; h += height.stride) {
+        for (Index w = phase[3]; w < width.input; w += width.stride) {
+          deferred[first + (d * height.input + h) * width.input + w] = 1;
+        }
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void run_guarded_winograd(const Layer& layer, const ConvArrays& arrays, const ThreadPool& pool) {
@@ -84,10 +99,15 @@ void run_guarded_winograd(const Layer& layer, const ConvArrays& arrays, const Th
   const Index filters = result_image(geometry, pass).channels;
   const Operand filter_sums{magnitudes.data(), geometry.weight_problems == 1 ? 0 : filters};
   const Result marks{deferred.data(), pixels};
-  run_tasks(plan_winograd(layer), layer, arrays, pool, filter_sums, marks);
+  direct.window = without_idle_strides(geometry.window);
+  for (const Extents& phase : winograd_phases(layer)) {
+    if (const std::optional<ConvTasks> tasks = plan_winograd_phase(layer, phase)) {
+      run_tasks(*tasks, layer, arrays, pool, filter_sums, marks);
+    } else {
+      defer_phase(direct.window, phase, deferred);
+    }
+  }
   if (!std::memchr(deferred.data(), 1, deferred.size())) return;
-  // Only an axis with a single window can have a stride here, which then means nothing.
-  for (Axis& axis : direct.window.axes) axis.stride = 1;
   run_tasks(plan_dense(directly), directly, arrays, pool, {}, marks);
 }
 

@@ -1,4 +1,4 @@
-// All three passes of stride-1 layers with 3 taps along one axis or two, by Winograd's method.
+// All three passes by Winograd's method.
 // A task transforms blocks of its operands into scratch, multiplies them point by point, and
 // transforms the sums back. Tiles whose results would then stray from their own windows are left to
 // the direct method.
@@ -70,15 +70,17 @@ void transform_source(const WinogradPlan& plan, Pixels<const E> source, Range ti
 // A few rows and columns of the weights, for each transformed tap, in L1.
 struct WeightPatch {
   static constexpr Index kRows = 16, kColumns = 32;
-  alignas(kVectorBytes) float taps[9][kRows][kColumns];
-  Index offsets[9], count = 0;  // of each tap's first weight
+  alignas(kVectorBytes) float taps[kMostTaps][kRows][kColumns];
+  // Of each tap's first weight; kNoTap for one beyond the window.
+  Index offsets[kMostTaps], count;
+  static constexpr Index kNoTap = -1;
 
   // Calls visit(cells, row) for each row.
   template <class Visit>
   GRADOPS_INLINE void for_each_row(Index rows, Visit visit) {
     for (Index row = 0; row < rows; ++row) {
-      float* cells[9];
-      for (int tap = 0; tap < 9; ++tap) cells[tap] = taps[tap][row];
+      float* cells[kMostTaps];
+      for (int tap = 0; tap < count; ++tap) cells[tap] = taps[tap][row];
       visit(cells, row);
     }
   }
@@ -88,20 +90,26 @@ struct WeightPatch {
 template <class Visit>
 GRADOPS_INLINE void for_each_patch(const WinogradPlan& plan, Index group, Range depth,
                                    Range columns, Visit visit) {
-  WeightPatch patch{};
+  WeightPatch patch;
   const WinogradAxis &outer = plan.axes[plan.outer], &width = plan.axes[kWidth];
+  zero(patch.taps[0][0], outer.taps * width.taps * patch.kRows * patch.kColumns);
   for_each_plain_tap(plan, depth, patch.kRows, [&](Index tap, Range rows, Index place) {
     Index first = plan.first_weight + group * plan.group_step + rows.begin * plan.row_step;
+    Index plain[kAxes];
     for (int i = kWidth; i >= 0; --i) {
-      first += take_coordinate(tap, plan.axes[i].plain_taps) * plan.tap_steps[i];
+      plain[i] = take_coordinate(tap, plan.axes[i].plain_taps);
+      first += plain[i] * plan.tap_steps[i];
     }
     for (Index column = columns.begin; column < columns.end; column += patch.kColumns) {
       patch.count = 0;
-      for (Index i = 0; i < outer.transformed_taps(); ++i) {
-        for (Index j = 0; j < width.transformed_taps(); ++j) {
-          patch.offsets[patch.count++] = first + column * plan.column_step +
-                                         i * plan.tap_steps[plan.outer] +
-                                         j * plan.tap_steps[kWidth];
+      for (Index i = 0; i < outer.taps; ++i) {
+        for (Index j = 0; j < width.taps; ++j) {
+          const Index offset = first + column * plan.column_step +
+                               i * outer.source_step * plan.tap_steps[plan.outer] +
+                               j * width.source_step * plan.tap_steps[kWidth];
+          const bool exists =
+              outer.has_tap(plain[plan.outer], i) && width.has_tap(plain[kWidth], j);
+          patch.offsets[patch.count++] = exists ? offset : patch.kNoTap;
         }
       }
       visit(patch, rows.size(), min(patch.kColumns, columns.end - column),
@@ -118,6 +126,10 @@ void transform_weights(const WinogradPlan& plan, const E* weights, Index group, 
   for_each_patch(
       plan, group, depth, columns, [&](WeightPatch& patch, Index rows, Index count, Index place) {
         for (Index tap = 0; tap < patch.count; ++tap) {
+          if (patch.offsets[tap] == patch.kNoTap) {
+            zero(patch.taps[tap][0], rows * patch.kColumns);
+            continue;
+          }
           copy_matrix<float, E>({patch.taps[tap][0], patch.kColumns, 1},
                                 {weights + patch.offsets[tap], plan.row_step, plan.column_step},
                                 rows, count);
@@ -137,6 +149,25 @@ void pack_winograd(const WinogradPlan& plan, const void* weights, void* packed, 
   const Range columns =
       piece(take_coordinate(task, plan.column_blocks), plan.column_block, plan.columns);
   transform_weights(plan, static_cast<const E*>(weights), task, depth, columns, points);
+}
+
+// Multiplies point by point. At infinity a filter is its last tap, so where all of `depth` is of
+// short phases, that point adds nothing to a result, and makes no real tap's gradient.
+inline void multiply_points(const WinogradPlan& plan, Range depth, const BatchedProduct& all) {
+  int short_axes = 3;
+  for (Index tap = depth.begin / plan.group_sources; tap * plan.group_sources < depth.end; ++tap) {
+    short_axes &= plan.short_axes(tap);
+  }
+  if (short_axes == 0) return plan.gemm->multiply_batch(all);
+  const Index height = plan.axes[plan.outer].points();
+  for (Index column = 0; column < plan.axes[kWidth].points() - (short_axes & 1); ++column) {
+    BatchedProduct some = all;
+    some.count = height - (short_axes >> 1);
+    some.a.data += some.a.layout.elements(column * height);
+    some.b.data += some.b.layout.elements(column * height);
+    some.c.data += some.c.layout.elements(column * height);
+    plan.gemm->multiply_batch(some);
+  }
 }
 
 // Writes a block's results, and marks in `deferred` those that the direct method must make.
@@ -213,15 +244,16 @@ void winograd(const WinogradPlan& plan, const PassArrays& arrays, Index task, st
                         plan.weights.in<float>(scratch));
     }
     transform_source(plan, source, tiles, depth, verdicts, scratch);
-    plan.gemm->multiply_batch({.a = {plan.sources.in<float>(scratch), plan.source_points},
-                               .b = {weights, plan.weight_points},
-                               .c = {plan.results.in<float>(scratch), plan.result_points},
-                               .count = plan.points,
-                               .rows = rows,
-                               .depth = depth.size(),
-                               .columns = columns.size(),
-                               .transposes_a = false,
-                               .adds = block > 0});
+    multiply_points(plan, depth,
+                    {.a = {plan.sources.in<float>(scratch), plan.source_points},
+                     .b = {weights, plan.weight_points},
+                     .c = {plan.results.in<float>(scratch), plan.result_points},
+                     .count = plan.points,
+                     .rows = rows,
+                     .depth = depth.size(),
+                     .columns = columns.size(),
+                     .transposes_a = false,
+                     .adds = block > 0});
   }
   write_results(plan, Pixels{arrays.result.of<E>(problem), plan.result}.from(channel), tiles,
                 columns.size(), TileEpilogue<float>(arrays.epilogue<float>(problem)).from(channel),
@@ -256,15 +288,16 @@ void winograd_grad(const WinogradPlan& plan, const WeightGradArrays& arrays, Ind
                                      plan.result_points.matrix_step);
                  });
     });
-    plan.gemm->multiply_batch({.a = {plan.sources.in<float>(scratch), plan.source_points},
-                               .b = {spread, plan.result_points},
-                               .c = {sums, plan.weight_points},
-                               .count = plan.points,
-                               .rows = depth.size(),
-                               .depth = tiles.size(),
-                               .columns = columns.size(),
-                               .transposes_a = true,
-                               .adds = block > blocks.begin});
+    multiply_points(plan, depth,
+                    {.a = {plan.sources.in<float>(scratch), plan.source_points},
+                     .b = {spread, plan.result_points},
+                     .c = {sums, plan.weight_points},
+                     .count = plan.points,
+                     .rows = depth.size(),
+                     .depth = tiles.size(),
+                     .columns = columns.size(),
+                     .transposes_a = true,
+                     .adds = block > blocks.begin});
   }
 
   for_each_patch(
@@ -274,6 +307,7 @@ void winograd_grad(const WinogradPlan& plan, const WeightGradArrays& arrays, Ind
                               plan.weight_points.matrix_step);
         });
         for (Index tap = 0; tap < patch.count; ++tap) {
+          if (patch.offsets[tap] == patch.kNoTap) continue;
           const GradientSlice<E> dw{arrays.dw, plan.slices.count, problem, slice};
           dw.write(patch.offsets[tap], plan.row_step, plan.column_step, patch.taps[tap][0],
                    patch.kColumns, rows, count);

@@ -1,9 +1,12 @@
 // What the Winograd planner hands to its kernels.
 //
-// The width, and one axis before it, are cut into tiles of 1, 2 or 4 results. A tile of 2 or 4
-// along an axis with 3 taps is transformed into 4 or 6 "points", and each point of all tiles is one
-// matrix product. The taps along the other axes ("plain" taps) lengthen the depth of those
+// The width, and one axis before it, are cut into tiles of 1, 2 or 4 results. A tile of m results
+// along an axis with r taps is transformed into m + r - 1 "points", and each point of all tiles is
+// one matrix product. The taps along the other axes ("plain" taps) lengthen the depth of those
 // products.
+//
+// Stride 2 splits into two phases of half the taps. The phases of x lengthen the depth too. Those
+// of dx have a plan each.
 #pragma once
 
 #include "ops/conv/cpu/task.h"
@@ -11,25 +14,40 @@
 
 namespace gradops {
 
-// Tap t of result r reads the source at r + offset + t * dilation. The results of a tile are
-// `dilation` apart. So that many tiles interleave, one for each residue modulo the dilation, and
-// together they cover one "period" of the axis.
+// Position q is result first_result + q * result_step, and its tap t reads the source at
+// q * source_step + offset + t * dilation. The positions of a tile are `dilation` apart. So that
+// many tiles interleave, one for each residue modulo the dilation, and together they cover one
+// "period" of the axis. Where a step is 2, the dilation is 1.
 struct WinogradAxis {
-  Index source_size, result_size, offset, dilation;
-  Index tile, tiles, plain_taps;
-  Index source_end;  // of the cells that some result reads
+  Index source_size, result_size, positions;
+  Index window, offset, dilation, source_step, first_result, result_step;
+  Index source_end;  // of the cells that some position reads
+  Index tile, taps;  // of the transform
+  Index tiles, plain_taps;
 
-  GRADOPS_INLINE Index points() const { return tile == 1 ? 1 : tile + 2; }
-  GRADOPS_INLINE Index transformed_taps() const { return tile == 1 ? 1 : 3; }
+  GRADOPS_INLINE Index points() const { return tile + taps - 1; }
   GRADOPS_INLINE Index interleaving() const { return tile == 1 ? 1 : dilation; }
-  GRADOPS_INLINE Index first_result(Index index) const {
+  GRADOPS_INLINE Index first_position(Index index) const {
     return index + floor_div(index, interleaving()) * interleaving() * (tile - 1);
   }
+  // A transform's last tap may lie beyond the window, and is then zero.
+  GRADOPS_INLINE bool has_tap(Index plain, Index transformed) const {
+    return plain + transformed * source_step < window;
+  }
+  // Of the first phase. If the window is odd, the second has one fewer.
+  GRADOPS_INLINE Index real_taps() const { return tile == 1 ? 1 : ceil_div(window, source_step); }
+  GRADOPS_INLINE bool has_short_phase() const { return tile > 1 && window % source_step != 0; }
 };
 
-enum class WinogradTile { k4x4, k2x2, k4 };
+// The transform F(results, taps), along one axis or two.
+struct WinogradTile {
+  int results, taps, axes;
+};
+inline constexpr WinogradTile kWinogradTiles[] = {{2, 3, 2}, {4, 3, 1}, {4, 3, 2}, {2, 5, 1},
+                                                  {2, 5, 2}, {4, 2, 1}, {4, 2, 2}};
+inline constexpr int kWinogradKinds = sizeof kWinogradTiles / sizeof kWinogradTiles[0];
 
-inline constexpr int kMostPoints = 36;
+inline constexpr int kMostPoints = 36, kMostTaps = 25;
 
 // A filter is all weights of one result channel of a pass: `lines` runs of adjacent ones.
 struct FilterLayout {
@@ -51,14 +69,15 @@ struct TileVerdict {
   float least_peak = 0;           // at most the largest magnitude in any other result's window
 };
 
-inline constexpr Index kPeakRows = 8;
+// See StripPeaks.
+inline constexpr Index kPeakRows = 4 * 6 + 2;
 
 // The products are (tiles x depth) (depth x columns), in blocks of each.
 // Tasks of the forward pass and input gradient: problem x group x block of tiles x block of
 // columns. Of the weight gradient: problem x slice x group x block of depth x block of columns.
 struct WinogradPlan {
   const Gemm* gemm;
-  WinogradTile kind;
+  int kind;  // in kWinogradTiles
   WinogradAxis axes[kAxes];
   int outer;  // the axis before the width that has tiles, if any has
   Image source, result;
@@ -77,6 +96,16 @@ struct WinogradPlan {
 
   MatrixBatch source_points, weight_points, result_points;
   Region sources, weights, results, staged, zeros, magnitudes, peaks, verdicts;
+
+  // Bit 0 is set if a plain tap is a short phase along the width, and bit 1 for the outer axis.
+  GRADOPS_INLINE int short_axes(Index plain_tap) const {
+    int bits = 0;
+    for (int i = kWidth; i >= outer; --i) {
+      const bool is_second = take_coordinate(plain_tap, axes[i].plain_taps) == 1;
+      if (is_second && axes[i].has_short_phase()) bits |= i == kWidth ? 1 : 2;
+    }
+    return bits;
+  }
 };
 
 // Float64 has float32's, which are never used.

@@ -1,5 +1,6 @@
 #include "ops/conv/cpu/winograd/planner.h"
 
+#include <algorithm>
 #include <cmath>
 #include <optional>
 
@@ -12,21 +13,34 @@ struct Owner {
   WinogradPlan plan;
 };
 
-WinogradAxis tiled_axis(const Axis& axis, ConvPass pass, Index tile) {
-  const bool transposed = pass == ConvPass::kInputGrad;
-  WinogradAxis tiled{.source_size = transposed ? axis.output : axis.input,
-                     .result_size = transposed ? axis.input : axis.output,
-                     .offset = transposed ? axis.low - (axis.extent() - 1) : -axis.low,
-                     .dilation = axis.dilation,
-                     .tile = tile,
-                     .tiles = 0,
-                     .plain_taps = tile == 1 ? axis.window : 1,
-                     .source_end = 0};
-  const Index span = tile * tiled.interleaving();
-  tiled.tiles = tiled.result_size / span * tiled.interleaving() +
-                min(tiled.interleaving(), tiled.result_size % span);
-  tiled.source_end = min(tiled.source_size, tiled.result_size + tiled.offset + axis.extent() - 1);
-  return tiled;
+// One axis of one phase, with all its taps plain. Sets the place of the first in the window.
+WinogradAxis plain_axis(const Axis& axis, ConvPass pass, Index phase, Index& first_tap) {
+  WinogradAxis own{};
+  own.dilation = axis.dilation, own.source_step = own.result_step = own.tile = own.taps = 1;
+  if (pass == ConvPass::kInputGrad) {
+    const Index lowest = modulo(phase + axis.low, axis.stride);
+    own.source_size = axis.output, own.result_size = axis.input;
+    own.first_result = phase, own.result_step = axis.stride;
+    own.window = ceil_div(axis.window - lowest, axis.stride);
+    own.offset = floor_div(phase + axis.low, axis.stride) - (own.window - 1) * axis.dilation;
+    first_tap = lowest + (own.window - 1) * axis.stride;
+  } else {
+    own.source_size = axis.input, own.result_size = axis.output;
+    own.window = axis.window, own.offset = -axis.low, own.source_step = axis.stride;
+    first_tap = 0;
+  }
+  own.tiles = own.positions = ceil_div(own.result_size - own.first_result, own.result_step);
+  own.plain_taps = own.window;
+  own.source_end = min(own.source_size, (own.positions - 1) * own.source_step + own.offset +
+                                            (own.window - 1) * own.dilation + 1);
+  return own;
+}
+
+void cut_into_tiles(WinogradAxis& axis, WinogradTile tile) {
+  axis.tile = tile.results, axis.taps = tile.taps, axis.plain_taps = axis.source_step;
+  const Index period = axis.tile * axis.dilation;
+  axis.tiles =
+      axis.positions / period * axis.dilation + min(axis.dilation, axis.positions % period);
 }
 
 // Whether results along this axis may share a tile. In a causal layer they may not, since no bit of
@@ -34,32 +48,42 @@ WinogradAxis tiled_axis(const Axis& axis, ConvPass pass, Index tile) {
 // that is not centred counts as causal.
 bool can_transform(const Window& window, int index, ConvPass pass) {
   const Axis& axis = window.axes[index];
-  if (axis.window != 3) return false;
+  if (axis.window < 3) return false;
   if (pass == ConvPass::kWeightGrad) return true;
-  const bool lone = window.taps() == axis.window;
-  if (lone) return axis.low == axis.dilation && axis.high == axis.dilation;
-  return max(axis.low, axis.high) < axis.extent() - 1;
+  const Index most = max(axis.low, axis.high), reach = axis.extent() - 1;
+  if (window.taps() == axis.window) {
+    return axis.low == axis.high && 2 * most <= reach && 2 * most > reach - axis.stride;
+  }
+  // A strided causal layer may pad less, as its result belongs to the last step of its stride.
+  return most < (axis.low == axis.high ? reach : axis.extent() - axis.stride);
 }
 
-// All of the plan but its blocks, if the layer has the axes for this tile.
+// All of a phase's plan but its blocks, with this kind of tile if the layer has the axes for it.
 std::optional<WinogradPlan> describe(const ConvGeometry& geometry, ConvPass pass,
-                                     WinogradTile kind) {
-  const auto& axes = geometry.window.axes;
-  WinogradPlan plan{};
-  plan.kind = kind;
-  const auto usable = [&](int index) { return can_transform(geometry.window, index, pass); };
-  plan.outer = usable(2) ? 2 : 1;
-  const bool has_width = usable(kWidth), has_outer = usable(plan.outer);
-  if (kind == WinogradTile::k4 ? !has_width && !has_outer : !has_width || !has_outer) return {};
-  Extents tile{1, 1, 1, 1};
-  if (kind == WinogradTile::k4) {
-    tile[has_width ? kWidth : plan.outer] = 4;
-  } else {
-    tile[kWidth] = tile[plan.outer] = kind == WinogradTile::k4x4 ? 4 : 2;
-  }
-
+                                     const Extents& phase, int kind) {
+  const Window window = without_idle_strides(geometry.window);
   const bool transposed = pass == ConvPass::kInputGrad;
   const WeightSteps steps = geometry.weight_steps();
+  WinogradPlan plan{};
+  plan.kind = kind;
+  Index tap_step = steps.tap;
+  for (int i = kWidth; i >= 0; tap_step *= window.axes[i--].window) {
+    Index first_tap;
+    plan.axes[i] = plain_axis(window.axes[i], pass, phase[i], first_tap);
+    plan.first_weight += first_tap * tap_step;
+    plan.tap_steps[i] = transposed ? -tap_step * window.axes[i].stride : tap_step;
+  }
+  const WinogradTile tile = kWinogradTiles[kind];
+  const auto usable = [&](int index) {
+    const Index taps = ceil_div(plan.axes[index].window, plan.axes[index].source_step);
+    return can_transform(window, index, pass) && taps >= max(2, tile.taps - 1) && taps <= tile.taps;
+  };
+  plan.outer = usable(2) ? 2 : 1;
+  const bool has_width = usable(kWidth), has_outer = usable(plan.outer);
+  if (has_width + has_outer < tile.axes) return {};
+  if (has_width) cut_into_tiles(plan.axes[kWidth], tile);
+  if (!has_width || tile.axes == 2) cut_into_tiles(plan.axes[plan.outer], tile);
+
   plan.source = source_image(geometry, pass);
   plan.result = result_image(geometry, pass);
   plan.result_pixels = result_pixels(geometry, pass);
@@ -69,12 +93,8 @@ std::optional<WinogradPlan> describe(const ConvGeometry& geometry, ConvPass pass
   plan.row_step = transposed ? steps.output : steps.input;
   plan.column_step = transposed ? steps.input : steps.output;
   plan.group_step = geometry.group_outputs * steps.output;
-  plan.first_weight = transposed ? (geometry.window.taps() - 1) * steps.tap : 0;
   plan.tiles = plan.points = 1;
-  Index tap_step = transposed ? -steps.tap : steps.tap;
-  for (int i = kWidth; i >= 0; tap_step *= axes[i--].window) {
-    const WinogradAxis& axis = plan.axes[i] = tiled_axis(axes[i], pass, tile[i]);
-    plan.tap_steps[i] = tap_step;
+  for (const WinogradAxis& axis : plan.axes) {
     plan.tiles *= axis.tiles;
     plan.points *= axis.points();
     plan.depth *= axis.plain_taps;
@@ -82,21 +102,40 @@ std::optional<WinogradPlan> describe(const ConvGeometry& geometry, ConvPass pass
   return plan;
 }
 
-// In vector multiply-adds, for one group of one problem.
+// This and the next are in vector multiply-adds, for one group of one problem.
 double work(const WinogradPlan& plan, const Machine& machine) {
   const double tiles = plan.tiles, depth = plan.depth, columns = machine.vectors(plan.columns);
   const double sources = depth / plan.group_sources * machine.vectors(plan.group_sources);
   const double moves =
       tiles * (sources * ceil_div(plan.columns, kWinogradColumns) + columns + kWinogradTileMoves) +
       depth * columns;
-  return plan.points * (max(4, plan.tiles) * depth * columns + moves * kWinogradPointWork);
+  double multiplied = 1;
+  for (const WinogradAxis& axis : plan.axes) {
+    const bool skips = axis.has_short_phase() && 2 * plan.group_sources >= kWinogradDepth;
+    multiplied *= axis.points() - (skips ? 0.5 : 0);
+  }
+  return multiplied * max(4, plan.tiles) * depth * columns +
+         plan.points * moves * kWinogradPointWork;
+}
+
+double direct_work(const Layer& layer, const Extents& phase) {
+  const auto& [geometry, pass, machine] = layer;
+  const Window window = without_idle_strides(geometry.window);
+  double count =
+      1.0 * group_sources(geometry, pass) * machine.vectors(group_results(geometry, pass));
+  for (int i = 0; i < kAxes; ++i) {
+    Index first_tap;
+    const WinogradAxis axis = plain_axis(window.axes[i], pass, phase[i], first_tap);
+    count *= 1.0 * axis.positions * axis.window;
+  }
+  return count / dense_gemm(layer).terms_per_step;
 }
 
 // With the tile that takes the least work.
-std::optional<WinogradPlan> choose_plan(const Layer& layer) {
+std::optional<WinogradPlan> choose_plan(const Layer& layer, const Extents& phase) {
   std::optional<WinogradPlan> best;
-  for (WinogradTile kind : {WinogradTile::k2x2, WinogradTile::k4, WinogradTile::k4x4}) {
-    const std::optional<WinogradPlan> plan = describe(layer.geometry, layer.pass, kind);
+  for (int kind = 0; kind < kWinogradKinds; ++kind) {
+    const std::optional<WinogradPlan> plan = describe(layer.geometry, layer.pass, phase, kind);
     if (plan && (!best || work(*plan, layer.machine) < work(*best, layer.machine))) best = plan;
   }
   if (best) best->gemm = &widening_gemm(layer.machine);
@@ -154,36 +193,72 @@ Index lay_out(WinogradPlan& plan, const Machine& machine) {
 
 }  // namespace
 
+Window without_idle_strides(Window window) {
+  for (Axis& axis : window.axes) {
+    if (axis.output == 1) axis.stride = 1;
+  }
+  return window;
+}
+
+std::vector<Extents> winograd_phases(const Layer& layer) {
+  std::vector<Extents> phases{Extents{}};
+  if (layer.pass != ConvPass::kInputGrad) return phases;
+  const Window window = without_idle_strides(layer.geometry.window);
+  for (int i = 0; i < kAxes; ++i) {
+    if (window.axes[i].stride == 1 || window.axes[i].input == 1) continue;
+    for (Index p = 0, count = std::ssize(phases); p < count; ++p) {
+      phases.emplace_back(Extents(phases[p]))[i] = 1;
+    }
+  }
+  return phases;
+}
+
 bool can_use_winograd(const Layer& layer) {
   const ConvGeometry& geometry = layer.geometry;
   if (!geometry.flags.winograd || layer.machine.element == Element::kFloat64) return false;
-  if (geometry.mirrored) return false;
+  if (geometry.mirrored || geometry.window.taps() < 3) return false;
   if (min(geometry.group_inputs, geometry.group_outputs) < kLeastWinogradChannels) return false;
-  for (const Axis& axis : geometry.window.axes) {
-    if (axis.stride > 1 && axis.output > 1) return false;
+  for (const Axis& axis : without_idle_strides(geometry.window).axes) {
+    if (axis.stride > (axis.dilation == 1 && axis.window > 1 ? 2 : 1)) return false;
   }
-  return choose_plan(layer).has_value();
+  return std::ranges::any_of(winograd_phases(layer),
+                             [&](const Extents& phase) { return !!choose_plan(layer, phase); });
 }
 
 bool winograd_wins(const Layer& layer) {
-  const auto& [geometry, pass, machine] = layer;
+  double ours = 0, direct = 0;
+  for (const Extents& phase : winograd_phases(layer)) {
+    const std::optional<WinogradPlan> plan = choose_plan(layer, phase);
+    direct += direct_work(layer, phase);
+    ours += plan ? work(*plan, layer.machine) : direct_work(layer, phase);
+  }
   // Close calls go to the direct kernels, which are more accurate.
-  const double direct = 0.9 * Tiler(geometry.window, pass).products() *
-                        group_sources(geometry, pass) *
-                        machine.vectors(group_results(geometry, pass));
-  return work(*choose_plan(layer), machine) < direct;
+  return ours < 0.9 * direct;
 }
 
 ConvTasks plan_winograd(const Layer& layer) {
+  ConvTasks largest{};
+  for (const Extents& phase : winograd_phases(layer)) {
+    const std::optional<ConvTasks> tasks = plan_winograd_phase(layer, phase);
+    if (tasks && tasks->worker_bytes > largest.worker_bytes) largest = *tasks;
+  }
+  return largest;
+}
+
+std::optional<ConvTasks> plan_winograd_phase(const Layer& layer, const Extents& phase) {
   const ConvGeometry& geometry = layer.geometry;
   const Machine& machine = layer.machine;
-  const auto owner = std::make_shared<Owner>(Owner{*choose_plan(layer)});
+  const std::optional<WinogradPlan> chosen = choose_plan(layer, phase);
+  if (!chosen) return {};
+  const auto owner = std::make_shared<Owner>(Owner{*chosen});
   WinogradPlan& plan = owner->plan;
   const Index lanes = machine.lanes(), panel = lanes * plan.gemm->panel_vectors;
   // The depth's blocks fix the order of the sums; the others may follow the machine.
   plan.depth_block = even_block(plan.depth, kWinogradDepth, lanes);
   const float terms = plan.depth_block + ceil_div(plan.depth, plan.depth_block) + plan.points;
   plan.error_scale = kWinogradRounding * std::sqrt(terms) / kWinogradError;
+  // A phase of dx has only its share of a filter's magnitude.
+  for (const WinogradAxis& axis : plan.axes) plan.error_scale *= axis.result_step;
   const Index weight_bytes = machine.bytes_of_sums(plan.points * plan.depth * plan.columns);
   plan.packs_weights =
       plan.tiles * (geometry.problems / geometry.weight_problems) > kUnpackedWinogradTiles &&
@@ -222,14 +297,15 @@ ConvTasks plan_winograd(const Layer& layer) {
       kernel(owner->plan, arguments...);
     };
   }
-  return {{tasks(), worker_bytes, bind_plan(machine.kernels<WinogradKernels>().forward, owner)},
-          packing};
+  return ConvTasks{
+      {tasks(), worker_bytes, bind_plan(machine.kernels<WinogradKernels>().forward, owner)},
+      packing};
 }
 
 GradTasks plan_winograd_grad(const Layer& layer) {
   const ConvGeometry& geometry = layer.geometry;
   const Machine& machine = layer.machine;
-  const auto owner = std::make_shared<Owner>(Owner{*choose_plan(layer)});
+  const auto owner = std::make_shared<Owner>(Owner{*choose_plan(layer, {})});
   WinogradPlan& plan = owner->plan;
   const Index lanes = machine.lanes();
   // The blocks of tiles and their slices fix the order of the sums.

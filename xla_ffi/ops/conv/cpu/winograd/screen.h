@@ -26,8 +26,8 @@ GRADOPS_INLINE Ints<float> largest_of_each(Ints<float> (&vectors)[kLanes<float>]
 
 // A run of source pixels, by the offset of its first, and where their peaks go.
 struct PeakRun {
-  Index offset, count;
-  std::int32_t* peaks;  // with a vector of slack
+  Index offset, count, step;  // the step is in pixels
+  std::int32_t* peaks;        // with a vector of slack
 
   GRADOPS_INLINE void raise(Index first, Ints<float> more) const {
     const auto before = read_lanes<Ints<float>>(peaks + first, kLanes<float>);
@@ -49,7 +49,7 @@ void raise_pixel_peaks(const E* source, Index pixel_step, Index channels, PeakRu
           prefetch(address_of(from, c) + kPeakAheadBytes);
           largest = larger(largest, magnitude_bits(load(from + c, channels - c)));
         }
-        from += pixel_step;
+        from += run.step * pixel_step;
       }
       pixels[i] = largest;
     }
@@ -58,7 +58,7 @@ void raise_pixel_peaks(const E* source, Index pixel_step, Index channels, PeakRu
 }
 
 // The same where each channel is a plane. A few planes are followed at a time, in memory's order.
-template <class E>
+template <int kStep, class E>
 void raise_plane_peaks(const E* source, Index plane, Index channels, List<PeakRun> runs) {
   constexpr Index kCount = kLanes<float>, kPlanes = 8;
   for (Index c = 0; c < channels; c += kPlanes) {
@@ -66,14 +66,14 @@ void raise_plane_peaks(const E* source, Index plane, Index channels, List<PeakRu
     const E* const planes = source + min(c, channels - kPlanes) * plane;
     for (const PeakRun& run : runs) {
       for (Index done = 0; done < run.count; done += kCount) {
-        const E* const from = planes + run.offset + done;
+        const E* const from = planes + run.offset + done * kStep;
         const Index count = min(kCount, run.count - done);
         Ints<float> largest{};
         const auto raise = [&](Index lanes) __attribute__((always_inline)) {
           GRADOPS_UNROLL
           for (int i = 0; i < kPlanes; ++i) {
             prefetch(address_of(from, (i + kPlanes) * plane));
-            largest = larger(largest, magnitude_bits(load(from + i * plane, lanes)));
+            largest = larger(largest, magnitude_bits(load_spaced<kStep>(from + i * plane, lanes)));
           }
         };
         count == kCount ? raise(kCount) : raise(count);
@@ -84,6 +84,7 @@ void raise_plane_peaks(const E* source, Index plane, Index channels, List<PeakRu
 }
 
 // The largest magnitude of each source pixel of a strip, in rows of slots, and verdicts from them.
+// A short phase reaches less far, so each value of WinogradPlan::short_axes has rows of its own.
 class StripPeaks {
  public:
   template <class E>
@@ -93,23 +94,28 @@ class StripPeaks {
         width_(plan.axes[kWidth]),
         peaks_(plan.peaks.in<std::int32_t>(scratch)),
         pitch_(plan.peak_pitch),
+        taps_(width_.real_taps()),
         spacing_(width_.tile == 1 ? 1 : strip.residues),
         slots_(((strip.periods - 1) * width_.tile + width_.points()) * strip.residues) {
-    for (Index row = 0; row < outer_.points(); ++row) {
+    const int sets = outer_.has_short_phase() ? 4 : width_.has_short_phase() ? 2 : 1;
+    for (Index row = 0; row < (sets - 1) * kSetRows + outer_.points(); ++row) {
       for (Index i = 0; i < slots_ + kCount; i += kCount) write_lanes(at(row, i), Bits{}, kCount);
     }
     const Image image = source.image;
     PeakRun runs[kMostPoints];
     for (Index tap = 0; tap * plan.group_sources < plan.depth; ++tap) {
       Index count = 0;
+      const Index first_row = sets > 1 ? plan.short_axes(tap) * kSetRows : 0;
       StripCells::of_source(plan, strip, tap).for_each_run([&](Index slot, PixelRun run) {
         const Index column = take_coordinate(slot, slots_);
         const Index pixel = take_coordinate(run.first, image.plane);
-        runs[count++] = {run.first * image.channels * image.plane + pixel, run.count,
-                         at(slot, column)};
+        runs[count++] = {run.first * image.channels * image.plane + pixel, run.count, run.step,
+                         at(first_row + slot, column)};
       });
       if (image.plane > 1) {
-        raise_plane_peaks(source.data, image.plane, plan.group_sources, {runs, count});
+        const auto raise =
+            width_.source_step == 1 ? raise_plane_peaks<1, E> : raise_plane_peaks<2, E>;
+        raise(source.data, image.plane, plan.group_sources, {runs, count});
         continue;
       }
       for (Index i = 0; i < count; ++i) {
@@ -129,10 +135,10 @@ class StripPeaks {
     if (largest > bits(kLargestWinogradInput)) return {.method = TileMethod::kDirect};
     const std::int32_t enough =
         max(bits(value(largest) / kWinogradSpan), bits(kLeastWinogradInput));
-    // Every window holds one of the middle columns, which is all that most tiles need.
-    const Index middle = width_.points() / 2;
-    std::int32_t least = min(*at(kLeast, slot + middle * spacing_),
-                             *at(kLeast, slot + max(middle - 1, 0) * spacing_));
+    // Every window holds one of these two columns, which is all that most tiles need.
+    const Index taps = taps_, last = width_.tile - 1;
+    std::int32_t least = min(*at(kLeast, slot + (taps - 1) * spacing_),
+                             *at(kLeast, slot + max(last, taps - 1) * spacing_));
     if (least >= max(enough, bits(value(largest) / kWinogradQuickSpan))) {
       return {.method = TileMethod::kWinograd, .least_peak = value(least)};
     }
@@ -141,8 +147,9 @@ class StripPeaks {
     results.for_each_result(tile, [&](Index row, Index column, Index) {
       if (least < enough) return;
       std::int32_t peak = 0;
-      for (Index i = 0; i < width_.transformed_taps(); ++i) {
-        peak = max(peak, *at(row, slot + (column + i) * spacing_));
+      for (Index i = 0; i < taps; ++i) peak = max(peak, *at(row, slot + (column + i) * spacing_));
+      for (Index i = 0; width_.has_short_phase() && i < taps - 1; ++i) {
+        peak = max(peak, *at(kSetRows + row, slot + (column + i) * spacing_));
       }
       blank_cells |= (peak == 0) << (row * width_.tile + column);
       least = min(least, peak == 0 ? least : peak);
@@ -154,7 +161,7 @@ class StripPeaks {
 
  private:
   using Bits = Ints<float>;
-  static constexpr Index kCount = kLanes<float>;
+  static constexpr Index kCount = kLanes<float>, kSetRows = 6;
   // Two more rows: of each column, the largest and the least that a window sees of it.
   static constexpr Index kLargest = kPeakRows - 2, kLeast = kPeakRows - 1;
 
@@ -164,17 +171,25 @@ class StripPeaks {
     return peaks_ + row * pitch_ + slot;
   }
 
-  // Row r then holds the largest of the rows that result row r reads.
+  // Row r of the first two sets then holds the largest of the rows that result row r reads.
   void summarize_columns() {
+    const Index taps = outer_.real_taps(), short_taps = outer_.has_short_phase() ? taps - 1 : 0;
+    const Index sets = 1 + width_.has_short_phase();
     for (Index i = 0; i < slots_; i += kCount) {
       Bits largest{}, least = Bits{} + INT32_MAX;
-      for (Index row = 0; row < outer_.tile; ++row) {
-        Bits peak{};
-        for (Index tap = 0; tap < outer_.transformed_taps(); ++tap) {
-          peak = larger(peak, read_lanes<Bits>(at(row + tap, i), kCount));
+      for (Index set = 0; set < sets; ++set) {
+        for (Index row = set * kSetRows; row < set * kSetRows + outer_.tile; ++row) {
+          Bits peak{};
+          for (Index tap = 0; tap < taps; ++tap) {
+            peak = larger(peak, read_lanes<Bits>(at(row + tap, i), kCount));
+          }
+          for (Index tap = 0; tap < short_taps; ++tap) {
+            peak = larger(peak, read_lanes<Bits>(at(2 * kSetRows + row + tap, i), kCount));
+          }
+          write_lanes(at(row, i), peak, kCount);
+          largest = larger(largest, peak);
+          if (set == 0) least = peak < least ? peak : least;
         }
-        write_lanes(at(row, i), peak, kCount);
-        largest = larger(largest, peak), least = peak < least ? peak : least;
       }
       write_lanes(at(kLargest, i), largest, kCount);
       write_lanes(at(kLeast, i), least, kCount);
@@ -183,7 +198,7 @@ class StripPeaks {
 
   const WinogradAxis &outer_, &width_;
   std::int32_t* const peaks_;
-  const Index pitch_, spacing_, slots_;
+  const Index pitch_, taps_, spacing_, slots_;
 };
 
 // Gives each tile of a block its verdict. Returns how many Winograd's method gets.

@@ -8,7 +8,7 @@ namespace gradops::GRADOPS_ISA {
 
 // Neighbouring tiles along the width: whole periods, or some of the residues of one period.
 struct Strip {
-  Index first[kAxes];  // result
+  Index first[kAxes];  // position
   Index periods, residues;
   Index tile;  // the first one's place in its block
   GRADOPS_INLINE Index tiles() const { return periods * residues; }
@@ -21,9 +21,9 @@ GRADOPS_INLINE void for_each_strip(const WinogradPlan& plan, Range tiles, Visit 
     Strip strip;
     Index rest = tile;
     const Index column = take_coordinate(rest, width.tiles), period = width.interleaving();
-    strip.first[kWidth] = width.first_result(column);
+    strip.first[kWidth] = width.first_position(column);
     for (int i = kWidth - 1; i >= 0; --i) {
-      strip.first[i] = plan.axes[i].first_result(take_coordinate(rest, plan.axes[i].tiles));
+      strip.first[i] = plan.axes[i].first_position(take_coordinate(rest, plan.axes[i].tiles));
     }
     const Index left = min(min(width.tiles - column, tiles.end - tile), plan.strip_tiles);
     strip.residues = min(left, period - modulo(column, period));
@@ -43,19 +43,23 @@ class StripCells {
     for (int i = kWidth; i >= 0; --i) {
       const WinogradAxis& axis = plan.axes[i];
       const Index tap = axis.plain_taps == 1 ? 0 : take_coordinate(plain_tap, axis.plain_taps);
-      first[i] = strip.first[i] + axis.offset + tap * axis.dilation;
+      first[i] = strip.first[i] * axis.source_step + axis.offset + tap * axis.dilation;
     }
     return {plan, strip, first, true};
   }
   static StripCells of_results(const WinogradPlan& plan, const Strip& strip) {
-    return {plan, strip, strip.first, false};
+    Index first[kAxes];
+    for (int i = 0; i < kAxes; ++i) {
+      first[i] = strip.first[i] * plan.axes[i].result_step + plan.axes[i].first_result;
+    }
+    return {plan, strip, first, false};
   }
 
   // Calls visit(tile, cells) for each tile. A cell outside the array is `outside`.
   template <class T, class Visit>
   GRADOPS_INLINE void in_place(T* array, Index channels, T* outside, Visit visit) const {
     for_each_tile<T>(width_.dilation, visit, [&](Index row, Index column) {
-      column += first_;
+      column = first_ + column * step_;
       const bool inside = row_pixels_[row] >= 0 && 0 <= column && column < end_;
       return inside ? array + (row_pixels_[row] + column) * channels : outside;
     });
@@ -103,10 +107,12 @@ class StripCells {
     for (Index row = 0; row < rows_; ++row) {
       for (Index i = 0; i < runs && row_pixels_[row] >= 0; ++i) {
         const Index first = first_ + i * width_.dilation;
-        const Range inside{max(first, 0), min(first + length, end_)};
+        // A step is 1 or 2.
+        const Range inside{max(-first + step_ - 1, 0) >> (step_ - 1),
+                           min(length, (end_ - first + step_ - 1) >> (step_ - 1))};
         if (inside.size() <= 0) continue;
-        visit(row * slots() + i * length + inside.begin - first,
-              PixelRun{row_pixels_[row] + inside.begin, inside.size()});
+        visit(row * slots() + i * length + inside.begin,
+              PixelRun{row_pixels_[row] + first + inside.begin * step_, inside.size(), step_});
       }
     }
   }
@@ -115,7 +121,8 @@ class StripCells {
   template <class Visit>
   GRADOPS_INLINE void for_each_result(Index tile, Visit visit) const {
     Index period = tile - strip_.tile;
-    const Index residue = take_coordinate(period, strip_.residues), step = width_.interleaving();
+    const Index residue = take_coordinate(period, strip_.residues);
+    const Index step = width_.interleaving() * step_;
     const Index first = first_ + period * width_.tile * step + residue;
     for (Index row = 0; row < rows_ && row_pixels_[row] >= 0; ++row) {
       for (Index i = 0; i < columns_ && first + i * step < end_; ++i) {
@@ -131,12 +138,14 @@ class StripCells {
         rows_(source ? plan.axes[plan.outer].points() : plan.axes[plan.outer].tile),
         columns_(source ? width_.points() : width_.tile),
         first_(first[kWidth]),
+        step_(source ? width_.source_step : width_.result_step),
         end_(source ? width_.source_end : width_.result_size) {
     for (Index row = 0; row < rows_; ++row) {
       Index pixel = 0;
       for (int i = 0; i < kWidth && pixel >= 0; ++i) {
         const WinogradAxis& axis = plan.axes[i];
-        const Index at = first[i] + (i == plan.outer ? row * axis.dilation : 0);
+        const Index step = axis.dilation * (source ? axis.source_step : axis.result_step);
+        const Index at = first[i] + (i == plan.outer ? row * step : 0);
         const bool inside = 0 <= at && at < (source ? axis.source_end : axis.result_size);
         pixel = inside ? pixel * (source ? axis.source_size : axis.result_size) + at : -1;
       }
@@ -167,7 +176,7 @@ class StripCells {
 
   const Strip& strip_;
   const WinogradAxis& width_;
-  const Index rows_, columns_, first_, end_;
+  const Index rows_, columns_, first_, step_, end_;
   Index row_pixels_[6];  // the first pixel of each row, or -1 outside the array
 };
 

@@ -1,4 +1,4 @@
-// Winograd's transforms F(2,3) and F(4,3), along one axis or two, with channels in the lanes.
+// Winograd's transforms F(results, taps), along one axis or two, with channels in the lanes.
 //
 // With v = source(x) and u = weights(w), the convolution is results(u * v). The weight gradient
 // is the transpose: gradient(sum of v * spread(dy)).
@@ -6,113 +6,55 @@
 
 #include "cpu/gemm/epilogue.h"
 #include "ops/conv/cpu/winograd/plan.h"
+#include "ops/conv/cpu/winograd/points.h"
 
 namespace gradops::GRADOPS_ISA {
 
-using Floats = Vec<float>;
-
 enum class Transform { kSource, kWeights, kSpread, kResults, kGradient };
 
-template <int kTile>
-struct Filter;
+template <int kResults, int kTaps>
+struct Filter {
+  static constexpr int kPoints = kResults + kTaps - 1;
+  using At = Points<kPoints>;
+  // A result takes the large points up to this many times, and the others once at most.
+  static constexpr float kAmplification = power(At::kLargest, kResults - 1);
 
-template <>
-struct Filter<1> {
-  static constexpr int kTaps = 1, kPoints = 1;
-  static constexpr bool is_amplified(int) { return false; }
-  template <Transform>
-  GRADOPS_INLINE static void apply(const Floats* in, Floats* out) {
-    out[0] = in[0];
-  }
-};
-
-// At 0, 1, -1 and infinity.
-template <>
-struct Filter<2> {
-  static constexpr int kTaps = 3, kPoints = 4;
-  static constexpr bool is_amplified(int) { return false; }
+  // The length of what is not points, before or after a transform.
   template <Transform kKind>
-  GRADOPS_INLINE static void apply(const Floats* in, Floats* out) {
-    if constexpr (kKind == Transform::kSource) {
-      out[0] = in[0] - in[2];
-      out[1] = in[2] + in[1];
-      out[2] = in[2] - in[1];
-      out[3] = in[3] - in[1];
-    } else if constexpr (kKind == Transform::kWeights) {
-      const Floats even = (in[0] + in[2]) * 0.5f, odd = in[1] * 0.5f;
-      out[0] = in[0], out[1] = even + odd, out[2] = even - odd, out[3] = in[2];
-    } else if constexpr (kKind == Transform::kSpread) {
-      out[0] = in[0], out[1] = in[0] + in[1], out[2] = in[0] - in[1], out[3] = in[1];
-    } else if constexpr (kKind == Transform::kResults) {
-      out[0] = in[1] + in[2] + in[0];
-      out[1] = in[1] - in[2] + in[3];
-    } else {
-      const Floats even = (in[1] + in[2]) * 0.5f;
-      out[0] = even + in[0], out[1] = (in[1] - in[2]) * 0.5f, out[2] = even + in[3];
-    }
-  }
-};
-
-// At 0, a, -a, b, -b and infinity. These a and b give a third of the error of the usual 1 and 2.
-template <>
-struct Filter<4> {
-  static constexpr int kTaps = 3, kPoints = 6;
-  static constexpr float a = 0.625f, b = 1.5f, aa = a * a, bb = b * b;
-  // One over the product of each point's distances to the others.
-  static constexpr float k0 = 1 / (1.0 * aa * bb), ka = 1 / (2.0 * aa * (aa - bb)),
-                         kb = 1 / (2.0 * bb * (bb - aa));
-  // A result takes these points up to b^3 times, and the others once at most.
-  static constexpr bool is_amplified(int point) { return point == 3 || point == 4; }
+  static constexpr int kCells =
+      kKind == Transform::kSource                                   ? kPoints
+      : kKind == Transform::kSpread || kKind == Transform::kResults ? kResults
+                                                                    : kTaps;
 
   template <Transform kKind>
-  GRADOPS_INLINE static void apply(const Floats* in, Floats* out) {
-    const auto at_a_and_b = [&](Floats even_a, Floats odd_a, Floats even_b, Floats odd_b)
-                                __attribute__((always_inline)) {
-                                  out[1] = even_a + a * odd_a, out[2] = even_a - a * odd_a;
-                                  out[3] = even_b + b * odd_b, out[4] = even_b - b * odd_b;
-                                };
-    if constexpr (kKind == Transform::kSource) {
-      out[0] = in[4] - (aa + bb) * in[2] + (aa * bb) * in[0];
-      at_a_and_b(in[4] - bb * in[2], in[3] - bb * in[1], in[4] - aa * in[2], in[3] - aa * in[1]);
-      out[5] = in[5] - (aa + bb) * in[3] + (aa * bb) * in[1];
-    } else if constexpr (kKind == Transform::kWeights) {
-      out[0] = k0 * in[0];
-      at_a_and_b(ka * (in[0] + aa * in[2]), ka * in[1], kb * (in[0] + bb * in[2]), kb * in[1]);
-      out[5] = in[2];
-    } else if constexpr (kKind == Transform::kSpread) {
-      out[0] = in[0];
-      at_a_and_b(in[0] + aa * in[2], in[1] + aa * in[3], in[0] + bb * in[2], in[1] + bb * in[3]);
-      out[5] = in[3];
+  GRADOPS_INLINE static void apply(Floats* in, Floats* out) {
+    constexpr int n = kCells<kKind>;
+    if constexpr (kKind == Transform::kSource || kPoints == 1) {
+      At::source(in, out);
+    } else if constexpr (kKind < Transform::kResults) {
+      out[0] = in[0], out[kPoints - 1] = in[n - 1];
+      At::template evaluate<n>(in, out);
+      if (kKind == Transform::kWeights) scale(out);
     } else {
-      const Floats even_a = in[1] + in[2], odd_a = in[1] - in[2];
-      const Floats even_b = in[3] + in[4], odd_b = in[3] - in[4];
-      if constexpr (kKind == Transform::kResults) {
-        out[0] = in[0] + even_a + even_b;
-        out[1] = a * odd_a + b * odd_b;
-        out[2] = aa * even_a + bb * even_b;
-        out[3] = in[5] + (a * aa) * odd_a + (b * bb) * odd_b;
-      } else {
-        out[0] = k0 * in[0] + ka * even_a + kb * even_b;
-        out[1] = (a * ka) * odd_a + (b * kb) * odd_b;
-        out[2] = in[5] + (aa * ka) * even_a + (bb * kb) * even_b;
-      }
+      if (kKind == Transform::kGradient) scale(in);
+      GRADOPS_UNROLL
+      for (int i = 0; i < n; ++i) out[i] = At::combine(in, i);
+      out[0] += in[0], out[n - 1] += in[kPoints - 1];
     }
   }
-};
 
-// The length of what is not points, before or after a transform.
-template <Transform kKind, int kTile>
-inline constexpr int kCells =
-    kKind == Transform::kSource                                   ? Filter<kTile>::kPoints
-    : kKind == Transform::kSpread || kKind == Transform::kResults ? kTile
-                                                                  : Filter<kTile>::kTaps;
+  GRADOPS_INLINE static void scale(Floats* points) {
+    GRADOPS_UNROLL
+    for (int i = 0; i < kPoints; ++i) points[i] *= At::kScales[i];
+  }
+};
 
 // Transforms the row-major values get(i) along both axes, into put(i, value).
-template <Transform kKind, int kHigh, int kWide, class Get, class Put>
+template <Transform kKind, class High, class Wide, class Get, class Put>
 GRADOPS_INLINE void transform(Get get, Put put) {
   constexpr bool kToPoints = kKind < Transform::kResults;
-  constexpr int kRowCells = kCells<kKind, kHigh>, kRowPoints = Filter<kHigh>::kPoints;
-  constexpr int kColumnCells = kCells<kKind, kWide>, kColumnPoints = Filter<kWide>::kPoints;
+  constexpr int kRowCells = High::template kCells<kKind>, kRowPoints = High::kPoints;
+  constexpr int kColumnCells = Wide::template kCells<kKind>, kColumnPoints = Wide::kPoints;
   constexpr int kRowsIn = kToPoints ? kRowCells : kRowPoints;
   constexpr int kRowsOut = kToPoints ? kRowPoints : kRowCells;
   constexpr int kColumnsIn = kToPoints ? kColumnCells : kColumnPoints;
@@ -122,13 +64,13 @@ GRADOPS_INLINE void transform(Get get, Put put) {
   for (int i = 0; i < kRowsIn; ++i) {
     GRADOPS_UNROLL
     for (int j = 0; j < kColumnsIn; ++j) in[j] = get(i * kColumnsIn + j);
-    Filter<kWide>::template apply<kKind>(in, out);
+    Wide::template apply<kKind>(in, out);
     GRADOPS_UNROLL
     for (int j = 0; j < kColumnsOut; ++j) between[j][i] = out[j];
   }
   GRADOPS_UNROLL
   for (int j = 0; j < kColumnsOut; ++j) {
-    Filter<kHigh>::template apply<kKind>(between[j], out);
+    High::template apply<kKind>(between[j], out);
     GRADOPS_UNROLL
     for (int i = 0; i < kRowsOut; ++i) put(i * kColumnsOut + j, out[i]);
   }
@@ -137,11 +79,11 @@ GRADOPS_INLINE void transform(Get get, Put put) {
 // Points are stored column by column, which is the order in which to_points makes them. The
 // transforms are symmetric, so from_points reads them row by row and writes transposed. Both cover
 // `count` channels with whole vectors.
-template <Transform kKind, int kHigh, int kWide>
+template <Transform kKind, class High, class Wide>
 void to_points(const float* const* cells, Index count, float* points, Index point_step) {
   for (Index c = 0; c < count; c += kLanes<float>) {
     float* next = points + c;
-    transform<kKind, kHigh, kWide>(
+    transform<kKind, High, Wide>(
         [&](int i) __attribute__((always_inline)) { return load(cells[i] + c); },
         [&](int, Floats value) __attribute__((always_inline)) {
           store(next, value);
@@ -153,12 +95,12 @@ void to_points(const float* const* cells, Index count, float* points, Index poin
 
 // One vector of channels, from `c` on. Stores finish(each cell), and calls inspect(point's number,
 // value) on the way.
-template <Transform kKind, int kHigh, int kWide, class Inspect>
+template <Transform kKind, class High, class Wide, class Inspect>
 GRADOPS_INLINE void from_points(float* const* cells, Index c, const float* points, Index point_step,
                                 VectorEpilogue<float> finish, Inspect inspect) {
-  constexpr int kRows = kCells<kKind, kHigh>, kColumns = kCells<kKind, kWide>;
+  constexpr int kRows = High::template kCells<kKind>, kColumns = Wide::template kCells<kKind>;
   const float* next = points + c;
-  transform<kKind, kWide, kHigh>(
+  transform<kKind, Wide, High>(
       [&](int i) __attribute__((always_inline)) {
         const Floats value = load(next);
         next += point_step;
@@ -171,10 +113,10 @@ GRADOPS_INLINE void from_points(float* const* cells, Index c, const float* point
       });
 }
 
-template <int kHigh, int kWide>
+template <class High, class Wide>
 void to_gradient(float* const* cells, Index count, const float* points, Index point_step) {
   for (Index c = 0; c < count; c += kLanes<float>) {
-    from_points<Transform::kGradient, kHigh, kWide>(
+    from_points<Transform::kGradient, High, Wide>(
         cells, c, points, point_step, TileEpilogue<float>().across(c), [](int, Floats) {});
   }
 }
@@ -182,23 +124,23 @@ void to_gradient(float* const* cells, Index count, const float* points, Index po
 // Returns whether the results are accurate enough. Their errors are the points' rounding errors,
 // which follow the points' sizes: in each channel, the root of the points' summed squares must stay
 // under `allowance` times the filter's magnitude, which is zero in lanes beyond `count`.
-template <int kHigh, int kWide>
+template <class High, class Wide>
 bool to_results(float* const* cells, Index count, const float* points, Index point_step,
                 TileEpilogue<float> epilogue, const float* magnitudes, float allowance) {
-  constexpr float kCube = Filter<4>::b * Filter<4>::bb, kGain = kCube * kCube;
-  constexpr int kPoints = Filter<kHigh>::kPoints;
+  constexpr float kGain = Wide::kAmplification * Wide::kAmplification;
+  constexpr int kPoints = High::kPoints;
   Floats failures{};
   for (Index c = 0; c < count; c += kLanes<float>) {
     // As shares of the limit, so that their squares stay in range. Smaller results are flushed.
     const Floats magnitude = load(magnitudes + c);
     const Floats scale = 1 / larger(magnitude * allowance, Floats{} + 0x1p-110f);
     Floats squares[3] = {};  // by the number of axes that amplify them
-    from_points<Transform::kResults, kHigh, kWide>(
+    from_points<Transform::kResults, High, Wide>(
         cells, c, points, point_step, epilogue.across(c),
         [&](int i, Floats value) __attribute__((always_inline)) {
           const Floats share = value * scale;
-          squares[Filter<kHigh>::is_amplified(i % kPoints) +
-                  Filter<kWide>::is_amplified(i / kPoints)] += share * share;
+          squares[High::At::is_large(i % kPoints) + Wide::At::is_large(i / kPoints)] +=
+              share * share;
         });
     const Floats total = squares[0] + kGain * (squares[1] + kGain * squares[2]);
     failures += total <= 1 ? Floats{} : magnitude;
@@ -209,20 +151,29 @@ bool to_results(float* const* cells, Index count, const float* points, Index poi
 struct Transforms {
   void (*source)(const float* const*, Index, float*, Index);
   decltype(source) weights, spread;
-  decltype(&to_results<1, 4>) results;
-  decltype(&to_gradient<1, 4>) gradient;
+  bool (*results)(float* const*, Index, const float*, Index, TileEpilogue<float>, const float*,
+                  float);
+  void (*gradient)(float* const*, Index, const float*, Index);
 };
 
-template <int kHigh, int kWide>
-inline constexpr Transforms kTransformsOf = {to_points<Transform::kSource, kHigh, kWide>,
-                                             to_points<Transform::kWeights, kHigh, kWide>,
-                                             to_points<Transform::kSpread, kHigh, kWide>,
-                                             to_results<kHigh, kWide>, to_gradient<kHigh, kWide>};
+template <int kKind>
+constexpr Transforms make_transforms() {
+  constexpr WinogradTile kTile = kWinogradTiles[kKind];
+  using Wide = Filter<kTile.results, kTile.taps>;
+  using High = std::conditional_t<kTile.axes == 2, Wide, Filter<1, 1>>;
+  return {to_points<Transform::kSource, High, Wide>, to_points<Transform::kWeights, High, Wide>,
+          to_points<Transform::kSpread, High, Wide>, to_results<High, Wide>,
+          to_gradient<High, Wide>};
+}
 
-inline const Transforms& transforms_of(WinogradTile kind) {
-  static constexpr Transforms kAll[] = {kTransformsOf<4, 4>, kTransformsOf<2, 2>,
-                                        kTransformsOf<1, 4>};
-  return kAll[static_cast<int>(kind)];
+template <int... kKind>
+const Transforms& transforms_among(int kind, std::integer_sequence<int, kKind...>) {
+  static constexpr Transforms kAll[] = {make_transforms<kKind>()...};
+  return kAll[kind];
+}
+
+inline const Transforms& transforms_of(int kind) {
+  return transforms_among(kind, std::make_integer_sequence<int, kWinogradKinds>());
 }
 
 }  // namespace gradops::GRADOPS_ISA
