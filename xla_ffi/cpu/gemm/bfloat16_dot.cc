@@ -66,7 +66,7 @@ void pack_pairs(const PackPlan& plan, const void* input, void* packed, Index tas
     const auto read = [&](Index i) {
       return resize_lanes<FloatBits>(read_lanes<HalfBits>(rows + i, kCount));
     };
-    FloatBits pairs[kPanelVectors];
+    FloatBits pairs[kWidestPanel];
     for (Index v = 0; v < vectors; ++v)
       pairs[v] = read(v * kCount) | read(width + v * kCount) << 16;
     for (Index v = 0; v < vectors; ++v) {

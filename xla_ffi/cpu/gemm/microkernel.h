@@ -7,10 +7,12 @@
 namespace gradops::GRADOPS_ISA {
 
 inline constexpr int kPanelVectors = kRegisters == 32 ? 4 : 2;
+// See make_panels.
+inline constexpr int kWidestPanel = max(kPanelVectors, 3);
 
 // As many rows as the vector registers hold, up to as many as general registers can point to.
 GRADOPS_INLINE constexpr int tile_rows(Index vectors) {
-  return kRegisters == 32 ? (vectors == 4 ? 6 : 8) : (vectors == 2 ? 6 : 8);
+  return kRegisters == 32 ? (vectors == 4 ? 6 : 8) : (vectors == 1 ? 8 : 12 / vectors);
 }
 
 // One term for each sum of a register tile.
@@ -109,7 +111,7 @@ GRADOPS_INLINE void multiply_tile(const Product& p, Index first) {
   }
 }
 
-template <class Terms, int kVectors = kPanelVectors>
+template <class Terms, int kVectors = kWidestPanel>
 [[gnu::noinline]] void multiply_rows(const Product& p, Index row_count, Index vectors) {
   if constexpr (kVectors > 1) {
     if (vectors < kVectors) return multiply_rows<Terms, kVectors - 1>(p, row_count, vectors);

@@ -37,7 +37,7 @@ void pack_b(const PackPlan& plan, const void* input, void* packed, Index task) {
   const Range columns = panels.columns_of(panel);
   const Index count = columns.size(), width = round_up(count, kLanes<E>);
 
-  Index offsets[kPanelVectors * kLanes<E>];
+  Index offsets[kWidestPanel * kLanes<E>];
   Index period = columns.begin, column = take_coordinate(period, plan.period);
   bool contiguous = true;
   for (Index i = 0; i < count; ++i) {

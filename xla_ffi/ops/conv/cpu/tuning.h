@@ -48,7 +48,7 @@ inline constexpr Index kWeightsPerStrayZero = 1 << 17;
 inline constexpr Index kMostSpatialSources = 4, kMostSpatialStride = 4;
 
 // With more taps for each input, a channels-first depthwise layer is worth transposing.
-inline constexpr Index kMostPlanarTaps = 30;
+inline constexpr Index kMostPlanarTaps = 30, kMostPlanarGradTaps = 14;
 
 // How far a streamed depthwise kernel prefetches, in positions.
 inline constexpr Index kLookaheadPixels = 21;

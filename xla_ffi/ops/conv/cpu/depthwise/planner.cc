@@ -46,9 +46,11 @@ void plan_lookahead(DepthwisePlan& plan, const Machine& machine) {
   const Tiling& tiling = plan.tiling;
   const Index vectors = plan.source.channels / machine.lanes();
   if (vectors == 0 || plan.vector_blocks > 1 || tiling.has_gaps) return;
-  // Rows that are read side by side would need a cursor each.
-  if (tiling.axes[1].source_step * tiling.axes[1].result_step > 1 || tiling.axes[2].source_step > 2)
-    return;
+  // Rows and planes that are read side by side are fetched whole, so the cache must hold them.
+  const TiledAxis &depth = tiling.axes[1], &height = tiling.axes[2];
+  const double rows = depth.source_step > 1 ? depth.source_step * height.source_size : height.source_step;
+  const double row_bytes = 1.0 * tiling.axes[kWidth].source_size * plan.source.channels * element_bytes(machine.element);
+  if (depth.result_step > 1 || (rows > 2 && rows * row_bytes > kLeastL2Bytes)) return;
   const auto lookahead = [&](Index TiledAxis::* size, bool has_taps) -> Lookahead {
     double step = plan.source.channels, reach = 0;
     for (const TiledAxis& axis : tiling.axes) {
@@ -125,8 +127,8 @@ std::shared_ptr<Owner> plan_tiles(const Layer& layer, SourceAccess access, Scrat
   list_runs(*owner, pass == ConvPass::kWeightGrad && !streams ? kGradRuns : 1, lanes);
 
   const Index phases = max(tiling.phases.size, 1);
-  // What a streamed kernel stages is one pixel of zeros.
-  const Index staged = streams ? plan.source.channels : plan.line_vectors * plan.vector_step;
+  // What a streamed kernel stages is a pixel of zeros, and the end of the array.
+  const Index staged = streams ? 2 * plan.source.channels + 3 * lanes : plan.line_vectors * plan.vector_step;
   plan.tile = add_tile_regions(layout, tiling, machine.bytes_of_sums(staged), phases);
   plan.phase_rows = layout.add(phases * sizeof(Rows));
   if (streams) {

@@ -22,11 +22,10 @@ struct StreamedStrip {
 
 // Calls visit(slots of a run, weights' offset, whether it is a whole run) for one vector.
 template <class E, class Other, class Visit>
-GRADOPS_INLINE void for_each_run(const StreamedStrip<E, Other>& strip, Index channel, Index count,
-                                 Visit visit) {
+GRADOPS_INLINE void for_each_run(const StreamedStrip<E, Other>& strip, Index channel, Visit visit) {
   const auto slots_of = [&](const TapRun& run) __attribute__((always_inline)) {
-    return [slots = strip.slots + run.source, channel, count](int s)
-               __attribute__((always_inline)) { return load(slots[s] + channel, count); };
+    return [slots = strip.slots + run.source, channel](int s)
+               __attribute__((always_inline)) { return load(slots[s] + channel); };
   };
   for (const TapRun& run : strip.phase.runs) {
     visit.template operator()<kRunTaps>(slots_of(run), run.weight);
@@ -48,7 +47,7 @@ struct StreamedForward {
     Vec<E> sums[kCount];
     GRADOPS_UNROLL
     for (int r = 0; r < kCount; ++r) sums[r] = Vec<E>{};
-    for_each_run(strip, channel, count,
+    for_each_run(strip, channel,
                  [&]<int kTaps>(auto slots, Index weight) __attribute__((always_inline)) {
                    add_run<kTaps>(sums, slots, weights + first_weight + weight, kLanes<E>);
                  });
@@ -71,7 +70,7 @@ struct StreamedGrad {
     const E* from = strip.pixels + channel;
     GRADOPS_UNROLL
     for (int r = 0; r < kCount; ++r, from += strip.step) dy[r] = load(from, count);
-    for_each_run(strip, channel, count,
+    for_each_run(strip, channel,
                  [&]<int kTaps>(auto slots, Index weight) __attribute__((always_inline)) {
                    Sum<E>* const to = gradients + first_weight + weight;
                    Vec<E> sums[kTaps] = {};
@@ -122,18 +121,41 @@ GRADOPS_INLINE void stream_row(StreamedStrip<E, typename Pass::Other>& strip, In
   take.template operator()<1>();
 }
 
+// Pixels are read in whole vectors, which may reach into the next ones. Those at the array's end
+// are therefore read from a copy.
+template <class E>
+struct StreamedSource {
+  const E *array, *zeros, *copy;
+  Index first_copied;
+
+  StreamedSource(const DepthwisePlan& plan, const E* source, std::byte* scratch) : array(source) {
+    const Index channels = plan.source.channels, padded = round_up(channels, kLanes<E>);
+    Index pixels = 1;
+    for (const TiledAxis& axis : plan.tiling.axes) pixels *= axis.source_size;
+    first_copied = max(0, pixels - ceil_div(padded - channels, channels));
+    const Index copied = (pixels - first_copied) * channels;
+    E* const staged = plan.tile.staged.in<E>(scratch);
+    zero(staged, padded + copied + kLanes<E>);
+    convert(staged + padded, source + first_copied * channels, copied);
+    zeros = staged, copy = staged + padded;
+  }
+};
+
 // Points each slot at its pixel, or at a pixel of zeros.
 template <class E>
-const E* const* point_at_pixels(const DepthwisePlan& plan, const Box& box, const E* source,
+const E* const* point_at_pixels(const DepthwisePlan& plan, const Box& box, const StreamedSource<E> source,
                                 std::byte* scratch) {
   const E** const slots = plan.pointers.in<const E*>(scratch);
-  const E* const zeros = plan.tile.staged.in<E>(scratch);
+  const E* const zeros = source.zeros;
   const Index step = plan.tiling.axes[kWidth].segment_step, channels = plan.source.channels;
   Index slot = 0;
   for (const Copy copy : list_copies(plan.tiling, box, plan.tile.copies.in<Copy>(scratch))) {
     while (slot < copy.slot) slots[slot++] = zeros;
     for (Index i = 0; i < copy.count; ++i) {
-      slots[slot++] = source + (copy.pixel + i * step) * channels;
+      slots[slot++] = source.array + (copy.pixel + i * step) * channels;
+    }
+    for (Index i = copy.count - 1; i >= 0 && copy.pixel + i * step >= source.first_copied; --i) {
+      slots[copy.slot + i] = source.copy + (copy.pixel + i * step - source.first_copied) * channels;
     }
   }
   while (slot < plan.tiling.slots) slots[slot++] = zeros;
@@ -146,14 +168,14 @@ GRADOPS_INLINE void stream(const DepthwisePlan& plan, const DepthwiseTask& task,
                            typename Pass::Other* pixels, const Pass& pass, std::byte* scratch,
                            Start start_tile) {
   const Tiling& tiling = plan.tiling;
-  zero(plan.tile.staged.in<E>(scratch), plan.source.channels);
+  const StreamedSource<E> readable(plan, source, scratch);
   StreamedStrip<E, typename Pass::Other> strip{};
   strip.channels = task.channels;
   strip.vector_weights = plan.panels.offset(0, 1);
   for (Index tile = task.tiles.begin; tile < task.tiles.end; ++tile) {
     const Box box = tile_box(tiling, tile);
     start_tile(box);
-    const E* const* const slots = point_at_pixels(plan, box, source, scratch);
+    const E* const* const slots = point_at_pixels(plan, box, readable, scratch);
     const List<Rows> phases = list_phase_rows(plan, box, scratch);
     Index position = 0, rows = 0;
     for (int i = 0; i < kAxes; ++i)

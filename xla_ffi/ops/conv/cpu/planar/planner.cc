@@ -64,8 +64,8 @@ bool planar_wins(const Layer& layer) {
   const Index width = window.axes[kWidth].output, lanes = layer.machine.lanes();
   const double taps_per_input = 1.0 * window.taps() / window.product(&Axis::stride);
   // Each tap costs a load, so with many it pays to transpose, and slide the window over registers.
-  return taps_per_input * round_up(width, lanes) <= kMostPlanarTaps * width &&
-         4 * width > 3 * lanes;
+  const Index most = layer.pass == ConvPass::kWeightGrad ? kMostPlanarGradTaps : kMostPlanarTaps;
+  return taps_per_input * round_up(width, lanes) <= most * width && 8 * width >= 7 * lanes;
 }
 
 ConvTasks plan_planar(const Layer& layer) {
