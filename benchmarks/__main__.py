@@ -32,7 +32,8 @@ from benchmarks.targets import GRADIENT_PASSES
 from benchmarks.timing import ROUNDS
 from jax_gradops import keep_freed_memory
 
-GPU_DEFAULTS = {"batch_factor": 16, "dtypes": ("float32", "bfloat16"), "no_tf32": False}
+GPU_DEFAULTS = {"batch_factor": 16, "no_tf32": False}
+DEFAULT_DTYPES = {"cpu": ("float32",), "gpu": ("float32", "bfloat16")}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -50,9 +51,9 @@ def run_on_cpu(options: argparse.Namespace) -> str:
     memory_is_kept = not options.page_faults and keep_freed_memory()
     limits = measure_limits()
     print(report.describe_run(limits, memory_is_kept))
-    layouts = chosen_layouts(options)
+    layouts, layers = chosen_layouts(options), scale(options.layers, 1, options.dtypes)
     measurements = print_rows(
-        measure_layers(options, options.layers, partial(measure, limits=limits, layouts=layouts)),
+        measure_layers(options, layers, partial(measure, limits=limits, layouts=layouts)),
         report.layer_table(options.markdown),
         report.layer_cells,
     )
@@ -117,17 +118,18 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--csv", default=LAYERS_CSV, help="a file of your own layers, in the form of layers.csv")
     add("--chart", type=Path, metavar="FILE", help="also draw the families' gradients as an SVG")
     add("--device", choices=("cpu", "gpu"), default="cpu", help="where to run (default: cpu)")
-    add = parser.add_argument_group("with --device gpu").add_argument
-    add("--batch-factor", type=positive, help="multiplies every batch (default: %(default)s)")
     add(
         "--dtypes",
         nargs="+",
         choices=DTYPES,
-        help="run each float32 layer in these (default: float32 bfloat16)",
+        help="run each float32 layer in these (default: float32, and on a GPU bfloat16 too)",
     )
+    add = parser.add_argument_group("with --device gpu").add_argument
+    add("--batch-factor", type=positive, help="multiplies every batch (default: %(default)s)")
     add("--no-tf32", action="store_true", help="hold the peers to full float32, as we are")
     parser.set_defaults(**GPU_DEFAULTS)
     options = parser.parse_args(argv)
+    options.dtypes = options.dtypes or DEFAULT_DTYPES[options.device]
     for name, default in GPU_DEFAULTS.items():
         if options.device != "gpu" and getattr(options, name) != default:
             parser.error(f"--{name.replace('_', '-')} needs --device gpu")

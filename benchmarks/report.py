@@ -140,9 +140,11 @@ def summarise_families(
     """The measurements share a layout."""
     groups = defaultdict(list)
     for measurement in measurements:
-        groups[measurement.layer.family, measurement.pass_name].append(measurement)
+        family, dtype = measurement.layer.family, measurement.layer.dtype
+        label = family if dtype == "float32" else f"{family} {dtype}"
+        groups[label, measurement.pass_name].append(measurement)
     shown = [with_targets or title not in TARGET_TITLES for title in FAMILY_NUMBERS]
-    table = Table({"family": 10, "pass": 16}, list(compress(FAMILY_NUMBERS, shown)), markdown)
+    table = Table({"family": 18, "pass": 16}, list(compress(FAMILY_NUMBERS, shown)), markdown)
     rows = [
         table.row([*key, *compress(_family_cells(group), shown)]) for key, group in groups.items()
     ]
@@ -150,8 +152,7 @@ def summarise_families(
 
 
 def _has_row_target(measurement: Measurement) -> bool:
-    family = measurement.layer.family
-    return family in targets.ROW_TARGET_FAMILIES or OURS_FLOAT32 in measurement.seconds
+    return measurement.layer.family in targets.ROW_TARGET_FAMILIES
 
 
 def _peer_cells(measurement: Measurement) -> list[str]:
@@ -179,7 +180,7 @@ def at_least_cells(ratio: float, target: float | None) -> list[str]:
 
 def _family_cells(group: Sequence[Measurement]) -> list[str]:
     over_torch, over_stock = speedups(group, TORCH), speedups(group, STOCK)
-    key = group[0].layout, group[0].layer.family, group[0].pass_name
+    key = group[0].layout, group[0].layer.family, group[0].pass_name, group[0].layer.dtype
     return [
         str(len(group)),
         *at_least_cells(geometric_mean(over_torch), targets.family_target(*key)),

@@ -28,7 +28,7 @@ from benchmarks.steps.training import (
     check_first_steps,
 )
 from benchmarks.table import Table
-from benchmarks.targets import STEP_TARGETS
+from benchmarks.targets import MIXED_PRECISION_STEP_TARGETS, STEP_TARGETS
 from jax_gradops import keep_freed_memory
 
 OTHER_LIBRARIES = ("Equinox", "Keras")
@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     memory_is_kept = options.keep_memory and keep_freed_memory()
     print(describe_versions())
     print(
-        "float32, SGD with momentum. "
+        f"{'Mixed precision' if options.bfloat16 else 'float32'}, SGD with momentum. "
         f"Times {'leave out' if memory_is_kept else 'include'} the page faults of fresh buffers."
     )
     table = Table({"network": 15, "images": 10}, STEP_NUMBERS, options.markdown)
@@ -61,7 +61,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     breakdowns = []
     for name in tqdm(options.names or NETWORKS, unit="network", leave=False, disable=None):
         network = NETWORKS[name]
-        task = Task(network, options.batch or network.batch, options.size or network.size)
+        task = Task(
+            network, options.batch or network.batch, options.size or network.size, options.bfloat16
+        )
         trainers = [task.torch_trainer(layout) for layout in LAYOUTS]
         trainers.append(enabled := task.jax_trainer(OURS, task.in_flax(), fuse=not options.no_fuse))
         if options.libraries and name == "mobilenetv2":
@@ -71,7 +73,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         if not options.no_stock:
             trainers.append(task.jax_trainer(STOCK, task.in_flax()))
         try:
-            difference = check_first_steps(name, trainers)
+            difference = check_first_steps(name, trainers, options.bfloat16)
         except WrongResultError as error:
             sys.exit(f"Wrong result: {error}")
         costs = time_in_turns(trainers, options.rounds, options.stock_rounds)
@@ -80,7 +82,7 @@ def main(argv: Sequence[str] | None = None) -> None:
                 [
                     name,
                     "x".join(map(str, task.images.shape[:3])),
-                    *_step_cells(name, costs),
+                    *_step_cells(name, costs, options.bfloat16),
                     f"{difference:.0e}",
                 ]
             )
@@ -129,7 +131,7 @@ def _time_step(trainer: Trainer) -> Cost:
     return Cost(seconds, after.ru_minflt - before.ru_minflt, after.ru_stime - before.ru_stime)
 
 
-def _step_cells(name: str, costs: Mapping[Trainer, Cost]) -> list[str]:
+def _step_cells(name: str, costs: Mapping[Trainer, Cost], mixed: bool) -> list[str]:
     fastest = {trainer.library: trainer for trainer in sorted(costs, key=costs.__getitem__)[::-1]}
     seconds = {library: costs[trainer].seconds for library, trainer in fastest.items()}
     cells = [
@@ -139,7 +141,7 @@ def _step_cells(name: str, costs: Mapping[Trainer, Cost]) -> list[str]:
         number(1e3 * seconds[COMPILED_TORCH] if COMPILED_TORCH in seconds else None),
     ]
     for peer in (STOCK, TORCH):
-        target = STEP_TARGETS.get((name, peer))
+        target = (MIXED_PRECISION_STEP_TARGETS if mixed else STEP_TARGETS).get((name, peer))
         cells += at_least_cells(seconds[peer] / seconds[OURS], target) if peer in seconds else "---"
     cells += [f"{costs[fastest[library]].page_faults:.0f}" for library in (OURS, TORCH)]
     programs = [fastest[own].program if own in fastest else None for own in (OURS, STOCK)]
@@ -181,6 +183,7 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--stock-rounds", type=positive, default=1, help="stock JAX's (default: %(default)s)")
     add("--no-stock", action="store_true", help="skip stock JAX, which takes most of the time")
     add("--libraries", action="store_true", help="also time MobileNetV2 in Equinox and Keras")
+    add("--bfloat16", action="store_true", help="mixed precision, beside PyTorch's autocast")
     add("--no-fuse", action="store_true", help="use enable(fuse=False)")
     add("--torch-compile", action="store_true", help="also time torch.compile, channels last")
     add("--keep-memory", action="store_true", help="make malloc keep freed memory: no page faults")

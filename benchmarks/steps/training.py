@@ -27,6 +27,8 @@ LEARNING_RATE, MOMENTUM = 1e-3, 0.9
 LOSS_TOLERANCE = 1e-4
 # Over the norm of all the gradients. Rounding flips a few ReLUs, and batch norm spreads that.
 GRADIENT_TOLERANCE = 0.05
+# The libraries round to bfloat16 in different places.
+MIXED_PRECISION_TOLERANCES = 0.02, 0.6
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,9 @@ class Trainer(NamedTuple):
 class Task:
     """A network's first weights, and a batch."""
 
-    def __init__(self, network: Network, batch: int, size: int) -> None:
+    def __init__(self, network: Network, batch: int, size: int, mixed: bool = False) -> None:
+        """`mixed` computes in bfloat16, from float32 weights and with a float32 loss."""
+        self.mixed = mixed
         rng = np.random.default_rng(0)
         self.images = rng.standard_normal((batch, size, size, 3), np.float32)
         if network.labels_pixels:
@@ -111,7 +115,10 @@ class Task:
             params, statistics, optimizer_state = state
 
             def loss_of(params: Any) -> tuple[jax.Array, Any]:
-                logits, updated = model.apply(params, statistics, images)
+                dtype = jnp.bfloat16 if self.mixed else jnp.float32
+                params, inputs = jax.tree.map(lambda a: a.astype(dtype), (params, images))
+                logits, updated = model.apply(params, statistics, inputs)
+                logits = logits.astype(jnp.float32)
                 losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
                 return losses.mean(), updated
 
@@ -150,7 +157,8 @@ class Task:
 
         def step() -> float:
             optimizer.zero_grad()
-            loss = torch.nn.functional.cross_entropy(forward(images), labels)
+            with torch.autocast("cpu", torch.bfloat16, enabled=self.mixed):
+                loss = torch.nn.functional.cross_entropy(forward(images), labels)
             loss.backward()
             optimizer.step()
             return loss.item()
@@ -161,7 +169,7 @@ class Task:
         return Trainer(COMPILED_TORCH if compiled else TORCH, layout, step, first_gradients)
 
 
-def check_first_steps(name: str, trainers: Sequence[Trainer]) -> float:
+def check_first_steps(name: str, trainers: Sequence[Trainer], mixed: bool = False) -> float:
     """Takes each one's first step, and raises unless its loss and gradients are the first one's.
 
     Returns the largest difference of the gradients.
@@ -169,12 +177,11 @@ def check_first_steps(name: str, trainers: Sequence[Trainer]) -> float:
     reference, *others = trainers
     expected_loss, expected = reference.step(), _joined(reference.first_gradients())
     differences = []
+    tolerances = MIXED_PRECISION_TOLERANCES if mixed else (LOSS_TOLERANCE, GRADIENT_TOLERANCE)
     for trainer in others:
         loss, gradients = trainer.step(), _joined(trainer.first_gradients())
         difference = float(np.linalg.norm(gradients - expected) / np.linalg.norm(expected))
-        if not (
-            abs(loss / expected_loss - 1) <= LOSS_TOLERANCE and difference <= GRADIENT_TOLERANCE
-        ):
+        if not (abs(loss / expected_loss - 1) <= tolerances[0] and difference <= tolerances[1]):
             raise WrongResultError(
                 f"{name}, {trainer.library} ({trainer.layout}) against {reference.library}: the "
                 f"loss is {loss:.6g} for {expected_loss:.6g}, and the gradients are off by "

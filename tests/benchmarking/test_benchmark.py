@@ -223,9 +223,9 @@ def test_timing_alternates_ignores_a_spike_and_spares_the_slow(monkeypatch):
 @pytest.mark.parametrize(
     ("layout", "torch_seconds", "cells"),
     [
-        (CHANNELS_LAST, (2, 8), ["4.00", "5.00", "NO", "2.00", "0.95", "yes"]),
-        (CHANNELS_LAST, (72, 0.5), ["6.00", "5.00", "yes", "0.50", "0.95", "NO"]),
-        (CHANNELS_FIRST, (2, 8), ["4.00", "3.00", "yes", "2.00", "-", "-"]),
+        (CHANNELS_LAST, (2, 8), ["4.00", "6.00", "NO", "2.00", "1.00", "yes"]),
+        (CHANNELS_LAST, (98, 0.5), ["7.00", "6.00", "yes", "0.50", "1.00", "NO"]),
+        (CHANNELS_FIRST, (2, 8), ["4.00", "4.50", "NO", "2.00", "0.85", "yes"]),
     ],
 )
 def test_summary_compares_the_geometric_mean_with_the_target(layout, torch_seconds, cells):
@@ -257,6 +257,12 @@ def test_summary_holds_a_row_against_the_faster_peer(others, copy_seconds, cells
     row = Measurement(layer, "forward", {OURS: 1, **others}, CHANNELS_LAST, 0.9, copy_seconds, 0)
     text = report.summarise([row], markdown=True)
     assert markdown_rows(text)[2:] == [["tiny", "forward", *cells]]
+
+
+def test_layers_can_be_timed_in_bfloat16(run_tiny, capsys):
+    run_tiny("plane", "--no-stock", "--markdown", "--dtypes", "bfloat16")
+    rows = {tuple(row[:2]): row for row in markdown_rows(capsys.readouterr().out)}
+    assert rows["grouped bfloat16", "dx+dw"][4] == "1.30"
 
 
 def test_run_stops_at_a_wrong_result(run_tiny, monkeypatch):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 
 import pytest
 import torch
@@ -43,6 +44,13 @@ def test_a_step_agrees_with_pytorch_and_is_broken_down(name, monkeypatch, capsys
     for part in ("our kernels", "gradops_conv_weight_grad", "XLA element-wise"):
         assert part in text
     assert ("in Equinox takes" in text and "in Keras takes" in text) == (name == "mobilenetv2")
+
+
+def test_a_mixed_precision_step_agrees_with_autocast(monkeypatch, capsys):
+    monkeypatch.setitem(NETWORKS, "unet", shortened("unet"))
+    options = ["--batch", "2", "--size", "32", "--rounds", "1", "--breakdown", "--slowest", "30"]
+    command_line.main(["unet", *options, "--bfloat16", "--no-stock"])
+    assert re.search(r"bf16\S+ gradops_conv_forward", capsys.readouterr().out)
 
 
 def test_a_different_network_is_refused():

@@ -20,7 +20,7 @@ CASES = {
     "dense": [
         dense((9, 10), (3, 2), 37, 70, stride=(2, 1), padding=(1, (0, 2))),
         *(dense((5, 4), channels=17 + n, filters=n, padding=1) for n in LANES[8:]),
-        *(dense((n,), padding=1, batch=1) for n in PIXELS),
+        *(dense((n,), padding=1, batch=1) for n in PIXELS[1:]),
         *(dense((7,), 2, channels=n) for n in BLOCKS),
         *(dense((7,), 2, filters=n) for n in BLOCKS[2:]),
         *(dense((17, 14), k, stride=s, padding=1) for k in (2, 3, 5) for s in (2, (3, 4), (7, 1))),

@@ -19,6 +19,16 @@ STRIDED = {"stride": (2, 1), "padding": (1, (0, 2))}
 # The passes that each variant serves, and shapes that it can serve.
 CASES = {
     "empty": (ALL[:1], [dense((4,), 2, 0, 3, padding=1)]),
+    "depthwise_planar": (
+        ALL,
+        [
+            *(depthwise((5, n), channels=3, padding=1) for n in (2, 7, 8, 9, 16, 33)),
+            *(depthwise((7, n), k, 5, stride=2, padding=1) for n, k in [(5, 2), (32, 3), (35, 5)]),
+            depthwise((90, 131), channels=2, stride=(1, 2), padding=((-1, 2), (3, -2))),
+            depthwise((9001,), 4, 3, dilation=3, padding=((9, 0),)),
+            depthwise((5, 6, 19), channels=4, stride=2, padding=1),
+        ],
+    ),
     "spatial": (
         ALL,
         [dense((5, 40), 3, 2, 3, padding=1), dense((6, 9), 3, 7, 5, **STRIDED), depthwise((4, 9))],
@@ -29,7 +39,8 @@ CASES = {
     ),
     "depthwise_streamed": (
         ALL,
-        [depthwise((9, 17), channels=32, padding=1), depthwise((6, 20), channels=48)],
+        [depthwise((9, 17), channels=32, padding=1), depthwise((6, 20), channels=48)]
+        + [depthwise((6, 19), 4, n, stride=2, padding=1) for n in (2, 6, 19)],
     ),
     "depthwise_staged": (
         ALL,
@@ -49,6 +60,19 @@ CASES = {
         [
             dense((12, 13), 3, 48, 40, padding=1, precision="default"),
             dense((9, 8), 3, 17, 19, precision="default"),
+            *(
+                dense(size, k, 17, 19, stride=stride, padding=padding, precision="default")
+                for size, k, stride, padding in [
+                    ((9, 10), 5, 1, 2),
+                    ((9, 10), 4, 1, 1),
+                    ((11, 12), 5, 1, 0),
+                    *(((n, 21 - n), k, 2, k // 3) for n, k in [(9, 3), (10, 4), (8, 5), (12, 6)]),
+                    ((9, 12), 3, (2, 1), 1),
+                    ((9, 12), (4, 2), 2, ((-1, 1), 0)),
+                    ((4, 7, 8), 3, 2, 1),
+                    ((1, 9), 3, 2, 1),
+                ]
+            ),
         ],
     ),
     "scatter": (ALL[1:2], [dense((9, 8), 3, 3, 20, **STRIDED), dense((7, 6), padding=1)]),
@@ -91,6 +115,32 @@ def test_a_forced_variant_runs_and_is_right(variant):
             served = [check(variant, *pair) for pair in zip(cases, functions, strict=True)]
         # Which of the shapes a variant can serve may depend on the width of a vector.
         assert set().union(*served) == set(passes), isa
+
+
+@pytest.mark.parametrize("first", [False, True])
+@pytest.mark.parametrize(
+    "case",
+    [
+        dense((6, 7), 3, padding=16, dilation=16),
+        dense((2, 3), 7, padding=3),
+        dense((3, 9), (5, 3), padding=((4, 0), 1), stride=(2, 1)),
+        dense((2,), 3, padding=((9, -3),)),
+        depthwise((1, 2, 9), padding=1),
+    ],
+    ids=str,
+)
+def test_taps_that_see_only_padding_take_no_part(case, first):
+    """A NaN among their weights would show if they did."""
+    x, w, bias, dy = arrays(*case.shapes)
+    want = reference.conv(x, w, bias, dy, **case.options)
+    seen = reference.conv(np.ones_like(x), w, bias, np.ones_like(dy), **case.options)[2] != 0
+    assert not seen.all()
+    function = jax.jit(replace(case, first=first).passes("native"))
+    got, runs = run_counting_variants(
+        function, x, np.where(seen | ~seen.any(), w, np.nan), bias, dy
+    )
+    assert {key.split("/")[0] for key in runs} >= set(ALL)
+    assert_equal(got, want, "float32")
 
 
 def test_forcing_overrides_the_usual_choice_only_where_the_variant_can_serve():

@@ -1,8 +1,13 @@
 """The pooling kernels on both sides of their tile edges, on every instruction set."""
 
+import numpy as np
 import pytest
+from support.backends import emulating, on_gpu
 from support.cases import Adaptive, Pool
 from support.inputs import FLOATS
+from support.runs import run_counting_variants
+
+import jax_gradops as jg
 
 # On a GPU these are the larger cases, which the emulator is too slow for.
 pytestmark = pytest.mark.gpu
@@ -68,6 +73,68 @@ def test_every_float_type_sums_exactly_and_rounds_once(case, dtype):
 @pytest.mark.parametrize("case", MANY_TAPS[:2], ids=str)
 def test_xla_encodes_winners_of_large_windows_alike(case):
     case.check_max("xla")
+
+
+def variants_of(check):
+    """The CPU's variants that a check runs. Elsewhere, it only runs."""
+    _, runs = run_counting_variants(lambda: check() and None)
+    return None if on_gpu() or emulating() else {key.split("/")[1] for key in runs}
+
+
+SEPARABLE = [
+    *(Pool((40, 43), 17, channels, padding=8) for channels in (1, 3, 19, 37)),
+    Pool((150, 170), (9, 31), 1, padding=(2, (30, 0)), batch=1),
+    Pool((50, 53), 15, 3, stride=2, padding=((-3, 4), (7, -2)), rounding="ceil"),
+    Pool((50, 53), 11, 2, dilation=(2, 3), padding=9),
+    Pool((20, 20), 13, 1, padding=6, batch=40),
+    Pool((12, 13, 14), 7, 2, padding=3),
+    Pool((30000,), 300, 1, padding=299, batch=1),
+    Pool((20, 30), 15, 3, padding=18),
+]
+
+
+@pytest.mark.parametrize(
+    ("case", "dtype"),
+    [*((case, "float32") for case in SEPARABLE), *((SEPARABLE[1], dtype) for dtype in FLOATS[1:])],
+    ids=str,
+)
+def test_large_windows_go_one_axis_at_a_time(case, dtype):
+    def check():
+        case.check_max("native", dtype)
+        case.check_max("native", dtype, values=[-np.inf] * 200 + [0, 1])
+        case.check_max("native", dtype, values=[0, 1, np.inf, -np.inf] * 60 + [np.nan])
+        case.check_avg("native", dtype, count_include_pad=False, divisor=8)
+        case.check_avg("native", dtype, count_include_pad=case.channels == 1)
+
+    assert variants_of(check) in (None, {"pool_separable"})
+
+
+def test_a_moving_average_neither_drifts_nor_spreads_an_outlier():
+    x = np.full((1, 200_000, 1), 0.1, np.float32)
+    x[0, [1000, 5000, 9000], 0] = 1e30, np.nan, np.inf
+    y = np.asarray(jg.avg_pool(x, 1001, stride=1, implementation="native")).ravel()
+    reached = np.convolve(x.ravel() != x[0, 0, 0], np.ones(1001), "valid") > 0
+    assert len(set(y[~reached])) == 1
+    np.testing.assert_allclose(y[~reached], 0.1, rtol=1e-6)
+    assert not (y[reached] < 1e26).any()
+
+
+@pytest.mark.parametrize(
+    ("case", "variant"),
+    [
+        (Pool((70000,), 100, 1, stride=100, batch=1), "pool_runs"),
+        (Pool((70, 75), 32, 3, stride=32, padding=5, rounding="ceil"), "pool_runs"),
+        (Pool((9, 9000), (2, 20), 2, stride=(3, 25), padding=((1, 0), (-7, 30))), "pool_runs"),
+        (Adaptive((70001,), (33,), 1, batch=1), "pool_runs"),
+        (Adaptive((7, 500), (3, 7), 3), "pool_runs"),
+        (Adaptive((300, 301), (1, 1), 3), "pool_images"),
+        (Adaptive((500, 301), (1, 1), 1), "pool_images"),
+    ],
+    ids=str,
+)
+def test_wide_averages_of_few_channels(case, variant):
+    served = variants_of(lambda: case.check_avg("native"))
+    assert served is None or variant in served
 
 
 ADAPTIVE_MEDIUM = Adaptive((57, 59), (13, 29), 72, batch=3)

@@ -13,6 +13,7 @@ from support.cases import dense, grouped
 from support.compare import WINOGRAD_ERROR
 from support.inputs import allowing
 from support.runs import run_counting
+from support.winograd_layers import despite_dot_instructions
 
 import jax_gradops as jg
 
@@ -36,6 +37,10 @@ EDGES = [
     layer((9, 24), (2, 3), channels=72, filters=72, dilation=(3, 1)),
     layer((5, 8, 12), channels=21, filters=35),
     layer((12, 3, 4), (3, 1, 1), channels=96, filters=96, padding=(1, 0, 0)),
+    *(layer((n, 25 - n), 5, padding=2) for n in (11, 12)),
+    *(layer((n, 61 - n), 4, channels=72, filters=72, stride=2) for n in (29, 30, 32)),
+    layer((32, 31), channels=128, filters=136, stride=2),
+    layer((31, 32), 5, channels=64, filters=64, stride=2, padding=2),
     grouped((12, 11), 3, 40, 36, padding=1, precision="default"),
 ]
 # The weight gradient sums over all steps anyway, so it alone has tiles along a causal axis.
@@ -51,7 +56,7 @@ def relative_errors(case, inputs, dtype="float32", passes=PASSES):
     want, function = reference.conv(*inputs, **case.options), jax.jit(case.passes("native"))
     errors = []
     for context in run_modes("native").values():
-        with context:
+        with context, despite_dot_instructions(dtype):
             got, runs = run_counting(function, *inputs)
         assert {key for key in runs if key.endswith("/winograd")} == passes
         errors += [
@@ -136,7 +141,7 @@ def test_highest_precision_and_float64_are_direct():
 @pytest.mark.parametrize(
     "case",
     [
-        layer((28, 28), stride=2),
+        layer((28, 28), stride=3),
         layer((28, 28), 2),
         layer((1, 1), batch=1),
         layer((28, 28), filters=8),

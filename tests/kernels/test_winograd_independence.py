@@ -89,6 +89,7 @@ CAUSAL_LAYERS = {
     "columns, transposed": (2, wide((16, 14), padding=(1, (0, 2)), transposed=True)),
     "columns, in groups": (2, wide((16, 14), channels=144, groups=2, padding=COLUMNS)),
     "rows and columns": (2, wide((14, 16), padding=((2, 0), (2, 0)), served=False)),
+    "rows of five taps": (1, wide((14, 16), 5, padding=((4, 0), 2))),
     "frames": (1, volume((7, 8, 12), padding=((2, 0), 1, 1))),
     "3-D rows": (2, volume((8, 7, 12), padding=(1, (2, 0), 1))),
     "3-D columns": (3, volume((8, 12, 7), padding=(1, 1, (2, 0)))),
@@ -106,6 +107,27 @@ def test_no_bit_depends_on_later_steps_of_a_causal_axis(axis, layer):
     for cut in (3, 4):
         assert_confined(layer, inputs, *layer.marks(axis, lambda t, cut=cut: t > cut), rng)
         assert_confined(layer, inputs, *layer.marks(axis, lambda t, cut=cut: t < cut), rng)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(
+    ("size", "window", "padding"),
+    [
+        ((300,), 4, ((2, 0),)),
+        ((300,), 4, ((0, 2),)),
+        ((300,), 4, 0),
+        ((32, 32), 4, ((2, 0), 1)),
+        ((31, 32), 4, ((3, 0), 1)),
+        ((32, 31), 3, ((0, 1), 1)),
+    ],
+)
+def test_strided_causal_layers_are_causal_too(size, window, padding, transposed):
+    layer = wide(size, window, 128, stride=2, padding=padding, transposed=transposed)
+    layer.served = None
+    rng = np.random.default_rng(0)
+    inputs = layer.draw(rng)
+    for cut in (5, 6):
+        assert_confined(layer, inputs, *layer.marks(1, lambda t, cut=cut: t > cut), rng)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ struct Sliding {
   std::vector<Link> links;
   Index taps = 1;
 
-  // kPool has the vast windows too that only a pool can afford. kWinograd is 3x3 with stride 1.
+  // kPool has the vast windows too that only a pool can afford. kWinograd suits that method.
   // kLayer and kTiling are the usual 2-D convolutions and pools, which have kernels of their own.
   // kHops has a stride of 16 that divides its sizes, like an STFT's.
   enum Kind { kAny, kPool, kAdaptive, kWinograd, kLayer, kTiling, kHops };
@@ -27,13 +27,15 @@ struct Sliding {
     for (Index n = 0; n < batch; ++n) links.push_back({n, 0, n});
     const Index rank = kind >= kWinograd ? 2 : random.between(1, 3);
     const Index window = random.among({1, 3, 3, 3, 5, 7}), stride = random.among({1, 1, 2});
+    const Index winograd_window = random.among({3, 3, 3, 4, 5});
     const bool small_tiles = kind == kWinograd && random.one_in(5);
     for (Index i = 0; i < rank; ++i) {
       const Index size = random.between(!random.one_in(30), rank == 1 ? 150 : rank == 2 ? 33 : 9);
       if (kind == kAdaptive) {
         add_adaptive_axis(size, random.between(1, 9));
       } else if (kind == kWinograd) {
-        add_axis(small_tiles ? Axis{6, 0, 3, 1, 1, 1, 1} : draw_winograd_axis(random));
+        add_axis(small_tiles ? Axis{6, 0, 3, 1, 1, 1, 1}
+                             : draw_winograd_axis(random, winograd_window, stride));
       } else if (kind == kLayer) {
         add_axis({size, 0, window, stride, 1, window / 2, window / 2 - random.one_in(4)});
       } else if (kind == kHops) {
@@ -77,11 +79,12 @@ struct Sliding {
   }
 
   // Padding of two steps or more makes an axis causal, and then only the other one has tiles.
-  static Axis draw_winograd_axis(Random& random) {
-    const Index dilation = random.among({1, 1, 1, 2}), most = random.among({1, 1, 1, 3}) * dilation;
-    return {.input = random.between(6 * dilation, 30),
-            .window = 3,
-            .stride = 1,
+  static Axis draw_winograd_axis(Random& random, Index window, Index stride) {
+    const Index dilation = stride > 1 ? 1 : random.among({1, 1, 1, 2}),
+                most = random.among({1, 1, 1, 3}) * dilation;
+    return {.input = random.between(6 * dilation * stride, 30),
+            .window = window,
+            .stride = stride,
             .dilation = dilation,
             .low = random.between(-1, most),
             .high = random.between(-1, most)};

@@ -15,12 +15,17 @@ from jax import lax
 
 import jax_gradops as jg
 from support import reference, structured
-from support.backends import run_modes
+from support.backends import forcing_conv_variant, run_modes
 from support.cases import Conv, channels_first
 from support.compare import WINDOW_ERROR, assert_same_bits, assert_within, differing_bits
 from support.runs import run_counting
 
 WINOGRAD = {"conv_forward/winograd", "conv_input_grad/winograd"}
+
+
+def despite_dot_instructions(dtype):
+    """With those, the direct method would win small bfloat16 layers."""
+    return forcing_conv_variant("winograd" if dtype == "bfloat16" else None)
 
 
 def _lax_conv(x, w, bias, *, transposed, stride, padding, dilation, groups, precision, layout=None):
@@ -53,7 +58,7 @@ class Layer(Conv):
     dtype: str = "float32"
     transposed: bool = False
     enabled: bool = False  # written with `lax`, and run under `enable()`
-    served: bool = True  # whether the planner must choose Winograd's method
+    served: bool | None = True  # whether the planner must choose Winograd's method; None for either
 
     @property
     def shapes(self):
@@ -93,7 +98,8 @@ class Layer(Conv):
             function = jax.jit(jax.vmap(function, axes) if axes else function)
             with jg.enabled() if self.enabled else contextlib.nullcontext():
                 self._programs[precision, axes] = function.lower(*inputs).compile()
-        results, runs = run_counting(self._programs[precision, axes], *inputs)
+        with despite_dot_instructions(self.dtype):
+            results, runs = run_counting(self._programs[precision, axes], *inputs)
         runs = {name: count for name, count in runs.items() if name.startswith("conv_")}
         assert sum(runs.values()) == 2, runs
         return [np.asarray(a) for a in results], set(runs)
@@ -101,7 +107,8 @@ class Layer(Conv):
     def run(self, *inputs, axes=None):
         """y and dx. With `axes`, under `vmap`."""
         results, kernels = self._call(self.precision, axes, inputs)
-        assert kernels == WINOGRAD if self.served else not kernels & WINOGRAD, kernels
+        if self.served is not None:
+            assert kernels == WINOGRAD if self.served else not kernels & WINOGRAD, kernels
         return results
 
     def run_directly(self, *inputs, axes=None):
@@ -137,10 +144,12 @@ class Layer(Conv):
         chosen = [filled & mask for filled, mask in zip(self.reach(x, dy), where, strict=True)]
         # Rounding to a half type hides all but a few of the differences.
         share = 0.8 if self.dtype == "float32" else 0
+        # A quarter of such a dx has one tap, which leaves the method nothing to save.
+        shares = share, share * (0.75 if (self.window, self.stride) == ((3, 3), (2, 2)) else 1)
         for isa in each_isa():
             results = self.run(*inputs), self.run_directly(*inputs)
-            for got, direct, mask in zip(*results, chosen, strict=True):
-                assert differing_bits(got, direct)[mask].mean() > share, isa
+            for got, direct, mask, least in zip(*results, chosen, shares, strict=True):
+                assert differing_bits(got, direct)[mask].mean() > least, isa
 
     def check_made_directly(self, inputs, context=""):
         for isa in each_isa():
@@ -168,6 +177,7 @@ def wide(size, window=3, channels=72, **options):
 image = functools.partial(Layer, (18, 21))
 volume = functools.partial(Layer, channels=32, filters=32)
 sequence = functools.partial(wide, (150,), channels=96)
+strided = functools.partial(wide, (32, 32), channels=128, stride=2)
 
 LAYERS = {
     "image": image(),
@@ -195,6 +205,16 @@ LAYERS = {
     "groups": Layer((12, 11), channels=120, filters=108, groups=3),
     "groups, channels first": Layer((12, 11), channels=120, filters=108, groups=3, first=True),
     "several blocks of channels": Layer((12, 12), channels=129, filters=130),
+    "5x5": image(5, padding=2),
+    "5x5, dilated, channels first": image(5, padding=4, dilation=2, first=True),
+    "1-D, 5 taps": sequence(5, padding=2),
+    "4x4 at stride 2": strided(4),
+    "4x4 at stride 2, transposed, enabled": strided(4, transposed=True, enabled=True),
+    "3x3 at stride 2": strided(3),
+    "3x3 at stride 2, channels first": strided(3, first=True),
+    "3x3 at stride 2, transposed": wide((31, 31), 3, 128, stride=2, transposed=True),
+    "5x5 at stride 2": strided(5, padding=2),
+    "1-D at stride 2": wide((300,), 4, 128, stride=2),
     "causal rows": wide((14, 16), padding=((2, 0), 1)),
 }
 # F(4x4), F(2x2) and F(4).

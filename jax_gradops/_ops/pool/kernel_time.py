@@ -23,6 +23,8 @@ RESULT, SPAN = 4.0, 7.0
 # Transposing images of one channel so that a vector holds several: for each element when they fill
 # less than half a vector, for each element otherwise, and the least for an image.
 SCALAR_MOVE, VECTOR_MOVE, SMALL_IMAGE = 0.95, 0.12, 5.0
+# Staging an element for a pool that goes one axis at a time, and writing its result.
+SEPARABLE_CELL = 0.4
 # The most taps with which vectors can lie along the width, and the most channels with which the
 # average of whole images has a kernel of its own.
 MOST_TAPS_ALONG_WIDTH, GLOBAL_AVERAGE_CHANNELS = 256, 7
@@ -40,6 +42,19 @@ def estimate(equation: Equation, calls: Sequence[Call]) -> float:
 
 
 def _pool(call: Call, backward: bool) -> float:
+    """The handler chooses between the two methods much as this does."""
+    assert isinstance(call.options, WindowOptions)
+    axes, time = call.options.window.axes, _by_window(call, backward)
+    if not any(axis.taps > axis.stride and axis.outputs > 1 for axis in axes):
+        return time
+    _, images, *_, channels = call.operands[0].shape
+    cells = images * channels * math.prod(axis.padded for axis in axes)
+    moves = sum(3 * math.log2(axis.taps) for axis in axes)
+    per_cell = SEPARABLE_CELL + CELL_ALONG_WIDTH[call.spec is not specs.AVG] * moves / count_lanes(call)
+    return min(time, CALL + cells * per_cell)
+
+
+def _by_window(call: Call, backward: bool) -> float:
     assert isinstance(call.options, WindowOptions)
     window, lanes, is_extreme = call.options.window, count_lanes(call), call.spec is not specs.AVG
     _, images, *_, channels = call.operands[0].shape

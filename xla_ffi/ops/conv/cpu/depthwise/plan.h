@@ -31,7 +31,7 @@ struct Lookahead {
 };
 
 struct PhaseTaps {
-  List<TapRun> runs, singles;
+  List<TapRun> runs, pairs, singles;  // only streamed kernels have pairs, as strides make them
 };
 
 // Result channels lie in the lanes, across groups. A group with n source channels is then n

@@ -15,20 +15,26 @@ void list_runs(Owner& owner, Index run_unit, Index lanes) {
   DepthwisePlan& plan = owner.plan;
   const Tiling& tiling = plan.tiling;
   const Index slot_step = plan.access == SourceAccess::kStreamed ? 1 : lanes;
-  owner.runs.reserve(2 * tiling.phases.size);
+  owner.runs.reserve(3 * tiling.phases.size);
   for (const Phase& phase : tiling.phases) {
     std::vector<TapRun>&runs = owner.runs.emplace_back(), &singles = owner.runs.emplace_back();
+    std::vector<TapRun>& pairs = owner.runs.emplace_back();
     for (Index tap = phase.taps.begin; tap < phase.taps.end;) {
-      const Index last = tap + kRunTaps - 1;
       // Slots ascend, so the ends tell whether all between are neighbours.
-      const bool is_run =
-          last < phase.taps.end && tiling.tap_slots[last] - tiling.tap_slots[tap] == kRunTaps - 1;
+      const auto starts = [&](Index count) {
+        const Index last = tap + count - 1;
+        return last < phase.taps.end && tiling.tap_slots[last] - tiling.tap_slots[tap] == count - 1;
+      };
+      const bool is_run = starts(kRunTaps),
+                 is_pair = plan.access == SourceAccess::kStreamed && starts(2);
       for (Index permutation = 0; permutation < plan.permutations; ++permutation) {
-        (is_run ? runs : singles)
+        (is_run    ? runs
+         : is_pair ? pairs
+                   : singles)
             .push_back({tiling.tap_slots[tap] * slot_step + permutation * plan.permutation_step,
                         (tap * plan.group_sources + permutation) * lanes});
       }
-      tap += is_run ? kRunTaps : 1;
+      tap += is_run ? kRunTaps : is_pair ? 2 : 1;
     }
     for (; runs.size() % run_unit != 0; runs.pop_back()) {
       for (Index t = 0; t < kRunTaps; ++t) {
@@ -36,7 +42,7 @@ void list_runs(Owner& owner, Index run_unit, Index lanes) {
                            runs.back().weight + t * plan.group_sources * lanes});
       }
     }
-    owner.phases.push_back({list_of(runs), list_of(singles)});
+    owner.phases.push_back({list_of(runs), list_of(pairs), list_of(singles)});
   }
   plan.phases = list_of(owner.phases);
 }
@@ -48,8 +54,10 @@ void plan_lookahead(DepthwisePlan& plan, const Machine& machine) {
   if (vectors == 0 || plan.vector_blocks > 1 || tiling.has_gaps) return;
   // Rows and planes that are read side by side are fetched whole, so the cache must hold them.
   const TiledAxis &depth = tiling.axes[1], &height = tiling.axes[2];
-  const double rows = depth.source_step > 1 ? depth.source_step * height.source_size : height.source_step;
-  const double row_bytes = 1.0 * tiling.axes[kWidth].source_size * plan.source.channels * element_bytes(machine.element);
+  const double rows =
+      depth.source_step > 1 ? depth.source_step * height.source_size : height.source_step;
+  const double row_bytes =
+      1.0 * tiling.axes[kWidth].source_size * plan.source.channels * element_bytes(machine.element);
   if (depth.result_step > 1 || (rows > 2 && rows * row_bytes > kLeastL2Bytes)) return;
   const auto lookahead = [&](Index TiledAxis::* size, bool has_taps) -> Lookahead {
     double step = plan.source.channels, reach = 0;
@@ -128,7 +136,8 @@ std::shared_ptr<Owner> plan_tiles(const Layer& layer, SourceAccess access, Scrat
 
   const Index phases = max(tiling.phases.size, 1);
   // What a streamed kernel stages is a pixel of zeros, and the end of the array.
-  const Index staged = streams ? 2 * plan.source.channels + 3 * lanes : plan.line_vectors * plan.vector_step;
+  const Index staged =
+      streams ? 2 * plan.source.channels + 3 * lanes : plan.line_vectors * plan.vector_step;
   plan.tile = add_tile_regions(layout, tiling, machine.bytes_of_sums(staged), phases);
   plan.phase_rows = layout.add(phases * sizeof(Rows));
   if (streams) {

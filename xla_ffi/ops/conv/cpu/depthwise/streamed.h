@@ -30,6 +30,9 @@ GRADOPS_INLINE void for_each_run(const StreamedStrip<E, Other>& strip, Index cha
   for (const TapRun& run : strip.phase.runs) {
     visit.template operator()<kRunTaps>(slots_of(run), run.weight);
   }
+  for (const TapRun& run : strip.phase.pairs) {
+    visit.template operator()<2>(slots_of(run), run.weight);
+  }
   for (const TapRun& run : strip.phase.singles) {
     visit.template operator()<1>(slots_of(run), run.weight);
   }
@@ -143,8 +146,8 @@ struct StreamedSource {
 
 // Points each slot at its pixel, or at a pixel of zeros.
 template <class E>
-const E* const* point_at_pixels(const DepthwisePlan& plan, const Box& box, const StreamedSource<E> source,
-                                std::byte* scratch) {
+const E* const* point_at_pixels(const DepthwisePlan& plan, const Box& box,
+                                const StreamedSource<E> source, std::byte* scratch) {
   const E** const slots = plan.pointers.in<const E*>(scratch);
   const E* const zeros = source.zeros;
   const Index step = plan.tiling.axes[kWidth].segment_step, channels = plan.source.channels;
