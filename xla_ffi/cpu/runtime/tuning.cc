@@ -2,9 +2,33 @@
 
 #include <unistd.h>
 
+#include <cstddef>
+#include <cstdint>
+
+#ifdef __APPLE__
+#include <sys/sysctl.h>
+#endif
+
 namespace gradops {
 namespace {
 
+#if defined(GRADOPS_L2_BYTES)  // Lets tests try another machine's.
+Index ask_for_l2_bytes() { return GRADOPS_L2_BYTES; }
+#elif defined(__APPLE__)
+// 0 if the system does not know it. A 32-bit answer fills the low half.
+Index system_value(const char* name) {
+  std::int64_t value = 0;
+  std::size_t size = sizeof value;
+  return sysctlbyname(name, &value, &size, nullptr, 0) == 0 ? value : 0;
+}
+
+// A cluster of cores shares its L2. Level 0 is the performance cores, which do most of the work.
+Index ask_for_l2_bytes() {
+  const Index bytes =
+      system_value("hw.perflevel0.l2cachesize") / max(system_value("hw.perflevel0.cpusperl2"), 1);
+  return bytes > 0 ? max(bytes, kLeastL2Bytes) : kMiB;
+}
+#else
 Index ask_for_l2_bytes() {
   Index bytes = 0;
 #ifdef _SC_LEVEL2_CACHE_SIZE
@@ -13,6 +37,7 @@ Index ask_for_l2_bytes() {
   // Arm systems often do not say. A larger cache may be shared between cores.
   return bytes > 0 ? clamp(bytes, kLeastL2Bytes, kMiB) : kMiB;
 }
+#endif
 
 }  // namespace
 

@@ -6,7 +6,13 @@
 namespace gradops {
 
 inline constexpr Index kKiB = 1 << 10, kMiB = 1 << 20;
+#if defined(GRADOPS_CACHE_LINE)  // Lets tests try another machine's.
+inline constexpr Index kCacheLine = GRADOPS_CACHE_LINE;
+#elif defined(__APPLE__) && defined(__aarch64__)
+inline constexpr Index kCacheLine = 128;
+#else
 inline constexpr Index kCacheLine = 64;
+#endif
 
 // Scratch that stays allocated between calls: enough for Winograd on 64 threads.
 inline constexpr Index kIdleScratchBytes = 256 * kMiB;
