@@ -80,6 +80,11 @@ if(GRADOPS_DRIVER OR GRADOPS_EMULATOR)
   target_include_directories(gradops_emulated PUBLIC tests)
   target_compile_definitions(gradops_emulated PUBLIC GRADOPS_CUDA_PLATFORM="emulator/platform.h")
   target_link_libraries(gradops_emulated PUBLIC gradops_common)
+  if(APPLE)
+    # macOS hides and deprecates ucontext.h, by which the emulator switches between threads.
+    set_source_files_properties(tests/emulator/emulator.cc PROPERTIES
+      COMPILE_OPTIONS "-D_XOPEN_SOURCE=700;-D_DARWIN_C_SOURCE;-Wno-deprecated-declarations")
+  endif()
 endif()
 
 if(GRADOPS_DRIVER)
@@ -87,7 +92,7 @@ if(GRADOPS_DRIVER)
   return()
 endif()
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 
 function(python_package_dir package variable)
   execute_process(
@@ -115,7 +120,8 @@ target_compile_definitions(gradops_boundary PUBLIC GRADOPS_VERSION="${SKBUILD_PR
 target_link_libraries(gradops_boundary PUBLIC gradops_common)
 
 function(add_extension name source backend)
-  nanobind_add_module(${name} NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS ${source})
+  # STABLE_ABI takes effect in the package's build on Python 3.12 and later.
+  nanobind_add_module(${name} STABLE_ABI NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS ${source})
   target_link_libraries(${name} PRIVATE ${backend} gradops_boundary)
 endfunction()
 

@@ -7,6 +7,7 @@
 #   make bench-programs   time enable() on random programs that are not networks
 #   make examples   run the examples that use Flax; one downloads a model
 #   make lint    check formatting, types and warnings
+#   make wheel   build a manylinux wheel in dist/: see platforms.mk
 #   make sanitize    one of the long checks: see checks.mk
 #   make gpu-check   build, test, sanitize and time on a GPU, with no network: see gpu.mk
 #
@@ -45,8 +46,9 @@ HAS_GPU = $(shell nvidia-smi -L 2>/dev/null | grep -c '^GPU')
 RUNNABLE := $(if $(filter AUTO-0,$(GRADOPS_CUDA)-$(HAS_GPU)),$(STAMPS)/extension,$(EXTENSION))
 
 # pip's arguments to build the package, given the value of CMake's GRADOPS_CUDA.
-editable = --editable . --config-settings=cmake.define.GRADOPS_CUDA=$(1) \
+settings = --config-settings=cmake.define.GRADOPS_CUDA=$(1) \
 	--config-settings=cmake.define.GRADOPS_WERROR=$(GRADOPS_WERROR)
+editable = --editable . $(call settings,$(1))
 
 # Configures and builds, given a preset of CMakePresets.json, a folder, a target and more options.
 cmake_build = $(BIN)/cmake --preset $(1) -B $(2) --log-level=WARNING \
@@ -112,4 +114,4 @@ $(STAMPS)/group-%: pyproject.toml $(STAMPS)/pip
 	$(PIP_INSTALL) --group $*
 	@touch $@
 
-include checks.mk gpu.mk
+include checks.mk gpu.mk platforms.mk

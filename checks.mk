@@ -4,7 +4,7 @@
 #   make test-programs     5,000 random graphs and five whole networks under enable(), against float64
 #   make test-size         arrays of more than 2^31 elements, in 16 GB
 #   make test-load         10,000 training steps from many threads and devices
-#   make test-installs     from a wheel, an sdist and a git URL, with and without nvcc
+#   make test-installs     from a wheel, an sdist and a git URL, with and without nvcc, on three Pythons
 #   make test-jax JAX=0.11.2 PYTHON=python3.12   the suite on another JAX; by default the newest
 #
 # These run the C++ driver in tests/native; ARGS="SEEDS FIRST_SEED BACKEND" passes its arguments.
@@ -16,6 +16,7 @@
 #   make test-native        as released, with the symbol check
 #   make test-baseline      as released, on an emulated x86-64 CPU without AVX
 #   make test-neon          on Arm, emulated unless this is one
+#   make test-neon-apple    the same, with Apple silicon's cache sizes
 
 SEEDS ?= 1 2 3 4 5 6 7 8 9 10
 JAX ?= newest
@@ -32,7 +33,8 @@ LEVEL := -DCMAKE_CXX_FLAGS_CHECKED=$(OPTIMIZE)
 native = $(call cmake_build,$(1),build/$(1)-$(COMPILER),$(2),-DCMAKE_CXX_COMPILER=$(CXX) $(3))
 
 .PHONY: test-properties test-programs test-size test-load test-installs test-jax
-.PHONY: sanitize sanitize-threads sanitize-races release-driver test-native test-baseline test-neon
+.PHONY: sanitize sanitize-threads sanitize-races release-driver test-native test-baseline
+.PHONY: test-neon test-neon-apple
 
 # A process for each seed, since JAX keeps much of what it compiles.
 test-properties: $(EXTENSION) $(EMULATOR) $(STAMPS)/group-test
@@ -79,7 +81,13 @@ test-native: release-driver
 test-baseline: release-driver
 	qemu-x86_64 -cpu Nehalem build/driver-$(COMPILER)/driver $(ARGS)
 
-test-neon: $(STAMPS)/group-native
-	$(call cmake_build,neon,build/neon,driver,$(LEVEL) \
-		-DCMAKE_CXX_COMPILER=$(if $(filter aarch64,$(ARCH)),$(CXX),$(ARM_CXX)))
-	$(if $(filter aarch64,$(ARCH)),,qemu-aarch64 -L $(ARM_ROOT)) build/neon/driver $(ARGS)
+# Builds for Arm, given a preset, a folder, a target and more options for CMake.
+arm_build = $(call cmake_build,$(1),$(2),$(3),$(LEVEL) $(4) \
+	-DCMAKE_CXX_COMPILER=$(if $(filter aarch64,$(ARCH)),$(CXX),$(ARM_CXX)))
+ON_ARM := $(if $(filter aarch64,$(ARCH)),,qemu-aarch64 -cpu max -L $(ARM_ROOT))
+
+# qemu has BFDOT, so the second run fails if the kernels do not find it.
+test-neon test-neon-apple: test-%: $(STAMPS)/group-native
+	$(call arm_build,$*,build/$*,driver)
+	$(ON_ARM) build/$*/driver $(ARGS)
+	$(if $(ON_ARM),$(ON_ARM) build/$*/driver 8 0 neonbf16)

@@ -32,8 +32,9 @@ class Limits:
 def measure_limits() -> Limits:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     compiler = shlex.split(os.environ.get("CXX", "c++"))
-    native = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
-    flags = ["-std=c++17", "-O3", native, "-ffp-contract=fast", "-pthread"]
+    # On Arm the default is NEON already, and not every compiler there knows "native".
+    native = ["-march=native"] if platform.machine() == "x86_64" else []
+    flags = ["-std=c++17", "-O3", *native, "-ffp-contract=fast", "-pthread"]
     with tempfile.TemporaryDirectory() as directory:
         probe = Path(directory, "probe")
         subprocess.run([*compiler, *flags, PROBE_SOURCE, "-o", probe], check=True)

@@ -11,6 +11,8 @@ import pytest
 from support.paths import ROOT
 
 NVCC = shutil.which(os.environ.get("CUDACXX", "nvcc"))
+GIT_URL = f"git+{ROOT.as_uri()}"
+STABLE_ABI_PYTHONS = ["3.12", "3.13"]
 TRAINING_STEP = """
 import sys, jax, jax.numpy as jnp, jax_gradops as jg
 
@@ -53,27 +55,60 @@ def assert_holds_only_the_package(wheel):
     assert [name for name in files if "test" in str(name)] == []
 
 
+def building_in(folder, nvcc=None):
+    # CMake also looks beyond the PATH, unless it is told where to look.
+    nvcc = nvcc or str(folder / "no-nvcc")
+    return {"CUDACXX": nvcc, "TMPDIR": str(folder), "CCACHE_BASEDIR": str(folder)}
+
+
+def install_and_train(python, requirement, folder, building=None):
+    """The package's report on itself. Only `building`, pip's environment, can reach a compiler."""
+    programs = folder / "venv" / "bin"
+    no_compiler = {"PATH": str(programs)}
+    run(python, "-m", "venv", "--without-pip", programs.parent, cwd=folder)
+    pip = (sys.executable, "-m", "pip", "--python", programs / "python")
+    run(*pip, "install", requirement, cwd=folder, **(building or no_compiler))
+    run("python", "-c", TRAINING_STEP, cwd=folder, **no_compiler)
+    report = run("python", "-m", "jax_gradops", cwd=folder, **no_compiler)
+    shutil.rmtree(programs.parent)
+    return report
+
+
 @pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
 @pytest.mark.parametrize("compiler", ["without_nvcc", "with_nvcc"])
 def test_a_training_step_runs(source, compiler, sdist, tmp_path):
     if compiler == "with_nvcc" and not NVCC:
         pytest.skip("there is no nvcc")
-    # CMake also looks beyond the PATH, unless it is told where to look.
-    nvcc = NVCC if compiler == "with_nvcc" else str(tmp_path / "no-nvcc")
-    building = {"CUDACXX": nvcc, "TMPDIR": str(tmp_path), "CCACHE_BASEDIR": str(tmp_path)}
-    programs = tmp_path / "venv" / "bin"
-    no_compiler = {"PATH": str(programs)}
-    run(sys.executable, "-m", "venv", "--without-pip", programs.parent, cwd=tmp_path)
-    pip = (sys.executable, "-m", "pip", "--python", programs / "python")
-
-    requirement = f"git+{ROOT.as_uri()}" if source == "git" else sdist
+    building = building_in(tmp_path, NVCC if compiler == "with_nvcc" else None)
+    requirement = GIT_URL if source == "git" else sdist
     if source == "wheel":
-        run(*pip, "wheel", "--no-deps", sdist, cwd=tmp_path, **building)
-        (requirement,), building = tmp_path.glob("*.whl"), no_compiler
+        run(sys.executable, "-m", "pip", "wheel", "--no-deps", sdist, cwd=tmp_path, **building)
+        (requirement,), building = tmp_path.glob("*.whl"), None
         assert_holds_only_the_package(requirement)
-    run(*pip, "install", requirement, cwd=tmp_path, **building)
-
-    run("python", "-c", TRAINING_STEP, cwd=tmp_path, **no_compiler)
-    report = run("python", "-m", "jax_gradops", cwd=tmp_path, **no_compiler)
+    report = install_and_train(sys.executable, requirement, tmp_path, building)
     assert ("CUDA: kernels built" if compiler == "with_nvcc" else "CUDA: no kernels") in report
-    shutil.rmtree(programs.parent)
+
+
+def find_python(version):
+    return run(ROOT / ".ci" / "find-python", version, cwd=ROOT).strip()
+
+
+@pytest.fixture(scope="module")
+def portable_wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    run("make", "wheel", f"DIST={folder}", "GRADOPS_CUDA=OFF", cwd=ROOT)
+    (wheel,) = folder.glob("*.whl")
+    return wheel
+
+
+@pytest.mark.parametrize("version", STABLE_ABI_PYTHONS)
+def test_one_portable_wheel_trains_with_no_compiler(version, portable_wheel, tmp_path):
+    assert "-cp312-abi3-manylinux" in portable_wheel.name
+    assert "jax_gradops/_cpu.abi3.so" in zipfile.ZipFile(portable_wheel).namelist()
+    assert_holds_only_the_package(portable_wheel)
+    install_and_train(find_python(version), portable_wheel, tmp_path)
+
+
+@pytest.mark.parametrize("version", STABLE_ABI_PYTHONS)
+def test_a_git_url_trains_on_the_stable_abi(version, tmp_path):
+    install_and_train(find_python(version), GIT_URL, tmp_path, building_in(tmp_path))
