@@ -3,7 +3,7 @@
 The background is transparent, and every colour reads on both white and near-black.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import geometric_mean
 
 from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST
@@ -21,7 +21,7 @@ FAMILY_TITLES = {
 }
 COLOURS = {CHANNELS_LAST: "#2f7de1", CHANNELS_FIRST: "#d9730d"}
 INK = "#737b85"
-WIDTH, LEFT, RIGHT, TOP, BOTTOM = 640, 100, 60, 62, 28
+WIDTH, LEFT, RIGHT, TOP, BOTTOM = 640, 110, 60, 62, 28
 BAR, BAR_GAP, FAMILY_GAP = 14, 2, 14
 
 
@@ -43,41 +43,45 @@ def draw(means: dict[str, dict[str, float]]) -> str:
     pitch = len(layouts) * (BAR + BAR_GAP) + FAMILY_GAP
     foot = TOP + len(means) * pitch - FAMILY_GAP / 2
     title = "Gradients: PyTorch's time over that of jax_gradops (longer is better)"
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{foot + BOTTOM:.0f}" '
-        f'viewBox="0 0 {WIDTH} {foot + BOTTOM:.0f}" role="img" fill="{INK}" '
-        'font-family="Helvetica, Arial, sans-serif" font-size="13">',
-        f"<title>{title}</title>",
-        _text(LEFT, 18, title, 'font-weight="bold"'),
-        *_legend(layouts),
-    ]
+    parts = list(legend({layout.replace("_", "-"): COLOURS[layout] for layout in layouts}))
     for place, (family, bars) in enumerate(means.items()):
         top = TOP + place * pitch
         middle = top + (pitch - FAMILY_GAP) / 2 + 4
-        parts.append(_text(LEFT - 10, middle, FAMILY_TITLES[family], 'text-anchor="end"'))
+        parts.append(text(LEFT - 10, middle, FAMILY_TITLES[family], 'text-anchor="end"'))
         for layout, mean in bars.items():
             y = top + layouts.index(layout) * (BAR + BAR_GAP)
-            parts.append(_bar(LEFT, y, mean * unit, layout))
-            parts.append(_text(LEFT + max(mean, 1) * unit + 6, y + BAR - 2, f"{mean:.2f}&#215;"))
+            parts.append(bar(LEFT, y, mean * unit, COLOURS[layout]))
+            parts.append(text(LEFT + max(mean, 1) * unit + 6, y + BAR - 2, f"{mean:.2f}&#215;"))
     parts += [
         f'<path d="M{LEFT + unit:.1f} {TOP - 6}V{foot:.1f}" stroke="{INK}" stroke-width="1.5" '
         'stroke-dasharray="4 3"/>',
-        _text(LEFT + unit, foot + 16, "PyTorch", 'text-anchor="middle"'),
+        text(LEFT + unit, foot + 16, "PyTorch", 'text-anchor="middle"'),
     ]
-    return "\n".join([*parts, "</svg>", ""])
+    return document(title, foot + BOTTOM, parts)
 
 
-def _legend(layouts: Sequence[str]) -> Iterator[str]:
-    for place, layout in enumerate(layouts):
+def document(title: str, height: float, parts: Sequence[str]) -> str:
+    head = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height:.0f}" '
+        f'viewBox="0 0 {WIDTH} {height:.0f}" role="img" fill="{INK}" '
+        'font-family="Helvetica, Arial, sans-serif" font-size="13">',
+        f"<title>{title}</title>",
+        text(LEFT, 18, title, 'font-weight="bold"'),
+    ]
+    return "\n".join([*head, *parts, "</svg>", ""])
+
+
+def legend(colours: Mapping[str, str]) -> Iterator[str]:
+    for place, (label, colour) in enumerate(colours.items()):
         x = LEFT + 130 * place
-        yield _bar(x, 30, BAR, layout)
-        yield _text(x + BAR + 6, 30 + BAR - 2, layout.replace("_", "-"))
+        yield bar(x, 30, BAR, colour)
+        yield text(x + BAR + 6, 30 + BAR - 2, label)
 
 
-def _bar(x: float, y: float, length: float, layout: str) -> str:
+def bar(x: float, y: float, length: float, colour: str) -> str:
     size = f'width="{length:.1f}" height="{BAR}"'
-    return f'<rect x="{x}" y="{y}" {size} rx="2" fill="{COLOURS[layout]}"/>'
+    return f'<rect x="{x}" y="{y}" {size} rx="2" fill="{colour}"/>'
 
 
-def _text(x: float, y: float, text: str, attributes: str = "") -> str:
+def text(x: float, y: float, text: str, attributes: str = "") -> str:
     return f'<text x="{x:.1f}" y="{y:.1f}" {attributes}'.rstrip() + f">{text}</text>"

@@ -41,6 +41,7 @@ ENABLED_TARGET = 1.1
 PER_EXAMPLE_TARGET = 1.3
 ENSEMBLE_TARGET = 1.0
 WINOGRAD_FALLBACK_TARGET = 1.15
+PADDING_MODE_TARGET = 1.15
 # The same in benchmarks/programs, where single times are noisier.
 DRAWN_PROGRAM_TARGET = 1.25
 

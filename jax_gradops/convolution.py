@@ -23,13 +23,14 @@ def conv(
     *,
     stride: Sizes = 1,
     padding: Padding = "VALID",
+    padding_mode: str = "constant",
     dilation: Sizes = 1,
     groups: SupportsIndex = 1,
     layout: str = "channels_last",
     precision: PrecisionLike = None,
     implementation: str | None = None,
 ) -> jax.Array:
-    """Convolves `x` with `w` over 1, 2 or 3 spatial axes. As in `lax`, `w` is not flipped.
+    """Convolves `x` with `w` over 1 to 6 spatial axes. As in `lax`, `w` is not flipped.
 
     Args:
         x: `(*batch, *spatial, C_in)`, or `(*batch, C_in, *spatial)` channels-first, with zero or
@@ -39,11 +40,12 @@ def conv(
         stride: An int, or one per spatial axis.
         padding: "VALID", "SAME", "SAME_LOWER" or "CAUSAL"; an int; or an int or a `(low, high)`
             pair per spatial axis. Negative padding crops.
+        padding_mode: What the padding holds: zeros, or cells of `x` as in the modes of `pad`.
         dilation: The distance between taps: an int, or one per spatial axis.
         groups: The number of independent groups of channels; `C_in` makes it depthwise.
         layout: "channels_last" or "channels_first", or a spelling such as "NHWC" or "NCHW".
-        precision: As in `lax`. HIGHEST rules out Winograd's method, which is faster on 3x3 layers
-            but spreads rounding errors, inf and NaN to neighbouring results.
+        precision: As in `lax`. HIGHEST rules out Winograd's method, which is faster but rounds
+            more.
         implementation: None for the best route, "native" for our kernels or an error that says
             why not, "xla" for `lax` operations.
 
@@ -58,7 +60,16 @@ def conv(
     """
     x, w = arguments.parse_array("x", x), arguments.parse_array("w", w)
     form, options, output = _parse(
-        x, w, stride, padding, dilation, groups, layout, precision, implementation
+        x,
+        w,
+        stride,
+        padding,
+        dilation,
+        groups,
+        layout,
+        precision,
+        implementation,
+        padding_mode=padding_mode,
     )
     b = calls.parse_bias(bias, output.channels)
     return calls.forward(calls.CONV_RULE.chosen_for(x, w, b), form, options, x, w, b)
@@ -112,6 +123,7 @@ def conv_backward(
     output_mask: Sequence[bool] = (True, True, True),
     stride: Sizes = 1,
     padding: Padding = "VALID",
+    padding_mode: str = "constant",
     output_padding: Sizes = 0,
     dilation: Sizes = 1,
     groups: SupportsIndex = 1,
@@ -141,7 +153,7 @@ def conv_backward(
     x, w = arguments.parse_array("x", x), arguments.parse_array("w", w)
     transposed = arguments.parse_flag("transposed", transposed)
     shared = stride, padding, dilation, groups, layout, precision, implementation
-    form, options, output = _parse(x, w, *shared, transposed, output_padding)
+    form, options, output = _parse(x, w, *shared, transposed, output_padding, padding_mode)
     form.check_dy(dy.shape, output)
     if not arguments.is_sequence(output_mask) or len(output_mask) != 3:
         raise ValueError(
@@ -164,9 +176,12 @@ def _parse(
     implementation: object,
     transposed: bool = False,
     output_padding: object = 0,
+    padding_mode: object = "constant",
 ) -> tuple[Layout, ConvOptions, Parts]:
     """The layout, the options and the result's shape."""
-    form = arguments.parse_layout(layout, max(0, w.ndim - 2), f"w of shape {w.shape}")
+    form = arguments.parse_layout(
+        layout, max(0, w.ndim - 2), f"w of shape {w.shape}", arguments.MOST_CONV_AXES
+    )
     batch, size, _ = form.split("x", x.shape)
     count = arguments.parse_count("groups", groups)
     window_shape, filters = _check_weights(form, x, w, count, transposed)
@@ -177,7 +192,11 @@ def _parse(
         raise ValueError(f"output_padding must be 0 unless transposed=True; got {output_padding!r}")
     else:
         window = arguments.parse_window(size, window_shape, *steps)
-    options = calls.parse_options(form, window, count, precision, implementation)
+    options = calls.parse_options(form, window, count, precision, implementation, padding_mode)
+    if transposed and options.padding_mode != "constant":
+        raise ValueError(
+            f"padding_mode must be 'constant' with transposed=True; got {padding_mode!r}"
+        )
     result_size = window.input_size if transposed else window.output_size
     return form, options, Parts(batch, result_size, filters)
 

@@ -23,6 +23,7 @@ def depthwise_conv(
     *,
     stride: Sizes = 1,
     padding: Padding = "VALID",
+    padding_mode: str = "constant",
     dilation: Sizes = 1,
     layout: str = "channels_last",
     precision: PrecisionLike = None,
@@ -43,7 +44,9 @@ def depthwise_conv(
     [[3.0, 30.0]]
     """
     x, w = arguments.parse_array("x", x), arguments.parse_array("w", w)
-    form, options = _parse(x, "w", w, stride, padding, dilation, layout, precision, implementation)
+    form, options = _parse(
+        x, "w", w, stride, padding, dilation, layout, precision, implementation, padding_mode
+    )
     b = calls.parse_bias(bias, w.shape[-2] * w.shape[-1])
     return _run(calls.CONV_RULE.chosen_for(x, w, b), form, options, x, w, None, b)
 
@@ -56,6 +59,7 @@ def separable_conv(
     *,
     stride: Sizes = 1,
     padding: Padding = "VALID",
+    padding_mode: str = "constant",
     dilation: Sizes = 1,
     activation: str | Activation | None = None,
     layout: str = "channels_last",
@@ -83,7 +87,16 @@ def separable_conv(
     x, w = arguments.parse_array("x", x), arguments.parse_array("depthwise", depthwise)
     mixer = arguments.parse_array("pointwise", pointwise)
     form, options = _parse(
-        x, "depthwise", w, stride, padding, dilation, layout, precision, implementation
+        x,
+        "depthwise",
+        w,
+        stride,
+        padding,
+        dilation,
+        layout,
+        precision,
+        implementation,
+        padding_mode,
     )
     leading = (1,) * form.rank + (w.shape[-2] * w.shape[-1],)
     if mixer.shape[:-1] != leading:
@@ -105,6 +118,7 @@ def _parse(
     layout: object,
     precision: object,
     implementation: object,
+    padding_mode: object,
 ) -> tuple[Layout, ConvOptions]:
     """The layout and the options of the depthwise step, whose weights `w` go by `name`."""
     form = arguments.parse_layout(layout, max(0, w.ndim - 2), f"{name} of shape {w.shape}")
@@ -116,7 +130,9 @@ def _parse(
             f"empty; got shape {w.shape} for x of shape {x.shape}, which has C={channels}"
         )
     window = arguments.parse_window(size, taps, stride, padding, dilation)
-    options = calls.parse_options(form, window, max(1, channels), precision, implementation)
+    options = calls.parse_options(
+        form, window, max(1, channels), precision, implementation, padding_mode
+    )
     return form, replace(options, filters_first=False)
 
 
@@ -137,6 +153,9 @@ def _run(
     if pointwise is not None:
         y = convolve(options, y, w, None)
         one_cell = arguments.parse_window(options.output_size, (1,) * form.rank, 1, 0, 1)
-        options, w = replace(options, window=one_cell, groups=1), pointwise.astype(dtype)[None]
+        options, w = (
+            replace(options, window=one_cell, groups=1, padding_mode="constant"),
+            pointwise.astype(dtype)[None],
+        )
     y = convolve(options, y, w, calls.bias_to_problem(bias, dtype))
     return form.split_batch(y, form.batch_shape(x))

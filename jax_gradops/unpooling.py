@@ -1,5 +1,6 @@
 """Puts a max pool's values back where they came from."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,9 +12,10 @@ from jax.typing import ArrayLike
 from jax_gradops._core import arguments
 from jax_gradops._core.arguments import Sizes
 from jax_gradops._core.dtypes import strong
-from jax_gradops._core.layout import Layout
+from jax_gradops._core.layout import Layout, flatten_spatial
 from jax_gradops._core.meshes import operator_body
 from jax_gradops._core.options import ResizeOptions
+from jax_gradops._ops.unpool.lax_route import last_of_repeats
 from jax_gradops._ops.unpool.primitives import unpool, unpool_grad
 from jax_gradops._primitives.custom_vjp import linear_rule
 
@@ -25,12 +27,13 @@ def max_unpool(
     indices: ArrayLike,
     output_size: Sizes,
     *,
+    repeats: str = "add",
     layout: str = "channels_last",
     implementation: str | None = None,
 ) -> jax.Array:
     """Zeros of spatial size `output_size`, with each value of `y` added at its index.
 
-    An index out of range, negative ones included, is ignored; repeats add up.
+    An index out of range, negative ones included, is ignored.
 
     Args:
         y: `(*batch, *spatial, C)`, or `(*batch, C, *spatial)` channels-first.
@@ -38,6 +41,8 @@ def max_unpool(
             `return_indices=True` gives them.
         output_size: One int per spatial axis, which allows any number of batch axes; or an int,
             which means exactly one batch axis.
+        repeats: "add" sums the values of equal indices, which makes this a max pool's gradient.
+            With "last", the last in row-major order stays, as in PyTorch, and alone has a gradient.
         layout: As in `conv`.
         implementation: As in `conv`.
 
@@ -54,7 +59,8 @@ def max_unpool(
     arguments.check_indexable("output_size", size)
     route = arguments.parse_implementation(implementation)
     options = ResizeOptions(route, size, form.split("y", y.shape).spatial)
-    return _run(_UNPOOL.chosen_for(y, places), form, options, y, places)
+    keeps_last = arguments.parse_choice("repeats", repeats, ("add", "last")) == "last"
+    return _run(_UNPOOL.chosen_for(y, places), form, options, keeps_last, y, places)
 
 
 def _parse_indices(indices: Any) -> jax.Array:
@@ -70,13 +76,19 @@ def _parse_indices(indices: Any) -> jax.Array:
     return jnp.asarray(array, jnp.int32)
 
 
-@operator_body(static=3)
+@operator_body(static=4)
 def _run(
     scatter: Callable[..., jax.Array],
     form: Layout,
     options: ResizeOptions,
+    keeps_last: bool,
     y: jax.Array,
     indices: jax.Array,
 ) -> jax.Array:
-    result = scatter(options, form.to_images(strong(y)), form.to_images(indices))
+    places = form.to_images(indices)
+    if keeps_last:
+        places = last_of_repeats(flatten_spatial(places), math.prod(options.input_size)).reshape(
+            places.shape
+        )
+    result = scatter(options, form.to_images(strong(y)), places)
     return form.from_images(result, y)

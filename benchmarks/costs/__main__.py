@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from benchmarks.check import WrongResultError
-from benchmarks.costs import layer_comparisons, winograd_comparisons
+from benchmarks.costs import layer_comparisons, padding_comparisons, winograd_comparisons
 from benchmarks.costs.comparison import Comparison, Outcome, compare
 from benchmarks.costs.small_programs import small_programs
 from benchmarks.layers import read_layers, select
@@ -24,6 +24,10 @@ LAYER_SECTIONS = {
     "ensemble": (layer_comparisons.ensemble, DENSE_AND_DEPTHWISE),
     "batch": (layer_comparisons.larger_batch, ONE_OF_EACH_FAMILY),
     "winograd": (winograd_comparisons.on_structured_data, ("dense3x3",)),
+    "padding": (
+        padding_comparisons.with_modes,
+        ("resnet_56", "resnet_14", "unet_128", "mobilenet_56"),
+    ),
 }
 SECTIONS = (*LAYER_SECTIONS, "small")
 LABELS = {"program": 40, "through": 12, "baseline": 14}
@@ -53,7 +57,7 @@ def comparisons(section: str, names: Sequence[str]) -> Iterator[Comparison]:
         return
     of_layer, usual_names = LAYER_SECTIONS[section]
     for layer in select(read_layers(), names or usual_names):
-        if layer.op == "conv" or section not in ("per-example", "winograd"):
+        if layer.op == "conv" or section not in ("per-example", "winograd", "padding"):
             yield from of_layer(layer)
 
 

@@ -1,7 +1,7 @@
 """The one place that chooses between our kernels and XLA's."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -24,6 +24,9 @@ _NOT_BUILT = f"this build of jax_gradops has no CUDA kernels; {HOW_TO_BUILD_CUDA
 
 # The spec of each primitive that has an FFI target. `register` fills it.
 SPECS: dict[Primitive, Spec] = {}
+# For options that only the CPU's kernels take: from them, a function of other primitives that every
+# other route runs instead; or None.
+COMPOSITES: dict[Spec, Callable[[Any], Callable[..., jax.Array] | None]] = {}
 
 
 def _unless_native(options: Options, obstacle: str) -> str:
@@ -91,6 +94,9 @@ def _lower(spec: Spec, platform: str | None, ctx: Any, *operands: Any, options: 
     ctx = ctx.replace(avals_in=_strong(ctx.avals_in), avals_out=_strong(ctx.avals_out))
     call = Call(spec, options, ctx.avals_in, ctx.avals_out, partition.count_devices(ctx))
     choice = None if spec.target is None else choose(platform, call)
+    composite = COMPOSITES[spec](options) if spec in COMPOSITES else None
+    if composite and not isinstance(choice, backends.Cpu):
+        return mlir.lower_fun(composite, multiple_results=False)(ctx, *operands)
     if isinstance(choice, Backend):
         return mlir.lower_fun(partial(choice.run, call))(ctx, *operands)
     if choice == _NOT_BUILT:

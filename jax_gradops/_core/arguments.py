@@ -12,7 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jax_gradops._core.geometry import PADDING_NAMES, ROUNDINGS, SIZE_LIMIT, Axis, Window
+from jax_gradops._core.geometry import (
+    PADDING_MODES,
+    PADDING_NAMES,
+    ROUNDINGS,
+    SIZE_LIMIT,
+    Axis,
+    Window,
+)
 from jax_gradops._core.layout import Layout, Shape
 
 Sizes = SupportsIndex | Sequence[SupportsIndex] | np.ndarray
@@ -20,6 +27,9 @@ Padding = str | SupportsIndex | Sequence[Sizes] | np.ndarray
 
 # The most cells that a flat index or a winner can tell apart.
 INDEX_LIMIT = 2**31 - 1
+
+_PYTORCH_MODES = {"zeros": "constant", "replicate": "edge", "circular": "wrap"}
+MOST_CONV_AXES = 6
 
 # Spelling -> (channels first, the spatial rank that it implies).
 _LAYOUTS: dict[str, tuple[bool, int | None]] = {
@@ -86,6 +96,21 @@ def parse_choice(name: str, value: object, choices: Sequence[str]) -> str:
                 return choice
     error = ValueError if isinstance(value, str) else TypeError
     raise error(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+
+
+def parse_padding_mode(name: str, value: object) -> str:
+    mode = parse_choice(name, value, [*PADDING_MODES, *_PYTORCH_MODES])
+    return _PYTORCH_MODES.get(mode, mode)
+
+
+def check_repeatable(name: str, mode: str, sizes: Shape, *widths: Shape) -> None:
+    """`widths` are the low and the high ones of axes that have `sizes` before padding."""
+    for size, low, high in zip(sizes, *widths, strict=True):
+        if mode != "constant" and (low or high) and (jax.export.is_symbolic_dim(size) or size == 0):
+            raise ValueError(
+                f"{name} {mode!r} repeats cells, so a padded axis must have some, and a size that "
+                f"is known while tracing; got sizes {sizes}"
+            )
 
 
 def parse_flag(name: str, value: object) -> bool:
@@ -234,10 +259,11 @@ def parse_transposed_window(
     return window
 
 
-def parse_layout(layout: object, rank: int, rank_source: str) -> Layout:
+def parse_layout(layout: object, rank: int, rank_source: str, most: int = 3) -> Layout:
     """`rank_source` names the argument, with its value, from which `rank` was read."""
-    if not 1 <= rank <= 3:
-        raise ValueError(f"{rank_source} means {rank} spatial axes; there must be 1, 2 or 3")
+    if not 1 <= rank <= most:
+        allowed = "1, 2 or 3" if most == 3 else f"1 to {most}"
+        raise ValueError(f"{rank_source} means {rank} spatial axes; there must be {allowed}")
     channels_first, spelled_rank = _LAYOUTS[parse_choice("layout", layout, list(_LAYOUTS))]
     if spelled_rank not in (None, rank):
         raise ValueError(

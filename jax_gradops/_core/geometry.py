@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 PADDING_NAMES = ("VALID", "SAME", "SAME_LOWER", "CAUSAL")
+# A handler knows a mode by its place here.
+PADDING_MODES = ("constant", "reflect", "symmetric", "edge", "wrap")
 ROUNDINGS = ("floor", "ceil", "round")
 # The handlers' limit on sizes, strides, dilations and padding.
 SIZE_LIMIT = 2**40

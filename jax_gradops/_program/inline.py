@@ -1,25 +1,41 @@
 """Replaces calls of `jit` and of functions with custom derivatives by their bodies."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from jax.extend.core import Literal, primitives
 
-from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, Var, is_ordinary, rewrite
+from jax_gradops._program.graph import (
+    Editor,
+    Graph,
+    JaxprEqn,
+    Rule,
+    Value,
+    Var,
+    is_ordinary,
+    rewrite,
+)
 
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call"}
 
 
-def inline_calls(graph: Graph) -> Graph:
-    return rewrite(graph, _inline)
+def inline_calls(graph: Graph, known: Rule | None = None) -> Graph:
+    """`known` may give the results of a call that it recognises as a whole."""
+    return rewrite(graph, partial(_inline, known))
 
 
-def _inline(editor: Editor, equation: JaxprEqn) -> list[Value] | None:
+def _inline(known: Rule | None, editor: Editor, equation: JaxprEqn) -> Sequence[Value] | None:
     if equation.primitive.name not in _CALLS or not _says_nothing_to_xla(equation.params):
         return None
     body = equation.params.get("call_jaxpr") or equation.params["jaxpr"]
     if body.effects:
         return None
+    if known:
+        outer, editor.origin = editor.origin, equation
+        results, editor.origin = known(editor, equation), outer
+        if results:
+            return results
     scope = equation.source_info.name_stack
     if equation.primitive is primitives.jit_p:
         scope = scope.extend(f"jit({equation.params['name']})")
@@ -28,7 +44,7 @@ def _inline(editor: Editor, equation: JaxprEqn) -> list[Value] | None:
         source = inner.source_info.replace(name_stack=scope + inner.source_info.name_stack)
         return inner.replace(operands, [Var(v.aval) for v in inner.outvars], source_info=source)
 
-    return splice(editor, body, equation.invars, placed)
+    return splice(editor, body, equation.invars, placed, known)
 
 
 def _says_nothing_to_xla(params: dict[str, Any]) -> bool:
@@ -43,6 +59,7 @@ def splice(
     closed: Any,
     operands: Sequence[Value],
     placed: Callable[[JaxprEqn, list[Value]], JaxprEqn],
+    known: Rule | None = None,
 ) -> list[Value]:
     """Adds a closed jaxpr's equations, as `placed` copies them, and returns its outputs."""
     jaxpr = closed.jaxpr
@@ -57,7 +74,7 @@ def splice(
 
     for inner in jaxpr.eqns:
         equation = placed(inner, current(inner.invars))
-        results = _inline(editor, equation) if is_ordinary(equation) else None
+        results = _inline(known, editor, equation) if is_ordinary(equation) else None
         if results is None:
             editor.keep(equation)
         values.update(

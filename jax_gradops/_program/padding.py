@@ -92,7 +92,9 @@ def _with_margins(options: ConvOptions, margins: Margins) -> ConvOptions:
 
 def _into_ours(editor: Editor, equation: JaxprEqn) -> list[Value] | None:
     (x, *others), options = equation.invars, equation.params["options"]
-    if not (found := _unpadded(editor, x, _spatial_axes(options))):
+    if options.padding_mode != "constant" or not (
+        found := _unpadded(editor, x, _spatial_axes(options))
+    ):
         return None
     source, margins = found
     x = editor.reshape(source, _without(x.aval.shape, margins))
@@ -102,7 +104,7 @@ def _into_ours(editor: Editor, equation: JaxprEqn) -> list[Value] | None:
 def _into_input_grad(editor: Editor, crop: JaxprEqn, graph: Graph) -> list[Value] | None:
     whole, result, params = crop.invars[0], crop.outvars[0].aval, crop.params
     gradient = editor.producer(sole_source(editor, graph, whole), input_grad_p)
-    if not gradient or 0 in result.shape:
+    if not gradient or 0 in result.shape or gradient.params["options"].padding_mode != "constant":
         return None
     if crop.primitive is primitives.pad_p:
         widths = [(-low, -high) for low, high, _ in params["padding_config"]]

@@ -50,6 +50,8 @@ def _as_copy(editor: Editor, layer: JaxprEqn) -> list[Value] | None:
     if layer.primitive not in (forward_p, input_grad_p) or len(layer.invars) != 2:
         return None
     (source, w), options = layer.invars, layer.params["options"]
+    if options.padding_mode != "constant":
+        return None
     taps, groups = options.window.taps, options.groups
     is_shaped_so = w.aval.shape[0] == 1 and w.aval.size == groups * taps * taps
     if not is_shaped_so or w.aval.shape[1 if options.filters_first else -1] != groups * taps:

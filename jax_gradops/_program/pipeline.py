@@ -20,6 +20,7 @@ from jax_gradops._program.ordering import order_gradients
 from jax_gradops._program.padding import fold_padding
 from jax_gradops._program.patches import copy_patches
 from jax_gradops._program.products import take_products
+from jax_gradops._program.repeats import as_repeat, fold_repeats
 from jax_gradops._program.takeovers import write_out_takeovers
 from jax_gradops._program.transposes import cancel_transposes
 
@@ -54,7 +55,9 @@ def optimise(jaxpr: Jaxpr, devices: int) -> Jaxpr:
 
 
 def _optimise(jaxpr: Any, place: _Place) -> Any:
-    flat = inline_calls(Graph(jaxpr.eqns, jaxpr.outvars))
+    flat = inline_calls(
+        Graph(jaxpr.eqns, jaxpr.outvars), as_repeat if place.is_on_one_device else None
+    )
     graph = _rewrite(_with_optimised_bodies(flat, place), place)
     if graph is flat:
         return jaxpr
@@ -72,6 +75,7 @@ def _rewrite(graph: Graph, place: _Place) -> Graph:
     # XLA could not split the rest among devices.
     if place.is_on_one_device:
         for step in (
+            fold_repeats,
             take_products,
             fold_flips,
             cancel_transposes,

@@ -40,6 +40,7 @@ def run(monkeypatch, capsys):
         ("per-example", [JG, ENABLED] * 2),
         ("ensemble", [JG, ENABLED] * 2),
         ("batch", [JG] * 2),
+        ("padding", [JG, ENABLED] * 2),
     ],
 )
 def test_each_section_checks_and_times_our_kernels(run, section, subjects):

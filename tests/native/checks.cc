@@ -7,6 +7,17 @@
 namespace gradops::testing {
 namespace {
 
+// The cell that a position repeats, by stepping back into the axis.
+Index walk(PaddingMode mode, Index at, Index size) {
+  while (at < 0 || at >= size) {
+    const Index end = at < 0 ? 0 : size - 1, inwards = at < 0 ? 1 : -1;
+    if (mode == PaddingMode::kEdge || size == 1) return end;
+    at = mode == PaddingMode::kWrap ? at + inwards * size
+                                    : 2 * end - at - inwards * (mode == PaddingMode::kSymmetric);
+  }
+  return at;
+}
+
 // A window over a batch, as the list of its (output pixel, tap, input pixel) triples.
 struct Sliding {
   struct Link {
@@ -17,20 +28,25 @@ struct Sliding {
   std::map<std::string, Sizes> attributes;
   std::vector<Link> links;
   Index taps = 1;
+  PaddingMode mode;
 
   // kPool has the vast windows too that only a pool can afford. kWinograd suits that method.
   // kLayer and kTiling are the usual 2-D convolutions and pools, which have kernels of their own.
   // kHops has a stride of 16 that divides its sizes, like an STFT's.
   enum Kind { kAny, kPool, kAdaptive, kWinograd, kLayer, kTiling, kHops };
 
-  Sliding(Random& random, Kind kind, Index batch) : batch(batch) {
+  Sliding(Random& random, Kind kind, Index batch, PaddingMode mode = {})
+      : batch(batch), mode(mode) {
     for (Index n = 0; n < batch; ++n) links.push_back({n, 0, n});
     const Index rank = kind >= kWinograd ? 2 : random.between(1, 3);
     const Index window = random.among({1, 3, 3, 3, 5, 7}), stride = random.among({1, 1, 2});
     const Index winograd_window = random.among({3, 3, 3, 4, 5});
     const bool small_tiles = kind == kWinograd && random.one_in(5);
     for (Index i = 0; i < rank; ++i) {
-      const Index size = random.between(!random.one_in(30), rank == 1 ? 150 : rank == 2 ? 33 : 9);
+      const Index size =
+          random.between(!random.one_in(30) || mode != PaddingMode::kConstant, rank == 1   ? 150
+                                                                               : rank == 2 ? 33
+                                                                                           : 9);
       if (kind == kAdaptive) {
         add_adaptive_axis(size, random.between(1, 9));
       } else if (kind == kWinograd) {
@@ -48,7 +64,8 @@ struct Sliding {
                   -random.one_in(4), -random.one_in(4)});
       } else {
         Axis axis = draw_axis(random, size, rank);
-        if (random.one_in(12)) stretch(axis, random, kind == kPool && i == 0);
+        if (random.one_in(12) && mode == PaddingMode::kConstant)
+          stretch(axis, random, kind == kPool && i == 0);
         add_axis(axis);
       }
     }
@@ -117,7 +134,11 @@ struct Sliding {
     for (const auto& [name, value] : entries) attributes[name].push_back(value);
     std::vector<Link> along;
     for (Index o = 0; o < outputs; ++o) {
-      for (Index at = 0; at < axis.input; ++at) {
+      for (Index tap = 0; mode != PaddingMode::kConstant && tap < axis.window; ++tap) {
+        along.push_back(
+            {o, tap, walk(mode, o * axis.stride + tap * axis.dilation - axis.low, axis.input)});
+      }
+      for (Index at = 0; mode == PaddingMode::kConstant && at < axis.input; ++at) {
         const Index reach = at + axis.low - o * axis.stride, tap = reach / axis.dilation;
         if (reach >= 0 && reach % axis.dilation == 0 && tap < axis.window)
           along.push_back({o, tap, at});
@@ -243,7 +264,8 @@ struct Drawer {
     const Index* most = kinds[random.between(0, std::size(kinds) - 1)];
     const Index groups = random.between(1, most[0]), inputs = random.between(1, most[1]);
     const Index outputs = random.one_in(4) ? min(inputs, most[2]) : random.between(1, most[2]);
-    const Sliding window(random, random.one_in(2) ? Sliding::kAny : Sliding::kLayer, batch());
+    const Sliding window(random, random.one_in(2) ? Sliding::kAny : Sliding::kLayer, batch(),
+                         mode());
     const Index pixels = window.batch * max(window.image_inputs(), window.image_outputs());
     if (problems * pixels * window.taps * groups * inputs * outputs > 4'000'000) return any_conv();
     conv(window, groups, inputs, outputs, random.one_in(2));
@@ -252,12 +274,29 @@ struct Drawer {
   void winograd_conv() {
     const Index groups = random.among({1, 1, 1, 2}), inputs = random.between(16, 72 / groups);
     const Index outputs = random.between(16, 72 / groups), images = random.between(1, 2);
-    const Sliding window(random, Sliding::kWinograd, images);
+    const Sliding window(random, Sliding::kWinograd, images, mode());
     if (problems * std::ssize(window.links) * groups * inputs * outputs > 20'000'000)
       return winograd_conv();
     conv(window, groups, inputs, outputs, true, /*structured=*/true);
-    for (Check& check : std::span(checks).last(4)) check.for_cpu_only = true;
+    for (Check& check : std::span(checks).last(4))
+      check.for_cpu_only = true, check.variant = "winograd";
   }
+
+  // Small arrays alone would seldom get some of these.
+  void depthwise_conv() {
+    const Sliding window(random, random.one_in(2) ? Sliding::kAny : Sliding::kLayer,
+                         random.between(1, 2), mode());
+    const Index groups = random.between(2, 19);
+    if (problems * std::ssize(window.links) * groups > 1'000'000) return depthwise_conv();
+    conv(window, groups, 1, 1, false);
+    const bool channels_first = checks.back().attributes["channels_first"][0];
+    for (Check& check : std::span(checks).last(4)) {
+      check.for_cpu_only = true,
+      check.variant = channels_first ? "depthwise_planar" : "depthwise_staged";
+    }
+  }
+
+  PaddingMode mode() { return PaddingMode(random.one_in(3) ? random.between(1, 4) : 0); }
 
   void hopping_conv() {
     const Sliding window(random, Sliding::kHops, random.between(1, 2));
@@ -321,9 +360,12 @@ struct Drawer {
       return operands;
     };
     attributes["mirrored"] = {mirrored};
-    checks.push_back({"conv_forward", with({x, w}, y_bias), {y}, attributes, mirrored});
-    checks.push_back({"conv_input_grad", with({dy, w}, dx_bias), {dx}, attributes, mirrored});
-    checks.push_back({"conv_weight_grad", {x, dy}, {dw}, attributes, mirrored});
+    attributes["padding_mode"] = {static_cast<Index>(window.mode)};
+    const bool for_cpu = mirrored || window.mode != PaddingMode::kConstant;
+    checks.push_back({"conv_forward", with({x, w}, y_bias), {y}, attributes, for_cpu});
+    checks.push_back({"conv_input_grad", with({dy, w}, dx_bias), {dx}, attributes, for_cpu});
+    checks.back().rounds_often = window.mode != PaddingMode::kConstant;
+    checks.push_back({"conv_weight_grad", {x, dy}, {dw}, attributes, for_cpu});
     checks.push_back({"bias_grad", {dy}, {dbias}, {{"channels_first", {channels_first}}}});
   }
 
@@ -458,6 +500,24 @@ struct Drawer {
     const std::map<std::string, Sizes> widths{{"padding_low", low}, {"padding_high", high}};
     checks.push_back({"pad", {x, value}, {y}, widths});
     checks.push_back({"pad_value_grad", {dy}, {dvalue}, widths});
+    if (x.values.empty()) return;
+
+    const auto mode = static_cast<PaddingMode>(random.between(1, 4));
+    dy = random.integers(output), input[0] = problems;
+    Array dx(input);
+    for (Index i = 0, size = y.values.size() / problems; i < std::ssize(y.values); ++i) {
+      Index rest = i, source = 0, step = 1;
+      for (Index axis = rank; axis > 0; step *= input[axis--]) {
+        source +=
+            step * walk(mode, take_coordinate(rest, output[axis]) - low[axis - 1], input[axis]);
+      }
+      y.values[i] = x.at(i / size, source);
+      dx.at(i / size, source) += dy.values[i];
+    }
+    auto attributes = widths;
+    attributes["mode"] = {static_cast<Index>(mode)};
+    checks.push_back({"pad_repeat", {x}, {y}, attributes});
+    checks.push_back({"pad_repeat_grad", {dy}, {dx}, attributes});
   }
 };
 
@@ -468,6 +528,7 @@ std::vector<Check> random_checks(Index seed) {
   const bool variant = seed % 2;
   drawer.any_conv();
   seed % 3 ? drawer.any_conv() : drawer.winograd_conv();
+  drawer.depthwise_conv();
   drawer.max_pools(variant);
   drawer.avg_pools(variant);
   drawer.patches(variant);

@@ -9,6 +9,7 @@
 #include "cpu/gemm/gemm.h"
 #include "cpu/runtime/backend.h"
 #include "harness.h"
+#include "ops/conv/cpu/variants.h"
 
 #ifdef GRADOPS_DRIVER_CUDA
 #include "emulator/emulator.h"
@@ -112,6 +113,7 @@ class Trial {
     if (!has_target<Host>(target_)) throw std::out_of_range(target_);
     // The other types would repeat another backend.
     if (backend.name.ends_with("bf16") && call_.results[0].dtype != DType::kBFloat16) return false;
+    if (check_.rounds_often && dtype_bytes(call_.results[0].dtype) == 2) return false;
     return backend.has(target_) && (backend.is_cpu || !check_.for_cpu_only);
   }
 
@@ -121,6 +123,7 @@ class Trial {
       std::transform(wanted_[i].begin(), wanted_[i].end(), results_[i].begin(), std::bit_not());
     }
     FakeCall call = call_;
+    force_conv_variant(check_.variant);
     try {
       return backend.run(target_, call, seed).variant;
     } catch (const std::invalid_argument&) {
@@ -134,6 +137,7 @@ class Trial {
 
   // "planned" or "refused". UBSan reports any overflow on the way.
   std::string plan(const Backend& backend) const {
+    force_conv_variant({});
     try {
       const Plan plan = backend.plan(target_, call_);
       if (min(plan.workspace_bytes.value_or(0), plan.scratch_bytes) < 0) {

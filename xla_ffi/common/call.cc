@@ -35,6 +35,12 @@ Element result_element(const Call& call) {
   return static_cast<Element>(dtype);
 }
 
+PaddingMode Call::padding_mode(const char* name) const {
+  const Index mode = has(name) ? integer(name) : 0, last = static_cast<Index>(PaddingMode::kWrap);
+  require(0 <= mode && mode <= last, name, " is ", mode, "; it must be from 0 to ", last);
+  return static_cast<PaddingMode>(mode);
+}
+
 WindowAttributes Call::window_attributes() const {
   return {integers("window"),      integers("stride"),       integers("dilation"),
           integers("padding_low"), integers("padding_high"), integers("overhang")};

@@ -42,6 +42,9 @@ class Call {
 
   bool optional_flag(const char* name) const { return has(name) && flag(name); }
 
+  // kConstant if the call lacks it.
+  PaddingMode padding_mode(const char* name) const;
+
   WindowAttributes window_attributes() const;
 
   // Both ranges include their ends.

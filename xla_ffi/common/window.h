@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/arrays.h"
+#include "common/padding_mode.h"
 
 namespace gradops {
 
@@ -13,6 +14,7 @@ inline constexpr int kWidth = kAxes - 1;
 // Tap j of output o reads input o * stride + j * dilation - low.
 struct Axis {
   Index input = 1, output = 1, window = 1, stride = 1, dilation = 1, low = 0, high = 0;
+  PaddingMode mode = PaddingMode::kConstant;  // only convolutions on the CPU have others
   GRADOPS_INLINE Index extent() const { return (window - 1) * dilation + 1; }
 };
 
@@ -24,6 +26,7 @@ struct Window {
   }
   GRADOPS_INLINE Index input_pixels() const { return product(&Axis::input); }
   GRADOPS_INLINE Index output_pixels() const { return product(&Axis::output); }
+  GRADOPS_INLINE bool repeats_cells() const { return axes[kWidth].mode != PaddingMode::kConstant; }
   GRADOPS_INLINE Index taps() const { return product(&Axis::window); }
 };
 

@@ -26,6 +26,9 @@ from jax_gradops._ops.conv.options import BiasOptions, BroadcastOptions, ConvOpt
 from jax_gradops._primitives.definition import define
 from jax_gradops._primitives.problems import broadcast_problems
 
+# The handler takes images of up to three spatial axes.
+_MOST_AXES = 6
+
 
 def _broadcast_shape(options: BroadcastOptions, bias: Any) -> Shape:
     return options.shape(bias.shape[1])
@@ -70,6 +73,9 @@ def bias_broadcast(options: ConvOptions | BiasOptions, bias: jax.Array, shape: S
 
 
 def bias_grad(options: ConvOptions | BiasOptions, dy: jax.Array) -> jax.Array:
+    if dy.ndim > _MOST_AXES:
+        first = 2 + options.channels_first
+        dy = jax.lax.collapse(dy, first, first + dy.ndim - 3)
     return _grad_p.bind(dy, options=BiasOptions(options.implementation, options.channels_first))
 
 

@@ -34,11 +34,21 @@ def parse_bias(bias: Any, channels: int) -> jax.Array | None:
 
 
 def parse_options(
-    form: Layout, window: Window, groups: int, precision: object, implementation: object
+    form: Layout,
+    window: Window,
+    groups: int,
+    precision: object,
+    implementation: object,
+    padding_mode: object,
 ) -> ConvOptions:
     wanted = arguments.parse_implementation(implementation)
     first = form.channels_first
-    return ConvOptions(wanted, window, groups, arguments.parse_precision(precision), first, first)
+    mode = arguments.parse_padding_mode("padding_mode", padding_mode)
+    arguments.check_repeatable(
+        "padding_mode", mode, window.input_size, window.padding_low, window.padding_high
+    )
+    level = arguments.parse_precision(precision)
+    return ConvOptions(wanted, window, groups, level, first, first, padding_mode=mode)
 
 
 def promoted_dtype(*arrays: jax.Array | None) -> np.dtype:

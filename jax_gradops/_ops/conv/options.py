@@ -18,6 +18,7 @@ class ConvOptions(WindowOptions):
     # Weights are reversed along the window, with C_in and C_out exchanged. Only the pass over whole
     # programs sets this, for calls that go straight to the CPU's handlers.
     mirrored: bool = False
+    padding_mode: str = "constant"
 
 
 @dataclass(frozen=True)

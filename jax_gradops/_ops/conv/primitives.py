@@ -2,42 +2,51 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
 from jax.extend.core import Primitive
 from jax.interpreters import ad
 
-from jax_gradops._ops.conv import specs
+from jax_gradops._backend import route
+from jax_gradops._core.spec import Spec
+from jax_gradops._ops.conv import many_axes, padding_modes, specs
 from jax_gradops._ops.conv.bias import bias_broadcast, bias_grad
 from jax_gradops._ops.conv.checkpoint import save_like_lax
 from jax_gradops._ops.conv.options import ConvOptions
 from jax_gradops._primitives.definition import define
 from jax_gradops._primitives.problems import broadcast_problems, sum_if_shared
 
-forward_p = define(specs.FORWARD)
-input_grad_p = define(specs.INPUT_GRAD)
-weight_grad_p = define(specs.WEIGHT_GRAD)
-for _primitive in (forward_p, input_grad_p, weight_grad_p):
-    save_like_lax(_primitive)
+
+def _define(
+    spec: Spec, in_parts: Callable[..., jax.Array], padded: Callable[..., jax.Array]
+) -> tuple[Primitive, Callable[..., jax.Array]]:
+    """The primitive, and the pass for any number of axes."""
+
+    def run(options: ConvOptions, *operands: jax.Array | None) -> jax.Array:
+        arrays = [array for array in operands if array is not None]
+        if options.window.rank <= many_axes.KERNEL_AXES:
+            return primitive.bind(*arrays, options=options)
+        return (in_parts if options.padding_mode == "constant" else padded)(run, options, *arrays)
+
+    def without_mode(options: ConvOptions) -> Callable[..., jax.Array] | None:
+        return None if options.padding_mode == "constant" else partial(padded, run, options)
+
+    primitive = define(spec)
+    route.COMPOSITES[spec] = without_mode
+    save_like_lax(primitive)
+    return primitive, run
 
 
-def conv_forward(
-    options: ConvOptions, x: jax.Array, w: jax.Array, bias: jax.Array | None = None
-) -> jax.Array:
-    return forward_p.bind(x, w, *([] if bias is None else [bias]), options=options)
-
-
-def conv_input_grad(
-    options: ConvOptions, dy: jax.Array, w: jax.Array, bias: jax.Array | None = None
-) -> jax.Array:
-    return input_grad_p.bind(dy, w, *([] if bias is None else [bias]), options=options)
-
-
-def conv_weight_grad(options: ConvOptions, x: jax.Array, dy: jax.Array) -> jax.Array:
-    return weight_grad_p.bind(x, dy, options=options)
-
+# Each takes the options and its primitive's operands. A bias may be None.
+forward_p, conv_forward = _define(specs.FORWARD, many_axes.forward, padding_modes.of_padded)
+input_grad_p, conv_input_grad = _define(
+    specs.INPUT_GRAD, many_axes.input_grad, padding_modes.input_grad
+)
+weight_grad_p, conv_weight_grad = _define(
+    specs.WEIGHT_GRAD, many_axes.weight_grad, padding_modes.of_padded
+)
 
 # From the options, the result's cotangent and the other operand, one operand's cotangent.
 _Transpose = Callable[[ConvOptions, jax.Array, jax.Array], jax.Array]

@@ -6,6 +6,7 @@ from typing import Any
 from jax import lax
 
 from jax_gradops._backend.stand_ins import keeping_multiples
+from jax_gradops._core.geometry import PADDING_MODES
 from jax_gradops._core.images import CHANNELS_FIRST, step_attributes
 from jax_gradops._core.layout import Layout, Parts, Shape
 from jax_gradops._core.spec import (
@@ -68,7 +69,11 @@ def _attributes(options: ConvOptions) -> Attributes:
 
 def _cpu_attributes(options: ConvOptions) -> Attributes:
     winograd = switches.value.winograd and options.precision != lax.Precision.HIGHEST
-    return {"winograd": winograd} | ({"mirrored": True} if options.mirrored else {})
+    optional = {
+        "mirrored": options.mirrored,
+        "padding_mode": PADDING_MODES.index(options.padding_mode),
+    }
+    return {"winograd": winograd} | {name: value for name, value in optional.items() if value}
 
 
 def _stand_in(call: Call, axis: int, size: Any, number: int) -> int:

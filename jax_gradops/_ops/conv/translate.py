@@ -20,7 +20,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from jax_gradops._core.arguments import parse_precision
+from jax_gradops._core.arguments import MOST_CONV_AXES, parse_precision
 from jax_gradops._core.dtypes import cast
 from jax_gradops._core.geometry import Axis, Window
 from jax_gradops._dropin.equation import (
@@ -248,8 +248,8 @@ def translate(equation: Equation) -> Translation | str:
     numbers = params["dimension_numbers"]
     groups = {"b": params["batch_group_count"], "f": params["feature_group_count"]}
     lax_axes = _lax_axes(equation, numbers)
-    if not 1 <= len(lax_axes) <= 3:
-        return f"the kernels take 1 to 3 spatial axes, not {len(lax_axes)}"
+    if not 1 <= len(lax_axes) <= MOST_CONV_AXES:
+        return f"the kernels take 1 to {MOST_CONV_AXES} spatial axes, not {len(lax_axes)}"
     if any(map(jax.export.is_symbolic_dim, chain(groups.values(), *lax_axes))):
         return "a spatial size or a number of groups is symbolic"
     lax_axes = [_LaxAxis(*map(int, lax_axis)) for lax_axis in lax_axes]

@@ -21,21 +21,21 @@ from jax_gradops._ops.pad import lax_route
 from jax_gradops._ops.pad.options import PadOptions
 
 
-def _has_batch(options: PadOptions) -> bool:
+def has_batch(options: PadOptions) -> bool:
     """A first axis that is neither padded nor cropped can be sharded like a batch."""
     return options.low[:1] + options.high[:1] == (0, 0)
 
 
-def _padded_shape(options: PadOptions, x: Any, value: Any) -> Shape:
+def result_shape(options: PadOptions, x: Any, *value: Any) -> Shape:
     shape = padded_shape(x.shape[1:], options.low, options.high)
-    return shape[1:] if _has_batch(options) else shape
+    return shape[1:] if has_batch(options) else shape
 
 
-def _attributes(options: PadOptions) -> Attributes:
+def attributes(options: PadOptions) -> Attributes:
     return {"padding_low": options.low, "padding_high": options.high}
 
 
-def _stand_in(call: Call, axis: int, size: Any, number: int) -> int:
+def stand_in(call: Call, axis: int, size: Any, number: int) -> int:
     """The result is longer than the operand by the widths, and neither may be negative."""
     assert isinstance(call.options, PadOptions)
     if axis == 0:
@@ -46,16 +46,16 @@ def _stand_in(call: Call, axis: int, size: Any, number: int) -> int:
 
 def _target(name: str) -> Target:
     cuda = BackendSpec(DefaultRoute("XLA can fuse padding with its neighbours"))
-    return Target(name, _attributes, _stand_in, cpu=BackendSpec(NATIVE), cuda=cuda)
+    return Target(name, attributes, stand_in, cpu=BackendSpec(NATIVE), cuda=cuda)
 
 
 PAD = Spec(
     "pad",
     operands=(Operand("x", Role.PER_EXAMPLE, element), Operand("value", Role.PER_PROBLEM, element)),
-    results=(Result("y", Role.PER_EXAMPLE, element, _padded_shape),),
+    results=(Result("y", Role.PER_EXAMPLE, element, result_shape),),
     target=_target("gradops_pad_v1"),
     lax_route=lax_route.pad,
-    has_batch=_has_batch,
+    has_batch=has_batch,
 )
 VALUE_GRAD = Spec(
     "pad_value_grad",
@@ -63,5 +63,5 @@ VALUE_GRAD = Spec(
     results=(Result("dvalue", Role.BATCH_SUM, element, lambda options, dy: ()),),
     target=_target("gradops_pad_value_grad_v1"),
     lax_route=lax_route.value_grad,
-    has_batch=_has_batch,
+    has_batch=has_batch,
 )

@@ -10,6 +10,8 @@ from jax_gradops._core.options import ResizeOptions
 
 # An index and the sum so far of the values at it: the state of a segmented scan.
 _Segment = tuple[jax.Array, jax.Array]
+# Unlike `put_along_axis`, this tells the partitioner that the other axes are independent.
+_ALONG_CELLS = lax.ScatterDimensionNumbers((), (2,), (2,), (0, 1, 3), (0, 1, 3))
 
 
 def pick(x: jax.Array, indices: jax.Array) -> jax.Array:
@@ -19,6 +21,16 @@ def pick(x: jax.Array, indices: jax.Array) -> jax.Array:
         return jnp.zeros_like(x, shape=(*problems, *indices.shape[1:]))
     picked = jnp.take_along_axis(x, indices, axis=2, mode="clip")
     return jnp.where((indices >= 0) & (indices < x.shape[2]), picked, jnp.zeros_like(picked))
+
+
+def last_of_repeats(indices: jax.Array, cells: int) -> jax.Array:
+    """With -1 in place of each index that comes again later."""
+    if not (cells and indices.shape[2]):
+        return indices
+    places = jnp.zeros_like(indices) + lax.broadcasted_iota(indices.dtype, indices.shape, 2)
+    nothing = jnp.zeros_like(indices, shape=resized(indices, (cells,)))
+    last = lax.scatter_max(nothing, indices[..., None], places, _ALONG_CELLS, mode="drop")
+    return jnp.where(pick(last, indices) == places, indices, -1)
 
 
 def _join_segments(left: _Segment, right: _Segment) -> _Segment:
@@ -36,10 +48,7 @@ def unpool(options: ResizeOptions, y: jax.Array, indices: jax.Array) -> jax.Arra
     _, sums = lax.associative_scan(_join_segments, (indices, values), axis=2)
     following = jnp.pad(indices[:, :, 1:], [(0, 0), (0, 0), (0, 1), (0, 0)], constant_values=cells)
     targets = jnp.where((indices != following) & (indices >= 0), indices, cells)
-    # Unlike `put_along_axis`, this tells the partitioner that the other axes are independent.
-    others = (0, 1, 3)
-    numbers = lax.ScatterDimensionNumbers((), (2,), (2,), others, others)
-    return lax.scatter(result, targets[..., None], sums.astype(y.dtype), numbers, mode="drop")
+    return lax.scatter(result, targets[..., None], sums.astype(y.dtype), _ALONG_CELLS, mode="drop")
 
 
 def unpool_grad(options: ResizeOptions, x: jax.Array, indices: jax.Array) -> jax.Array:

@@ -62,4 +62,6 @@ ENTRIES = [Entry(pad, pad_problems)]
 HANDLER_CALLS = {
     "pad": ({"x": X, "value": (1,), "y": PADDED}, PAD),
     "pad_value_grad": ({"dy": PADDED, "dvalue": (1,)}, PAD),
+    "pad_repeat": ({"x": X, "y": PADDED}, PAD | {"mode": 1}),
+    "pad_repeat_grad": ({"dy": PADDED, "dx": X}, PAD | {"mode": 1}),
 }

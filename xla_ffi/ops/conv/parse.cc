@@ -43,9 +43,19 @@ ConvGeometry checked_geometry(const Call& call, ConvPass pass, const Buffer& x, 
                                     {}};
   const ConvFlags flags{call.optional_flag("channels_first"), call.optional_flag("filters_first"),
                         call.optional_flag("winograd")};
-  const ConvGeometry geometry =
+  ConvGeometry geometry =
       conv_geometry(pass, x.shape, w.shape, y.shape, attributes, call.integer("groups"), flags,
                     call.optional_flag("mirrored"));
+  const PaddingMode mode = call.padding_mode("padding_mode");
+  double padded = 1.0 * geometry.problems * geometry.in_channels();
+  for (Axis& axis : geometry.window.axes) {
+    require(mode == PaddingMode::kConstant || axis.input > 0 || max(axis.low, axis.high) <= 0,
+            "x has shape ", x.shape, "; padding_mode cannot repeat the cells of an empty axis");
+    axis.mode = mode;
+    padded *= axis.input + max(axis.low, 0) + max(axis.high, 0);
+  }
+  require(mode == PaddingMode::kConstant || padded <= kLargestSize,
+          "with a padding_mode, the padded x may have at most ", kLargestSize, " elements");
   call.check_operand("x", x);
   call.check_operand("w", w);
   call.check_operand("y", y);

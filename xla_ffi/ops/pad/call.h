@@ -1,7 +1,8 @@
-// A checked call of padding, or of the gradient of its value.
+// A checked call of padding, or of one of its gradients.
 #pragma once
 
 #include "common/arrays.h"
+#include "common/padding_mode.h"
 
 namespace gradops {
 
@@ -26,6 +27,24 @@ struct BorderSumCall {
   Index problems;
   Operand dy;
   void* result;
+};
+
+// Output i of an axis is the input that i - low repeats. Neighbouring axes without padding merge,
+// and those at the end make a `cell` of elements that stay together.
+struct RepeatGeometry {
+  PaddingMode mode;
+  int rank;
+  Index input[kMostAxes], output[kMostAxes], low[kMostAxes];
+  Index cell, inputs, outputs;
+};
+
+// From x to y, or for the gradient from dy to dx.
+struct RepeatCall {
+  RepeatGeometry geometry;
+  bool is_gradient;
+  Index problems;
+  Operand source;
+  Result result;
 };
 
 }  // namespace gradops

@@ -60,8 +60,37 @@ BorderSumCall pad_value_grad(const Call& call) {
   return BorderSumCall{geometry, dvalue.problems(), dy.operand(), dvalue.data};
 }
 
+template <bool kGradient>
+RepeatCall pad_repeat(const Call& call) {
+  call.check_counts({1, 1});
+  const Buffer &source = call.operands[0], &result = call.results[0];
+  const Shape x = (kGradient ? result : source).shape, y = (kGradient ? source : result).shape;
+  const Shape low = call.integers("padding_low"), high = call.integers("padding_high");
+  pad_geometry(&x, y, low, high);
+  call.check_operand(kGradient ? "dy" : "x", source);
+  const PaddingMode mode = call.padding_mode("mode");
+  require(mode != PaddingMode::kConstant, "mode must be given, and not be 0");
+  RepeatGeometry geometry{
+      mode, 1, {1}, {1}, {0}, 1, product(x.slice({1, x.size})), product(y.slice({1, y.size}))};
+  bool merges = true;
+  for (Index i = 1; i < y.size; ++i) {
+    require(x[i] > 0 || y[i] == 0, "x has shape ", x, "; an empty axis has no cells to repeat");
+    const bool is_plain = low[i - 1] == 0 && high[i - 1] == 0;
+    if (!merges || !is_plain) {
+      geometry.input[geometry.rank] = geometry.output[geometry.rank] = 1;
+      geometry.low[geometry.rank++] = low[i - 1];
+    }
+    geometry.input[geometry.rank - 1] *= x[i], geometry.output[geometry.rank - 1] *= y[i];
+    merges = is_plain;
+  }
+  if (merges && geometry.rank > 1) geometry.cell = geometry.input[--geometry.rank];
+  return {geometry, kGradient, result.problems(), source.operand(), result.result()};
+}
+
 }  // namespace
 
+constinit const Target<RepeatCall> kPadRepeat{"gradops_pad_repeat_v1", pad_repeat<false>};
+constinit const Target<RepeatCall> kPadRepeatGrad{"gradops_pad_repeat_grad_v1", pad_repeat<true>};
 constinit const Target<PadCall> kPad{"gradops_pad_v1", pad};
 constinit const Target<BorderSumCall> kPadValueGrad{"gradops_pad_value_grad_v1", pad_value_grad};
 

@@ -9,4 +9,6 @@ namespace gradops {
 extern const Target<PadCall> kPad;
 extern const Target<BorderSumCall> kPadValueGrad;
 
+extern const Target<RepeatCall> kPadRepeat, kPadRepeatGrad;
+
 }  // namespace gradops

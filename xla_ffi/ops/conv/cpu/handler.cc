@@ -1,5 +1,6 @@
 // Convolution on the CPU: a call gets a variant, whose planner makes tasks, which are then run.
 #include "cpu/runtime/backend.h"
+#include "ops/conv/cpu/border_grad.h"
 #include "ops/conv/cpu/live_taps.h"
 #include "ops/conv/cpu/run.h"
 #include "ops/conv/cpu/variants.h"
@@ -56,6 +57,9 @@ GradTasks plan_tasks(const Variant& variant, const Layer& layer, const WeightGra
 template <class Op>
 Plan plan(const Op& given, const Machine& whole_machine) {
   Op call = given;
+  if constexpr (std::is_same_v<Op, ConvCall>) {
+    if (call.pass == ConvPass::kInputGrad) call = with_zero_padding(call);
+  }
   const std::optional<LiveTaps> live = LiveTaps::of(call.geometry, whole_machine.element);
   if (live) call.geometry = live->geometry();
   Plan plan{};
@@ -81,6 +85,14 @@ Choice run_variant(const Op& call, const Machine& whole_machine, const ThreadPoo
 
 template <class Op>
 Choice run(const Op& given, const Machine& machine, const ThreadPool& pool) {
+  if constexpr (std::is_same_v<Op, ConvCall>) {
+    if (given.pass == ConvPass::kInputGrad && given.geometry.window.repeats_cells()) {
+      const auto run_plain = [&](const ConvCall& plain) { return run(plain, machine, pool); };
+      const Choice choice = run_plain(with_zero_padding(given));
+      add_border_gradients(given, machine, pool, run_plain);
+      return choice;
+    }
+  }
   const std::optional<LiveTaps> live = LiveTaps::of(given.geometry, machine.element);
   if (!live) return run_variant(given, machine, pool);
   const Scratch weights(live->weight_bytes(), 0, 0);

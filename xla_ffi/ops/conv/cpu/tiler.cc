@@ -38,6 +38,7 @@ void Tiler::find_taps(const Axis& axis, ConvPass pass, AxisTaps& out) {
   TiledAxis& tiled = out.tiled = {};
   tiled.source_size = transposed ? axis.output : axis.input;
   tiled.result_size = transposed ? axis.input : axis.output;
+  tiled.mode = axis.mode;
   tiled.source_step = transposed ? 1 : axis.stride;
   tiled.result_step = transposed ? axis.stride : 1;
   tiled.positions = ceil_div(tiled.result_size, tiled.result_step);
@@ -190,7 +191,8 @@ Tiling Tiler::tile(const TileLimits& limits) {
     tiling.axes[i] = tiled;
     tiling.tiles *= tiled.tiles;
     tiling.slots *= tiled.slots;
-    tiling.most_copies *= i == kWidth ? tiled.segments.size : tiled.slots;
+    tiling.most_copies *=
+        i == kWidth && tiled.mode == PaddingMode::kConstant ? tiled.segments.size : tiled.slots;
     tiling.has_gaps |= std::ssize(axes_[i].phases) < min(tiled.result_step, tiled.result_size);
   }
   if (limits.in_place) tiling.slots = tiling.most_copies = 0;

@@ -15,13 +15,25 @@ void add_copies(const Tiling& tiling, const Box& box, int index, Index slot, Ind
     const Index begin = first >= 0 ? 0 : ceil_div(-first, step);
     const Index end =
         last < axis.source_size ? segment.length : ceil_div(axis.source_size - first, step);
-    if (index < kWidth) {
-      for (Index i = begin; i < end; ++i) {
-        add_copies(tiling, box, index + 1, slot + i, pixel + first + i * step, out);
+    const auto add = [&](Index i, Index cell, Index count) {
+      if (index == kWidth) {
+        if (count > 0) *out++ = {slot + i, pixel + cell, count};
+        return;
       }
-    } else if (begin < end) {
-      *out++ = {slot + begin, pixel + first + begin * step, end - begin};
-    }
+      for (Index j = 0; j < count; ++j)
+        add_copies(tiling, box, index + 1, slot + i + j, pixel + cell + j * step, out);
+    };
+    // Padding that repeats cells is copied one at a time, as far as any position reads it.
+    const auto add_repeats = [&](Index from, Index to) {
+      const Index furthest = (axis.positions - 1) * axis.source_step + axis.most_offset;
+      for (Index i = from;
+           axis.mode != PaddingMode::kConstant && i < to && first + i * step <= furthest; ++i) {
+        add(i, repeated_cell(axis.mode, first + i * step, axis.source_size), 1);
+      }
+    };
+    add_repeats(0, min(begin, segment.length));
+    add(begin, first + begin * step, end - begin);
+    add_repeats(max(begin, end), segment.length);
     slot += segment.length;
   }
 }

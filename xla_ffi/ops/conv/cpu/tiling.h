@@ -26,6 +26,7 @@ struct TiledAxis {
   Index slots, slot_step;  // neighbouring positions are slot_step slots apart
   Index segment_step;
   List<Segment> segments;
+  PaddingMode mode;
 };
 
 struct Phase {

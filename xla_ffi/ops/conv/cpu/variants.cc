@@ -125,7 +125,7 @@ std::optional<ConvGeometry> faster_mirror_image(const Layer& layer) {
   if (2 * geometry.group_outputs > machine.lanes() ||
       geometry.group_inputs <= geometry.group_outputs)
     return {};
-  if (forced_for(layer) || spatial_wins(layer)) return {};
+  if (geometry.window.repeats_cells() || forced_for(layer) || spatial_wins(layer)) return {};
   ConvGeometry mirror = geometry;
   mirror.mirrored = true;
   std::swap(mirror.group_inputs, mirror.group_outputs);

@@ -1,4 +1,7 @@
 // Padding and cropping on the CPU.
+#include <algorithm>
+
+#include "common/lists.h"
 #include "cpu/reduce/sliced_sum.h"
 #include "cpu/runtime/backend.h"
 #include "cpu/runtime/scratch.h"
@@ -50,8 +53,46 @@ Choice run(const BorderSumCall& call, const Machine& host, const ThreadPool& poo
   return kChoice;
 }
 
+std::vector<BorderCopy> border_copies(const RepeatGeometry& geometry, int axis) {
+  const Index input = geometry.input[axis], output = geometry.output[axis],
+              low = geometry.low[axis];
+  std::vector<BorderCopy> copies;
+  for (Range side : {Range{0, min(low, output)}, Range{max(low + input, 0), output}}) {
+    for (Index i = side.begin; i < side.end; ++i) {
+      copies.push_back({repeated_cell(geometry.mode, i - low, input), i});
+    }
+  }
+  std::ranges::stable_sort(copies, {}, &BorderCopy::input);
+  return copies;
+}
+
+Choice run(const RepeatCall& call, const Machine& host, const ThreadPool& pool) {
+  const RepeatGeometry& geometry = call.geometry;
+  const Index results = call.is_gradient ? geometry.inputs : geometry.outputs;
+  if (call.problems == 0 || results == 0) return kChoice;
+  std::vector<std::vector<BorderCopy>> copies(geometry.rank);
+  RepeatGradPlan plan{geometry, {}};
+  for (int i = 0; call.is_gradient && geometry.outputs > 0 && i < geometry.rank; ++i) {
+    plan.copies[i] = list_of(copies[i] = border_copies(geometry, i));
+  }
+  const Machine machine =
+      host.for_moving(1.0 * call.problems * (geometry.inputs + geometry.outputs));
+  const auto& kernels = machine.kernels<PadKernels>();
+  const Index bytes = element_bytes(machine.element);
+  const Index block = kStreamTileBytes / bytes, blocks = ceil_div(results, block);
+  parallel_for(pool, machine.threads, call.problems * blocks, [&](Index task, Index) {
+    const Range own = piece(take_coordinate(task, blocks), block, results);
+    const void* const source = advance(call.source.data, task * call.source.problem_step * bytes);
+    void* const result = advance(call.result.data, task * call.result.problem_step * bytes);
+    call.is_gradient ? kernels.sum_copies(plan, source, result, own)
+                     : kernels.repeat(geometry, source, result, own);
+  });
+  return kChoice;
+}
+
 [[maybe_unused]] const bool kRegistered =
-    serve_on_cpu(kPad, plan, run) && serve_on_cpu(kPadValueGrad, plan, run);
+    serve_on_cpu(kPad, plan, run) && serve_on_cpu(kPadValueGrad, plan, run) &&
+    serve_on_cpu(kPadRepeat, plan, run) && serve_on_cpu(kPadRepeatGrad, plan, run);
 
 }  // namespace
 }  // namespace gradops

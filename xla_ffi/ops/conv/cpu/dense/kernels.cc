@@ -11,7 +11,23 @@ void fill(void* result, Epilogue epilogue, Range pixels, Image image) {
 }
 
 template <class E>
-constexpr DenseKernels kDenseKernels = {dense<E>, dense_grad<E>, fill<E>};
+void add_pixels(void* result, Image image, bool channels_first, List<Index> pixels,
+                const void* addends) {
+  const E* from = static_cast<const E*>(addends);
+  for (Index c = 0; channels_first && c < image.channels; ++c) {
+    E* const to = static_cast<E*>(result) + c * image.plane;
+    for (Index pixel : pixels) store_one(to + pixel, load_one(to + pixel) + load_one(from++));
+  }
+  for (Index i = 0; !channels_first && i < pixels.size; ++i, from += image.channels) {
+    E* const to = static_cast<E*>(result) + pixels[i] * image.channels;
+    for (Index c = 0, left = image.channels; left > 0; c += kLanes<E>, left -= kLanes<E>) {
+      store(to + c, load(to + c, left) + load(from + c, left), left);
+    }
+  }
+}
+
+template <class E>
+constexpr DenseKernels kDenseKernels = {dense<E>, dense_grad<E>, fill<E>, add_pixels<E>};
 
 }  // namespace gradops::GRADOPS_ISA
 

@@ -47,6 +47,9 @@ struct DenseKernels {
   TaskKernel<DenseGradPlan, WeightGradArrays> weight_grad;
   // Gives these pixels the value of an empty sum.
   void (*fill)(void* result, Epilogue epilogue, Range pixels, Image image);
+  // Adds a small image to these pixels of another, in the same layout.
+  void (*add_pixels)(void* to, Image image, bool channels_first, List<Index> pixels,
+                     const void* from);
 };
 
 }  // namespace gradops

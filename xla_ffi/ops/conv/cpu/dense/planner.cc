@@ -107,7 +107,9 @@ Index pixels_to_fold(const ConvGeometry& geometry, const Machine& machine) {
                         !(geometry.flags.channels_first || geometry.flags.filters_first);
   const bool divides = width.dilation == 1 && width.window % width.stride == 0 &&
                        width.input % width.stride == 0 && width.low % width.stride == 0;
-  if (geometry.groups > 1 || geometry.mirrored || !adjacent || !divides) return 1;
+  if (geometry.groups > 1 || geometry.mirrored || !adjacent || !divides ||
+      geometry.window.repeats_cells())
+    return 1;
   const auto crowds = [&](Index channels) { return spread_pitch(channels, machine) > channels; };
   return crowds(width.stride * geometry.group_inputs) && !crowds(geometry.group_inputs)
              ? width.stride

@@ -21,7 +21,9 @@ namespace gradops {
 struct WinogradAxis {
   Index source_size, result_size, positions;
   Index window, offset, dilation, source_step, first_result, result_step;
-  Index source_end;  // of the cells that some position reads
+  // Of the cells that some position reads. Padding counts only if it repeats cells.
+  Index source_end;
+  PaddingMode mode;
   Index tile, taps;  // of the transform
   Index tiles, plain_taps;
 

@@ -31,8 +31,10 @@ WinogradAxis plain_axis(const Axis& axis, ConvPass pass, Index phase, Index& fir
   }
   own.tiles = own.positions = ceil_div(own.result_size - own.first_result, own.result_step);
   own.plain_taps = own.window;
-  own.source_end = min(own.source_size, (own.positions - 1) * own.source_step + own.offset +
-                                            (own.window - 1) * own.dilation + 1);
+  own.mode = axis.mode;
+  own.source_end =
+      (own.positions - 1) * own.source_step + own.offset + (own.window - 1) * own.dilation + 1;
+  if (own.mode == PaddingMode::kConstant) own.source_end = min(own.source_end, own.source_size);
   return own;
 }
 

@@ -103,24 +103,28 @@ class StripPeaks {
     }
     const Image image = source.image;
     PeakRun runs[kMostPoints];
+    Index count = 0;
+    const auto raise_runs = [&] {
+      if (image.plane > 1) {
+        const auto raise =
+            width_.source_step == 1 ? raise_plane_peaks<1, E> : raise_plane_peaks<2, E>;
+        raise(source.data, image.plane, plan.group_sources, {runs, count});
+      }
+      for (Index i = 0; image.plane == 1 && i < count; ++i) {
+        raise_pixel_peaks(source.data, image.channels, plan.group_sources, runs[i]);
+      }
+      count = 0;
+    };
     for (Index tap = 0; tap * plan.group_sources < plan.depth; ++tap) {
-      Index count = 0;
       const Index first_row = sets > 1 ? plan.short_axes(tap) * kSetRows : 0;
       StripCells::of_source(plan, strip, tap).for_each_run([&](Index slot, PixelRun run) {
+        if (count == kMostPoints) raise_runs();
         const Index column = take_coordinate(slot, slots_);
         const Index pixel = take_coordinate(run.first, image.plane);
         runs[count++] = {run.first * image.channels * image.plane + pixel, run.count, run.step,
                          at(first_row + slot, column)};
       });
-      if (image.plane > 1) {
-        const auto raise =
-            width_.source_step == 1 ? raise_plane_peaks<1, E> : raise_plane_peaks<2, E>;
-        raise(source.data, image.plane, plan.group_sources, {runs, count});
-        continue;
-      }
-      for (Index i = 0; i < count; ++i) {
-        raise_pixel_peaks(source.data, image.channels, plan.group_sources, runs[i]);
-      }
+      raise_runs();
     }
     summarize_columns();
   }

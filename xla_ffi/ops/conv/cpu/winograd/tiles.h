@@ -60,6 +60,10 @@ class StripCells {
   GRADOPS_INLINE void in_place(T* array, Index channels, T* outside, Visit visit) const {
     for_each_tile<T>(width_.dilation, visit, [&](Index row, Index column) {
       column = first_ + column * step_;
+      if (repeats_ && (column < 0 || column >= end_) && column < width_.source_end &&
+          row_pixels_[row] >= 0) {
+        return array + (row_pixels_[row] + repeated(column)) * channels;
+      }
       const bool inside = row_pixels_[row] >= 0 && 0 <= column && column < end_;
       return inside ? array + (row_pixels_[row] + column) * channels : outside;
     });
@@ -110,9 +114,18 @@ class StripCells {
         // A step is 1 or 2.
         const Range inside{max(-first + step_ - 1, 0) >> (step_ - 1),
                            min(length, (end_ - first + step_ - 1) >> (step_ - 1))};
-        if (inside.size() <= 0) continue;
-        visit(row * slots() + i * length + inside.begin,
-              PixelRun{row_pixels_[row] + first + inside.begin * step_, inside.size(), step_});
+        const Index slot = row * slots() + i * length;
+        const auto visit_repeats = [&](Index from, Index to) {
+          for (; repeats_ && from < to && first + from * step_ < width_.source_end; ++from) {
+            visit(slot + from, PixelRun{row_pixels_[row] + repeated(first + from * step_), 1});
+          }
+        };
+        visit_repeats(0, min(inside.begin, length));
+        if (inside.size() > 0) {
+          visit(slot + inside.begin,
+                PixelRun{row_pixels_[row] + first + inside.begin * step_, inside.size(), step_});
+        }
+        visit_repeats(max(inside.begin, inside.end), length);
       }
     }
   }
@@ -139,14 +152,17 @@ class StripCells {
         columns_(source ? width_.points() : width_.tile),
         first_(first[kWidth]),
         step_(source ? width_.source_step : width_.result_step),
-        end_(source ? width_.source_end : width_.result_size) {
+        end_(source ? min(width_.source_end, width_.source_size) : width_.result_size),
+        repeats_(source && width_.mode != PaddingMode::kConstant) {
     for (Index row = 0; row < rows_; ++row) {
       Index pixel = 0;
       for (int i = 0; i < kWidth && pixel >= 0; ++i) {
         const WinogradAxis& axis = plan.axes[i];
         const Index step = axis.dilation * (source ? axis.source_step : axis.result_step);
-        const Index at = first[i] + (i == plan.outer ? row * step : 0);
-        const bool inside = 0 <= at && at < (source ? axis.source_end : axis.result_size);
+        Index at = first[i] + (i == plan.outer ? row * step : 0);
+        const bool inside =
+            (0 <= at || repeats_) && at < (source ? axis.source_end : axis.result_size);
+        if (repeats_) at = repeated_cell(axis.mode, at, axis.source_size);
         pixel = inside ? pixel * (source ? axis.source_size : axis.result_size) + at : -1;
       }
       row_pixels_[row] =
@@ -154,6 +170,9 @@ class StripCells {
     }
   }
 
+  Index repeated(Index column) const {
+    return repeated_cell(width_.mode, column, width_.source_size);
+  }
   Index steps() const { return (strip_.periods - 1) * width_.tile + columns_; }
   Index slots() const { return steps() * strip_.residues; }
 
@@ -177,6 +196,7 @@ class StripCells {
   const Strip& strip_;
   const WinogradAxis& width_;
   const Index rows_, columns_, first_, step_, end_;
+  const bool repeats_;   // whether the padding repeats cells
   Index row_pixels_[6];  // the first pixel of each row, or -1 outside the array
 };
 

@@ -1,0 +1,254 @@
+"""Repeated cells as padding: in `pad`, in convolutions, and from `jnp.pad` under enable()."""
+
+from dataclasses import replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.test_util import check_grads
+from support import reference, structured
+from support.backends import cuda_kernels, forcing_conv_variant, run_modes
+from support.cases import CONV_PASSES, dense, depthwise, grouped, with_gradients
+from support.compare import WINOGRAD_ERROR, assert_equal
+from support.inputs import FLOATS, allowing, arrays
+from support.runs import (
+    ROUTES,
+    calls_per_pass,
+    exported,
+    run_counting,
+    run_counting_variants,
+    run_on,
+)
+
+import jax_gradops as jg
+
+MODES = ("reflect", "symmetric", "edge", "wrap")
+PAD_PASSES = ("pad_repeat", "pad_repeat_grad")
+on_modes = pytest.mark.parametrize("mode", MODES)
+
+
+def sources(shape, widths, mode):
+    """For each element of the padded array, the flat index of the one that it repeats."""
+    cells = np.pad(np.arange(np.prod(shape)).reshape(shape), np.maximum(widths, 0), mode)
+    return cells[
+        tuple(
+            slice(max(-a, 0), n + min(b, 0)) for (a, b), n in zip(widths, cells.shape, strict=True)
+        )
+    ]
+
+
+def summed(dy, cells, shape):
+    return np.bincount(cells.ravel(), np.float64(dy).ravel(), np.prod(shape)).reshape(shape)
+
+
+@on_modes
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(
+    ("shape", "widths", "dtype"),
+    [
+        *(((2, 5, 6, 19), [(0, 0), (1, 2), (3, 0), (0, 0)], dtype) for dtype in FLOATS),
+        ((3, 1, 2), [(7, 8), (2, 3), (9, 0)], "float32"),
+        ((4, 3, 7), [(-1, 5), (0, 0), (9, -8)], "float32"),
+        ((3, 70001), [(0, 0), (1500, 3)], "float32"),
+        ((4, 3000), [(2, 1), (0, 0)], "float32"),
+        ((2, 3), [(0, 0), (0, 0)], "float32"),
+    ],
+    ids=str,
+)
+def test_pad_and_its_gradient_are_numpys(shape, widths, dtype, route, mode):
+    cells = sources(shape, widths, mode)
+    options = {"pad_width": widths, "mode": mode, "implementation": route}
+    with allowing(dtype):
+        x, dy = arrays(shape, cells.shape, dtype=dtype)
+        got = run_on(route, PAD_PASSES, jax.jit(with_gradients(partial(jg.pad, **options))), x, dy)
+        dx = summed(dy, cells, shape)
+        assert_equal([*got, jg.pad_backward(dy, **options)], [x.ravel()[cells], dx, dx], dtype)
+
+
+def test_a_corner_with_millions_of_copies_is_summed_accurately():
+    dx = jg.pad_backward(jnp.full((2001, 2001), 0.1), 1000, mode="edge")
+    np.testing.assert_allclose(dx, 0.1 * 2001**2, rtol=2e-7)
+
+
+CASES = {
+    "dense": dense((7, 6), padding=1),
+    "strided": dense((7, 9), (3, 4), stride=(2, 3), padding=((2, 1), (0, 5))),
+    "wider than the image": dense((2, 1), 3, padding=((5, 4), (2, 3)), dilation=2),
+    "cropped": dense((7, 9), padding=((-1, 2), (3, -2))),
+    "pointwise": dense((5,), 1, padding=2),
+    "one filter": dense((9, 8), 3, 20, 1, padding=1),
+    "few channels": dense((6, 40), 5, 2, 3, padding=2),
+    "depthwise": depthwise((9, 33), padding=1),
+    "depthwise, strided": depthwise((9, 33), 7, stride=2, padding=3),
+    "grouped": grouped((7, 6), 5, 2, 2, padding=1),
+    "3-D": dense((3, 4, 5), padding=1),
+    "4-D": dense((3, 2, 4, 3), 2, 3, 4, padding=1),
+}
+
+
+def expected(case, mode, x, w, bias, dy):
+    cells = sources(x.shape, [(0, 0), *case.padding, (0, 0)], mode)
+    options = case.options | {"padding": ((0, 0),) * len(case.size)}
+    y, padded_dx, dw, dbias = reference.conv(x.ravel()[cells], w, bias, dy, **options)
+    return y, summed(padded_dx, cells, x.shape), dw, dbias
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"), [(n, m) for i, n in enumerate(CASES) for m in MODES[i % 2 :: 2]]
+)
+@pytest.mark.parametrize(("route", "first"), [("native", False), ("native", True), ("xla", False)])
+def test_a_layer_is_the_unpadded_one_on_the_padded_input(name, mode, route, first):
+    case = replace(CASES[name], first=first)
+    inputs = arrays(*case.shapes)
+    function = jax.jit(with_gradients(case.bind(jg.conv, route, padding_mode=mode)))
+    passes = (*CONV_PASSES, *PAD_PASSES) if name == "4-D" else CONV_PASSES
+    for context in run_modes(route).values():
+        with context:
+            assert_equal(
+                run_on(route, passes, function, *inputs), expected(case, mode, *inputs), "float32"
+            )
+
+
+def test_cuda_kernels_get_the_padded_input():
+    case = CASES["depthwise"]
+    inputs = arrays(*case.shapes)
+    with cuda_kernels():
+        function = with_gradients(case.bind(jg.conv, "native", padding_mode="wrap"))
+        got = run_on("native", CONV_PASSES, function, *inputs)
+    assert_equal(got, expected(case, "wrap", *inputs), "float32")
+
+
+@on_modes
+@pytest.mark.parametrize(
+    ("window", "stride", "first"), [(3, 1, False), (5, 1, True), (4, 2, False)]
+)
+def test_winograd_keeps_its_rules(mode, window, stride, first):
+    rng = np.random.default_rng(0)
+    case = dense(
+        (18, 21),
+        window,
+        17,
+        19,
+        stride=stride,
+        padding=(window - 1) // 2,
+        first=first,
+        precision="default",
+    )
+    x, w, bias, dy = (np.float32(structured.learned(rng, shape)) for shape in case.shapes)
+    x[0, :9, 10:], x[1, 0, 0, 3] = 0, np.nan
+    with forcing_conv_variant("winograd"), np.errstate(invalid="ignore"):
+        function = with_gradients(case.bind(jg.conv, "native", padding_mode=mode))
+        (y, dx, *_), runs = run_counting_variants(function, x, w, 0 * bias, dy)
+        want_y, want_dx, *_ = expected(case, mode, x, w, 0 * bias, dy)
+    assert {"conv_forward/winograd", "conv_input_grad/winograd"} <= set(runs)
+    np.testing.assert_array_equal(y == 0, want_y == 0)
+    np.testing.assert_allclose(y, want_y, atol=WINOGRAD_ERROR * np.nanmax(abs(want_y)))
+    np.testing.assert_allclose(dx, want_dx, atol=WINOGRAD_ERROR * abs(want_dx).max())
+
+
+def test_the_other_convolutions_take_the_mode():
+    x, w, mixer, dy = arrays((2, 5, 6, 4), (3, 3, 4, 1), (1, 1, 4, 3), (2, 5, 6, 4))
+    options, padded = (
+        {"padding": "same", "padding_mode": "Circular"},
+        jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)], "wrap"),
+    )
+    np.testing.assert_array_equal(jg.depthwise_conv(x, w, **options), jg.depthwise_conv(padded, w))
+    np.testing.assert_array_equal(
+        jg.separable_conv(x, w, mixer, **options), jg.separable_conv(padded, w, mixer)
+    )
+    w = w.reshape(3, 3, 1, 4)
+    want = jax.vjp(partial(jg.conv, groups=4, **options), x, w)[1](dy)
+    assert_equal(jg.conv_backward(dy, x, w, groups=4, **options)[:2], want, "float32")
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular", "zeros"])
+def test_pytorch_agrees(mode):
+    torch = pytest.importorskip("torch")
+    x, w, dy = arrays((2, 3, 6, 7), (4, 3, 3, 3), (2, 4, 8, 7))
+    layer = torch.nn.Conv2d(3, 4, 3, padding=(2, 1), padding_mode=mode, bias=False)
+    layer.weight.data, tensor = torch.tensor(w), torch.tensor(x, requires_grad=True)
+    y = layer(tensor)
+    y.backward(torch.tensor(dy))
+    ours = with_gradients(partial(jg.conv, padding=(2, 1), padding_mode=mode, layout="NCHW"))
+    want = [a.detach().numpy() for a in (y, tensor.grad, layer.weight.grad)]
+    assert_equal(ours(x, w, dy), want, "float32")
+
+
+def both(x, w):
+    y = jg.conv(x, w, padding=2, padding_mode="reflect")
+    return jg.pad(y, [(0, 0), (3, 1), (0, 0)], mode="wrap")
+
+
+def test_transformations():
+    xs, ws = arrays((3, 2, 5, 2), (3, 3, 2, 4))
+    gradient = jax.grad(lambda x, w: (both(x, w) ** 2).sum(), (0, 1))
+    one_by_one = [np.stack(own) for own in zip(*map(gradient, xs, ws), strict=True)]
+    assert_equal(jax.vmap(gradient)(xs, ws), one_by_one, "float32")
+    with jax.enable_x64(), jg.forward_mode():
+        check_grads(both, (np.float64(xs[0]), np.float64(ws[0])), order=2)
+    types = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 5, 2"), np.float32), ws[0]
+    assert_equal(exported(gradient, *types)(xs[0], ws[0]), gradient(xs[0], ws[0]), "float32")
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: jg.pad(x, 1, mode="mean"), "mode must be one of"),
+        (lambda x: jg.pad(x, 1, 2.0, mode="edge"), "value has no meaning"),
+        (lambda x: jg.pad(x[:0], 1, mode="edge"), "repeats cells"),
+        (lambda x: jg.conv(x[:, :0], x, padding=1, padding_mode="wrap"), "repeats cells"),
+        (lambda x: jg.conv_backward(x, x, x, transposed=True, padding_mode="edge"), "transposed"),
+    ],
+)
+def test_errors_name_the_cause(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(jnp.ones((1, 2, 2)).repeat(2, 0))
+
+
+X, W = (2, 16, 18, 24), (3, 3, 24, 20)
+
+
+def unedited(x, w, mode, widths, padding="VALID"):
+    padded = jnp.pad(x, [(0, 0), *widths, (0, 0)], mode)
+    return lax.conv_general_dilated(
+        padded, w, (1, 1), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+
+
+def run_enabled(function):
+    x, w = arrays(X, W)
+    (dy,) = arrays(jax.eval_shape(function, x, w).shape)
+    function = with_gradients(function)
+    with jg.enabled(winograd=False):
+        got, runs = run_counting(jax.jit(function), x, w, dy)
+    assert_equal(got, jax.jit(function)(x, w, dy), "float32")
+    return set(calls_per_pass(runs))
+
+
+@on_modes
+@pytest.mark.parametrize("widths", [[(1, 1), (1, 1)], [(2, 0), (0, 0)], [(0, 3), (20, 2)]], ids=str)
+def test_jnp_pad_joins_its_layer_under_enable(mode, widths):
+    layer = partial(unedited, mode=mode, widths=widths)
+    assert run_enabled(layer) == set(CONV_PASSES) - {"bias_grad"}
+    with jg.enabled():
+        steps = jg.explain(jax.grad(lambda *a: (layer(*a) ** 2).sum(), (0, 1)), *arrays(X, W))
+    shapes = [
+        step.shapes[0] for step in steps if step.operation in ("conv_forward", "conv_weight_grad")
+    ]
+    assert shapes == [(1, *X)] * 2
+
+
+def test_padding_that_cannot_join_a_layer_stays_right():
+    ring = [(1, 1), (2, 2)]
+    assert set(PAD_PASSES) <= run_enabled(
+        partial(unedited, mode="wrap", widths=ring, padding="SAME")
+    )
+
+    def odd(x, w):
+        padded = jnp.pad(x, [(0, 0), *ring, (0, 0)], "reflect", reflect_type="odd")
+        return unedited(padded, w, "maximum", [(0, 0), (0, 0)])
+
+    assert not set(PAD_PASSES) & run_enabled(odd)
