@@ -79,7 +79,7 @@ class Backend(abc.ABC):
 
     def launch_of(self, call: Call) -> ffi.Launch:
         attributes = tuple(self.attributes(call).items())
-        return ffi.Launch(call.target.name, attributes, self.workspace_bytes(call))
+        return ffi.Launch(call.spec.name, call.target.name, attributes, self.workspace_bytes(call))
 
     def _launch(self, call: Call, *operands: jax.Array) -> Sequence[jax.Array]:
         return partition.run(self.launch_of(call), call, *operands, wide_sums=self.has_wide_sums)

@@ -1,17 +1,25 @@
 """The calling convention of the native handlers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
 
+from jax_gradops._core.meshes import retyped
 from jax_gradops._core.spec import Attributes
+
+# Of our primitives, of the FFI targets, and of the calls in a profiler's trace.
+PREFIX = "gradops_"
 
 
 class Launch(NamedTuple):
     """What XLA must know to call a handler, beside the arrays. Hashable."""
 
+    operation: str
     target: str
     attributes: tuple[tuple[str, Any], ...]
     # None if the handler takes no workspace.
@@ -31,8 +39,31 @@ def encode(attributes: Attributes) -> dict[str, Any]:
 
 def run(launch: Launch, results: Sequence[Any], *operands: jax.Array) -> Sequence[jax.Array]:
     """Arrays of the types `results`. A workspace is one more result, so that XLA allocates it."""
-    types = list(results)
+    types = [(result.shape, result.dtype) for result in results]
     if launch.workspace_bytes is not None:
-        types.append(jax.ShapeDtypeStruct((launch.workspace_bytes,), np.uint8))
-    arrays = jax.ffi.ffi_call(launch.target, types)(*operands, **encode(dict(launch.attributes)))
-    return arrays[: len(results)]
+        types.append(((launch.workspace_bytes,), np.dtype(np.uint8)))
+    return bind(_lower, launch, types, *operands)[: len(results)]
+
+
+def bind(
+    lower: Callable[..., Any], launch: Launch, types: Sequence[Any], *operands: jax.Array
+) -> Sequence[jax.Array]:
+    """Arrays of the shapes and dtypes `types`, from the call that the rule `lower` emits."""
+    primitive = _primitive(launch.operation, lower)
+    return primitive.bind(*operands, launch=launch, types=tuple(types))
+
+
+@cache
+def _primitive(operation: str, lower: Callable[..., Any]) -> Primitive:
+    """XLA names an instruction after its primitive, so `jax.ffi.ffi_call`'s all look alike."""
+    primitive = Primitive(PREFIX + operation)
+    primitive.multiple_results = True
+    primitive.def_abstract_eval(
+        lambda first, *_, launch, types: [retyped(first, shape=s, dtype=d) for s, d in types]
+    )
+    mlir.register_lowering(primitive, lower)
+    return primitive
+
+
+def _lower(ctx: Any, *operands: Any, launch: Launch, types: Any) -> Any:
+    return jax.ffi.ffi_lowering(launch.target)(ctx, *operands, **encode(dict(launch.attributes)))

@@ -13,14 +13,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Primitive
 from jax.extend.mlir.dialects import sdy
 from jax.interpreters import mlir
 
 from jax_gradops._backend import ffi
 from jax_gradops._core.dtypes import accumulator_dtype, cast
 from jax_gradops._core.layout import Shape
-from jax_gradops._core.meshes import retyped
 from jax_gradops._core.spec import Call, Operand, Result, Role
 
 
@@ -104,7 +102,7 @@ def run(
     if launch.workspace_bytes is not None:
         each = -(-launch.workspace_bytes // (problems * shards))
         types.append(((problems, shards, each), np.dtype(np.uint8)))
-    arrays = _call_p.bind(*map(split, spec.operands, operands), launch=launch, types=tuple(types))
+    arrays = ffi.bind(_lower, launch, types, *map(split, spec.operands, operands))
     return list(map(join, spec.results, arrays, call.results))
 
 
@@ -129,12 +127,3 @@ def _lower(ctx: Any, *operands: Any, launch: ffi.Launch, types: Any) -> Any:
     }
     rule = jax.ffi.ffi_lowering(launch.target, extra_attributes=partitioning)
     return rule(ctx, *operands, **ffi.encode(dict(launch.attributes)), two_problem_axes=True)
-
-
-# `ffi_call` cannot pass the partitioner's attributes.
-_call_p = Primitive("partitioned_ffi_call")
-_call_p.multiple_results = True
-_call_p.def_abstract_eval(
-    lambda first, *_, launch, types: [retyped(first, shape=s, dtype=d) for s, d in types]
-)
-mlir.register_lowering(_call_p, _lower)

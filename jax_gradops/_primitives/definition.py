@@ -9,14 +9,13 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching
 
 from jax_gradops._backend import route
+from jax_gradops._backend.ffi import PREFIX
 from jax_gradops._core.geometry import check_elements
 from jax_gradops._core.meshes import retyped
 from jax_gradops._core.options import Options
 from jax_gradops._core.spec import Result, Role, Spec
 from jax_gradops._primitives.problems import count_problems
 from jax_gradops._primitives.vmap import batch
-
-PREFIX = "gradops_"
 
 
 def define(spec: Spec) -> Primitive:

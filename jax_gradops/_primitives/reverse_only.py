@@ -12,7 +12,7 @@ import jax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jax_gradops._primitives.definition import PREFIX
+from jax_gradops._backend.ffi import PREFIX
 
 # Both return their operands.
 _arrays_p = Primitive(PREFIX + "reverse_only")

@@ -8,14 +8,13 @@ from jax.interpreters import mlir
 
 from jax_gradops._backend import ffi
 from jax_gradops._ops.loop.code import Loop
-from jax_gradops._primitives.definition import PREFIX
 
 TARGET = "gradops_fused_loop_v1"
 
 # Beside `loop`, its parameters are `in_place`, pairs of an operand and the result that overwrites
 # it; `fused`, the names of the primitives that it replaces; and `types`, those of its results,
 # since JAX lowers equations with the same operand types and parameters only once.
-fused_loop_p = Primitive(PREFIX + "fused_loop")
+fused_loop_p = Primitive(ffi.PREFIX + "fused_loop")
 fused_loop_p.multiple_results = True
 
 
