@@ -27,8 +27,8 @@ STAMPS := $(VENV)/stamps
 PIP_INSTALL := $(BIN)/python -m pip install --disable-pip-version-check $(JAX_PACKAGES)
 PYTEST := $(BIN)/python -m pytest
 
-# Several builds compile the same kernels.
-ifneq ($(shell command -v ccache),)
+# Several builds compile the same kernels. Without the redirection, make 3.81 would use no shell.
+ifneq ($(shell command -v ccache 2>/dev/null),)
 export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
 export CMAKE_CUDA_COMPILER_LAUNCHER ?= ccache
 export CCACHE_BASEDIR ?= $(CURDIR)
