@@ -4,6 +4,7 @@ The lowerings alone catch every operation. A takeover may also step in earlier, 
 or batching rule, where JAX's would hide something that our primitives can use.
 """
 
+import inspect
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from contextvars import ContextVar
@@ -12,7 +13,7 @@ from functools import partial
 from typing import Any
 
 import jax
-from jax.extend.core import Primitive, mapped_aval
+from jax.extend.core import Primitive, jaxpr_as_fun, mapped_aval
 from jax.interpreters import ad, mlir
 
 from jax_gradops._backend import route
@@ -87,12 +88,20 @@ def _without_takeover(lower: _Rule) -> _Rule:
     return shielded
 
 
+def _without_jit(run: Replacement, operands: Sequence[Any]) -> Replacement:
+    """JAX repeats the scopes of a `jit` in a derivative rule: "block/conv/block/conv"."""
+    body = jaxpr_as_fun(jax.make_jaxpr(inspect.unwrap(run))(*operands))
+    return lambda *arrays: body(*arrays)[0]
+
+
 def _jvp(primitive: Primitive, ours: registry.Jvp, stock: _Rule) -> _Rule:
     def jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> Any:
         nonzero = {place: t for place, t in enumerate(tangents) if not isinstance(t, ad.Zero)}
         if taking_over.value and nonzero:
             equation = Equation.of(primitive, [jax.typeof(primal) for primal in primals], params)
             if run := _while_tracing(replace(equation, differentiated=True)):
+                if any(isinstance(primal, jax.core.Tracer) for primal in primals):
+                    run = _without_jit(run, primals)
                 return ours(primitive, run, primals, nonzero, params)
         return stock(primals, tangents, **params)
 
