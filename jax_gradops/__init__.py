@@ -11,13 +11,16 @@ from jax_gradops.memory import keep_freed_memory
 from jax_gradops.padding import pad, pad_backward
 from jax_gradops.patches import col2im, im2col
 from jax_gradops.pooling import avg_pool, avg_pool_backward, max_pool, max_pool_backward
+from jax_gradops.profiling import Profile, Timing, profile
 from jax_gradops.separable import depthwise_conv, separable_conv
 from jax_gradops.switch import disable, enable, enabled
 from jax_gradops.unpooling import max_unpool
 
 __all__ = [
     "Explanation",
+    "Profile",
     "Step",
+    "Timing",
     "__version__",
     "adaptive_avg_pool",
     "adaptive_max_pool",
@@ -43,5 +46,6 @@ __all__ = [
     "max_unpool",
     "pad",
     "pad_backward",
+    "profile",
     "separable_conv",
 ]

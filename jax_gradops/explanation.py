@@ -1,33 +1,30 @@
 """Reports which kernel each operator in a function gets."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
-from jax.extend.core import Jaxpr, JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 from jax.interpreters import partial_eval
 
 from jax_gradops._backend import route
+from jax_gradops._backend.ffi import PREFIX
 from jax_gradops._dropin import registry
 from jax_gradops._dropin.equation import Equation
 from jax_gradops._dropin.state import taking_over
-from jax_gradops._dropin.translation import (
-    Equations,
-    choose,
-    count_operations,
-    equations_in,
-    equations_of,
-)
+from jax_gradops._dropin.translation import CONTROL_FLOW, choose, count_operations, equations_of
 from jax_gradops._ops.loop.primitives import fused_loop_p
-from jax_gradops._primitives.definition import PREFIX
 from jax_gradops._program.hook import is_fusing, optimise_if_possible
+from jax_gradops._tools.scopes import layer_of
+from jax_gradops._tools.staging import of_arrays, trace_data
+from jax_gradops._tools.tables import counted, shape_text, table
 
 _NOT_ENABLED = "a lax operation, and jax_gradops is not enabled"
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+# A longer explanation prints as a summary.
+_MOST_ROWS = 40
 
 
 @dataclass(frozen=True)
@@ -44,6 +41,8 @@ class Step:
         kernel: The native kernel, or None on the XLA route.
         reason: Why it stays with XLA, or None on the native route.
         fused: The names of the `lax` primitives that a "fused_loop" runs.
+        layer: From JAX's name stack, such as "Net/Block_0/Conv_1"; empty outside any scope. A
+            fused loop may span layers, and has the name of its last result's.
     """
 
     operation: str
@@ -53,28 +52,47 @@ class Step:
     kernel: str | None = None
     reason: str | None = None
     fused: tuple[str, ...] = ()
+    layer: str = ""
 
 
 class Explanation(tuple[Step, ...]):
-    """A tuple of `Step`s in program order, which prints as a table."""
+    """A tuple of `Step`s in program order, which prints as a table or, if long, as a summary."""
 
-    def __repr__(self) -> str:
+    def table(self) -> str:
+        """A line for each step, however many there are."""
         if not self:
             return "no convolutions or pools"
-        rows = [("operation", "dtype", "operands", "route", "kernel or reason")]
+        header = ("layer", "operation", "dtype", "operands", "route", "kernel or reason")
+        return table(header, map(_cells, self))
+
+    def summary(self) -> str:
+        """A line for each operation and kernel, or reason to stay with XLA."""
+        if not self:
+            return self.table()
+        groups = defaultdict(list)
         for step in self:
-            operands = ", ".join("x".join(map(str, shape)) or "scalar" for shape in step.shapes)
-            detail = step.kernel or step.reason or ""
-            if step.fused:
-                operands = _counted("x".join(map(str, shape)) or "scalar" for shape in step.shapes)
-                detail += f" of {_counted(step.fused)}"
-            rows.append((step.operation, step.dtype, operands, step.route, detail))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+            # Without the estimates, which differ from layer to layer.
+            detail = step.kernel or (step.reason or "").partition(": about ")[0]
+            groups[step.route, step.operation, detail].append(step)
+        rows = [
+            (str(len(steps)), operation, where, detail, steps[0].layer)
+            for (where, operation, detail), steps in sorted(groups.items())
+        ]
+        header = ("steps", "operation", "route", "kernel or reason", "first layer")
+        native = sum(step.route == "native" for step in self)
+        total = f"{len(self)} steps, {native} on our kernels; print .table() for all."
+        return f"{table(header, rows, right=['steps'])}\n{total}"
+
+    def __repr__(self) -> str:
+        return self.table() if len(self) <= _MOST_ROWS else self.summary()
 
 
-def _counted(names: Iterable[str]) -> str:
-    return ", ".join(name if n == 1 else f"{name} ({n})" for name, n in Counter(names).items())
+def _cells(step: Step) -> tuple[str, ...]:
+    shapes, detail = map(shape_text, step.shapes), step.kernel or step.reason or ""
+    operands = counted(shapes) if step.fused else ", ".join(shapes)
+    if step.fused:
+        detail += f" of {counted(step.fused)}"
+    return step.layer, step.operation, step.dtype, operands, step.route, detail
 
 
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
@@ -85,6 +103,7 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     as it is. Pass `jax.grad(fn)` to see the backward passes too. A step inside a loop is listed
     once. Under `enable()` it shows the kernels that `lax`'s operations get, the fused loops, and
     the matrix products that run as 1x1 convolutions. `explain_for` asks about another platform.
+    Over 40 steps print as a summary; the result's `table()` has them all.
 
     >>> import jax.numpy as jnp, jax_gradops as jg
     >>> x, w = jnp.ones((2, 8, 8, 32)), jnp.ones((3, 3, 1, 32))
@@ -112,26 +131,19 @@ def explain_for(platform: str, fn: Callable[..., Any], /, *args: Any, **kwargs: 
 def _explain(
     platform: str, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Explanation:
-    leaves, tree = jax.tree.flatten((args, kwargs))
-    arrays = {
-        place: leaf
-        for place, leaf in enumerate(leaves)
-        if isinstance(leaf, jax.Array | np.ndarray | jax.ShapeDtypeStruct)
-    }
-
-    def call(tracers: dict[int, jax.Array]) -> list[jax.Array]:
-        merged = [tracers.get(place, leaf) for place, leaf in enumerate(leaves)]
-        args, kwargs = jax.tree.unflatten(tree, merged)
-        results = jax.tree.leaves(fn(*args, **kwargs))
-        return [result for result in results if isinstance(result, jax.Array)]
-
-    jaxpr = _trace(call, arrays)
+    call, arrays = of_arrays(fn, args, kwargs)
+    jaxpr = trace_data(jax.make_jaxpr(call), arrays)[0].jaxpr
     # The estimates must count what the lowering will, and it never sees unused operations.
     used, _ = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
     if platform == "cpu" and is_fusing():
         optimised = optimise_if_possible(used, devices=_count_devices(arrays.values()))
         jaxpr = jaxpr if optimised is used else optimised
-    return Explanation(_steps(equations_in(jaxpr), platform, count_operations(used)))
+    operations = count_operations(used)
+    return Explanation(
+        replace(step, layer=layer_of(stack))
+        for equation, in_control_flow, stack in _walk(jaxpr)
+        for step in _steps(equation, in_control_flow, platform, operations)
+    )
 
 
 def _count_devices(arrays: Iterable[Any]) -> int:
@@ -139,33 +151,28 @@ def _count_devices(arrays: Iterable[Any]) -> int:
     return max(jax.sharding.get_abstract_mesh().size, 1, *(own.num_devices for own in shardings))
 
 
-def _trace(call: Callable[..., Any], arrays: dict[int, Any]) -> Jaxpr:
-    """Only a trace can tell an option, such as `stride=np.array([2, 2])`, from a small input."""
-    data = {place: array for place, array in arrays.items() if not _may_be_an_option(array)}
-    try:
-        return jax.make_jaxpr(call)(arrays).jaxpr
-    except TypeError:  # What JAX and the operators raise when they need a traced array's values.
-        if len(data) == len(arrays):
-            raise
-    return jax.make_jaxpr(call)(data).jaxpr
+def _walk(
+    jaxpr: Jaxpr, in_control_flow: bool = False, outer: str = ""
+) -> Iterator[tuple[JaxprEqn, bool, str]]:
+    """Every equation, with whether it is inside a loop or a branch, and its whole name stack."""
+    for equation in jaxpr.eqns:
+        stack = f"{outer}/{equation.source_info.name_stack}"
+        yield equation, in_control_flow, stack
+        for inner in jaxprs_in_params(equation.params):
+            yield from _walk(inner, in_control_flow or equation.primitive in CONTROL_FLOW, stack)
 
 
-def _may_be_an_option(array: Any) -> bool:
-    if isinstance(array, jax.ShapeDtypeStruct):
-        return False
-    return array.ndim == 0 or (array.ndim <= 2 and not jnp.issubdtype(array.dtype, jnp.inexact))
-
-
-def _steps(equations: Equations, platform: str, operations: int | None) -> Iterator[Step]:
-    for equation, in_control_flow in equations:
-        if equation.primitive in route.SPECS:
-            yield _own_step(equation, platform)
-        elif equation.primitive is fused_loop_p:
-            yield replace(_step(equation, kernel="loop"), fused=equation.params["fused"])
-        elif equation.primitive in registry.ENTRIES or equation.primitive in registry.DECLINED:
-            typed = Equation.from_jaxpr(equation)
-            placed = replace(typed, in_control_flow=in_control_flow, operations=operations)
-            yield from _lax_steps(equation, placed, platform)
+def _steps(
+    equation: JaxprEqn, in_control_flow: bool, platform: str, operations: int | None
+) -> Iterator[Step]:
+    if equation.primitive in route.SPECS:
+        yield _own_step(equation, platform)
+    elif equation.primitive is fused_loop_p:
+        yield replace(_step(equation, kernel="loop"), fused=equation.params["fused"])
+    elif equation.primitive in registry.ENTRIES or equation.primitive in registry.DECLINED:
+        typed = Equation.from_jaxpr(equation)
+        placed = replace(typed, in_control_flow=in_control_flow, operations=operations)
+        yield from _lax_steps(equation, placed, platform)
 
 
 def _step(equation: JaxprEqn, kernel: str | None = None, reason: str | None = None) -> Step:
@@ -195,8 +202,11 @@ def _lax_steps(equation: JaxprEqn, typed: Equation, platform: str) -> list[Step]
     run = choose(platform, typed)
     if isinstance(run, str):
         return [_step(equation, reason=run)]
-    inner = ((own, typed.in_control_flow) for own, _ in equations_of(run, typed.operands))
-    steps = list(_steps(inner, platform, typed.operations))
+    steps = [
+        step
+        for own, _ in equations_of(run, typed.operands)
+        for step in _steps(own, typed.in_control_flow, platform, typed.operations)
+    ]
     if taking_over.value:
         return steps
     reasons = [step.reason for step in steps if step.reason] or [_NOT_ENABLED]

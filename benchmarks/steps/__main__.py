@@ -18,7 +18,6 @@ from benchmarks.check import WrongResultError
 from benchmarks.contenders import OURS, STOCK, TORCH
 from benchmarks.options import positive
 from benchmarks.report import LAYOUT_LETTERS, at_least_cells, describe_versions, number
-from benchmarks.steps.breakdown import OUR_PREFIX, Operation, seconds_by_operation
 from benchmarks.steps.training import (
     COMPILED_TORCH,
     NETWORKS,
@@ -30,6 +29,10 @@ from benchmarks.steps.training import (
 from benchmarks.table import Table
 from benchmarks.targets import MIXED_PRECISION_STEP_TARGETS, STEP_TARGETS
 from jax_gradops import keep_freed_memory
+from jax_gradops._backend.ffi import PREFIX
+from jax_gradops._tools.hlo import Instruction
+from jax_gradops._tools.tables import shape_text
+from jax_gradops._tools.timeline import Spent, time_instructions
 
 OTHER_LIBRARIES = ("Equinox", "Keras")
 STEP_NUMBERS = (
@@ -92,7 +95,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             ratio = costs[trainer].seconds / costs[enabled].seconds
             breakdowns.append(f"{name} in {trainer.library} takes {ratio:.2f} of its time in Flax.")
         if options.breakdown:
-            operations = seconds_by_operation(enabled.step, enabled.program.text, options.rounds)
+            operations = time_instructions(enabled.step, enabled.program.text, options.rounds)
             breakdowns.append(describe_breakdown(name, costs[enabled], operations, options))
     for breakdown in breakdowns:
         print("", breakdown, sep="\n")
@@ -150,19 +153,19 @@ def _step_cells(name: str, costs: Mapping[Trainer, Cost], mixed: bool) -> list[s
 
 
 def describe_breakdown(
-    name: str, cost: Cost, operations: Mapping[Operation, float], options: argparse.Namespace
+    name: str, cost: Cost, operations: Mapping[Instruction, Spent], options: argparse.Namespace
 ) -> str:
     by_kind: dict[str, float] = defaultdict(float)
-    for operation, seconds in operations.items():
-        by_kind[operation.kind] += seconds
+    for operation, spent in operations.items():
+        by_kind[_kind(operation)] += spent.seconds
     total = sum(by_kind.values())
     parts = {}
     for label, is_ours in (("our kernels", True), ("XLA's other work", False)):
-        kinds = [kind for kind in by_kind if kind.startswith(OUR_PREFIX) == is_ours]
+        kinds = [kind for kind in by_kind if kind.startswith(PREFIX) == is_ours]
         parts[label] = sum(by_kind[kind] for kind in kinds)
         parts |= {f"- {k}": by_kind[k] for k in sorted(kinds, key=lambda k: -by_kind[k])}
-    slowest = sorted(operations, key=lambda operation: -operations[operation])[: options.slowest]
-    parts |= {f"{op.name} {op.result}, {op.kind}": operations[op] for op in slowest}
+    slowest = sorted(operations, key=lambda op: -operations[op].seconds)[: options.slowest]
+    parts |= {_label(op): operations[op].seconds for op in slowest}
     table = Table({"part": max(map(len, parts))}, ("time, ms", "share"), options.markdown)
     title = (
         f"{name} under enable(): {1e3 * cost.seconds:.0f} ms a step, {1e3 * total:.0f} ms in its "
@@ -171,6 +174,15 @@ def describe_breakdown(
     )
     rows = (table.row([part, number(1e3 * s), f"{s / total:.0%}"]) for part, s in parts.items())
     return "\n".join([title, "", table.header(), *rows])
+
+
+def _kind(operation: Instruction) -> str:
+    return (PREFIX if operation.target else "XLA ") + operation.kind
+
+
+def _label(operation: Instruction) -> str:
+    results = " ".join(f"{array.dtype} {shape_text(array.shape)}" for array in operation.results)
+    return f"{operation.name} {results}, {_kind(operation)}"
 
 
 def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:

@@ -11,7 +11,6 @@ from benchmarking.networks import shortened
 from benchmarks.case import CHANNELS_LAST
 from benchmarks.check import WrongResultError
 from benchmarks.steps import __main__ as command_line
-from benchmarks.steps.breakdown import Span, share_out
 from benchmarks.steps.stages import Stage
 from benchmarks.steps.training import NETWORKS, Task, check_first_steps
 
@@ -50,7 +49,7 @@ def test_a_mixed_precision_step_agrees_with_autocast(monkeypatch, capsys):
     monkeypatch.setitem(NETWORKS, "unet", shortened("unet"))
     options = ["--batch", "2", "--size", "32", "--rounds", "1", "--breakdown", "--slowest", "30"]
     command_line.main(["unet", *options, "--bfloat16", "--no-stock"])
-    assert re.search(r"bf16\S+ gradops_conv_forward", capsys.readouterr().out)
+    assert re.search(r"bfloat16 \S+ gradops_conv_forward", capsys.readouterr().out)
 
 
 def test_a_different_network_is_refused():
@@ -62,13 +61,3 @@ def test_a_different_network_is_refused():
     wider = lambda stages: NETWORKS["resnet18"].in_torch([Stage(9, 2, 2)])  # noqa: E731
     with pytest.raises(WrongResultError, match="different parameters"):
         Task(dataclasses.replace(shortened("resnet18"), in_torch=wider), batch=2, size=16)
-
-
-def test_time_goes_to_the_operations_that_hold_a_thread():
-    spans = [
-        Span("parallel", 0, 1, 8),
-        Span("a", 2, 6, 6),
-        Span("b", 4, 6, 6),
-        Span("a", 9, 10, 10),
-    ]
-    assert share_out(spans) == {"parallel": 4, "a": 4, "b": 1}

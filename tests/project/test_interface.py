@@ -18,7 +18,7 @@ max_pool_gather_v1 max_pool_scatter_v1 max_pool_v1 pad_v1 pad_value_grad_v1 unpo
 
 
 def signature(value):
-    if not callable(value) or value is jg.Explanation:
+    if not callable(value) or value in (jg.Explanation, jg.Profile):
         return ""
     parameters = inspect.signature(value).parameters.values()
     return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))

@@ -12,7 +12,9 @@ PACKAGE = ROOT / "jax_gradops"
 # From the top. A module may import from its own layer and from those below.
 PYTHON_LAYERS = [
     "__init__ __main__",
+    "_commands",
     " ".join(path.stem for path in PACKAGE.glob("[!_]*.py")),
+    "_tools",
     "_program",
     "_ops",
     "_dropin",

@@ -1,0 +1,1 @@
+"""What `explain` and `profile` are made of."""

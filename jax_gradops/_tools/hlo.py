@@ -1,0 +1,89 @@
+"""Reads the instructions of a compiled program from its text."""
+
+import re
+from typing import NamedTuple
+
+from jax_gradops._backend.ffi import PREFIX
+
+# An instruction of XLA's, fused or not, is of the first kind that has one of its opcodes.
+_KINDS_BY_OPCODES = {
+    "convolutions": {"convolution"},
+    "matrix products": {"dot"},
+    "reductions": {"reduce", "reduce-window", "select-and-scatter"},
+    "element-wise": {"add", "subtract", "multiply", "divide", "maximum", "compare", "select"},
+    "control flow": {"while", "conditional", "call"},
+}
+OTHER_KIND = "copies and the rest"
+
+_COMPUTATION = re.compile(r"^(?:ENTRY )?%(\S+) \(.*?^}", re.MULTILINE | re.DOTALL)
+_INSTRUCTION = re.compile(r"%(\S+) = (.+?) ([a-z][a-z0-9-]*)\((.*)")
+_ARRAY = re.compile(r"\b([a-z]\w*)\[([\d,]*)\]")
+_DTYPES = {"f": "float", "bf": "bfloat", "s": "int", "u": "uint", "c": "complex", "pred": "bool"}
+
+
+class Array(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class Instruction(NamedTuple):
+    name: str
+    # One of the kinds above, or the name of our operation.
+    kind: str
+    # JAX's name stack, and the primitive that the instruction came from. XLA's own have neither.
+    stack: str = ""
+    primitive: str = ""
+    operands: tuple[Array, ...] = ()
+    results: tuple[Array, ...] = ()
+    # For a call of one of our handlers: its target, and its attributes in MLIR's syntax.
+    target: str | None = None
+    attributes: str = "{}"
+
+
+def module_name(program: str) -> str:
+    return _find(r"HloModule ([^\s,]+)", program)
+
+
+def parse_instructions(program: str) -> dict[str, Instruction]:
+    bodies = {match[1]: _INSTRUCTION.findall(match[0]) for match in _COMPUTATION.finditer(program)}
+    lines = [line for body in bodies.values() for line in body]
+    types = {name: _arrays(result) for name, result, _, _ in lines}
+
+    def instruction(name: str, _: str, opcode: str, rest: str) -> Instruction:
+        fused = bodies.get(_find(r"calls=%([^\s,]+)", rest), [])
+        opcodes = {inner[2] for inner in fused} or {opcode}
+        kind = next((kind for kind, own in _KINDS_BY_OPCODES.items() if own & opcodes), OTHER_KIND)
+        # A fusion is named after its last part, though a product would take most of its time.
+        products = (inner[3] for inner in fused if inner[2] in ("convolution", "dot"))
+        texts = (*products, rest, *(inner[3] for inner in reversed(fused)))
+        path = next(filter(None, (_find(r'op_name="([^";]*)', text) for text in texts)), "")
+        stack, _, primitive = path.rpartition("/")
+        names = re.findall(r"%([^\s,]+)", rest.partition(")")[0])
+        operands = tuple(array for operand in names for array in types.get(operand, ()))
+        found = Instruction(name, kind, stack, primitive, operands, types[name])
+        target = _find(rf'custom_call_target="({PREFIX}\w+)"', rest)
+        if not target:
+            return found
+        # Some operations share a target, but a program exported by an old release has no others.
+        operation = primitive if primitive.startswith(PREFIX) else re.sub(r"_v\d+$", "", target)
+        attributes = _find(r"backend_config=.*?({\w+ = [^{}]*})", rest) or "{}"
+        return found._replace(
+            kind=operation.removeprefix(PREFIX), target=target, attributes=attributes
+        )
+
+    return {line[0]: instruction(*line) for line in lines}
+
+
+def _find(pattern: str, text: str) -> str:
+    match = re.search(pattern, text)
+    return match[1] if match else ""
+
+
+def _arrays(text: str) -> tuple[Array, ...]:
+    return tuple(
+        Array(
+            tuple(int(size) for size in sizes.split(",") if size),
+            re.sub(r"^[a-z]+", lambda kind: _DTYPES.get(kind[0], kind[0]), dtype),
+        )
+        for dtype, sizes in _ARRAY.findall(text)
+    )

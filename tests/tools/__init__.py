@@ -1,0 +1,1 @@
+"""Tests of explain, profile and the commands."""
