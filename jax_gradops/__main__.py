@@ -1,45 +1,13 @@
-"""`python -m jax_gradops`: reports on the installation, or runs a script under `enable()`."""
+"""`python -m jax_gradops`: reports on the installation, checks it, or runs a script."""
 
 import argparse
-import runpy
 import sys
 from pathlib import Path
 
-import jax
-
-from jax_gradops._backend.backends import Cuda
-from jax_gradops._backend.native import HOW_TO_BUILD_CUDA, cpu, cuda
-from jax_gradops._version import __version__
-from jax_gradops.memory import keep_freed_memory
-from jax_gradops.switch import enable
-
-
-def _cuda_state() -> str:
-    if cuda is None:
-        return f"no kernels in this build, so GPUs take the XLA route; {HOW_TO_BUILD_CUDA}"
-    platform = jax.export.default_export_platform()
-    if platform != "cuda":
-        return f"kernels built, but JAX's default platform is {platform}"
-    if obstacle := Cuda(cuda).obstacle():
-        return f"kernels built, but GPUs take the XLA route, since {obstacle}"
-    return f"kernels built, for use on {jax.devices()[0].device_kind}"
-
-
-def _report() -> None:
-    print(f"jax_gradops {__version__} (jax {jax.__version__})")
-    print(f"instruction set: {cpu.isa()} (this host can run {', '.join(cpu.isas())})")
-    print(f"CUDA: {_cuda_state()}")
-
-
-def _run(script: str, arguments: list[str], as_module: bool) -> None:
-    """As `python SCRIPT` or `python -m SCRIPT` would. JAX's backends have not started yet."""
-    sys.argv = [script, *arguments]
-    if as_module:
-        runpy.run_module(script, run_name="__main__", alter_sys=True)
-        return
-    if not sys.flags.safe_path:
-        sys.path[0] = str(Path(script).resolve().parent)
-    runpy.run_path(script, run_name="__main__")
+from jax_gradops._commands import report
+from jax_gradops._commands.check import check
+from jax_gradops._commands.families import families
+from jax_gradops._commands.run import run_script, switch_on
 
 
 def main() -> None:
@@ -47,10 +15,34 @@ def main() -> None:
         prog="python -m jax_gradops",
         description="Prints the version, the instruction set in use and the state of CUDA.",
     )
-    purpose = "run a Python script under jax_gradops.enable()"
-    run = parser.add_subparsers(dest="command").add_parser(
+    commands = parser.add_subparsers(dest="command")
+    purpose = "verify and time our kernels on the default device; exit with 1 if any is wrong"
+    checking = commands.add_parser("check", help=purpose, description=purpose)
+    checking.add_argument("families", nargs="*", metavar="FAMILY", help="(default: all)")
+    purpose = "run a Python script, and its multiprocessing workers, under jax_gradops.enable()"
+    running = commands.add_parser(
         "run", help=purpose, description=purpose, usage="%(prog)s [OPTIONS] SCRIPT [ARGS ...]"
     )
+    _add_run_options(running)
+    options = parser.parse_args()
+    if options.command == "check":
+        _check(checking, options.families)
+    elif options.command == "run":
+        _run(running, options)
+    else:
+        print(*report.installation(), sep="\n")
+
+
+def _check(parser: argparse.ArgumentParser, names: list[str]) -> None:
+    known = families()
+    for name in names:
+        if name not in known:
+            parser.error(f"there is no family {name!r}; choose from {', '.join(known)}")
+    if not check(names):
+        sys.exit(1)
+
+
+def _add_run_options(run: argparse.ArgumentParser) -> None:
     run.add_argument("-m", action="store_true", help="SCRIPT is a module's name, as in python -m")
     run.add_argument(
         "--no-winograd", dest="winograd", action="store_false", help="enable(winograd=False)"
@@ -61,19 +53,16 @@ def main() -> None:
     run.add_argument(
         "line", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the script, then its arguments"
     )
-    options = parser.parse_args()
-    if options.command is None:
-        _report()
-        return
+
+
+def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
     if not options.line:
-        run.error("name the script to run")
+        parser.error("name the script to run")
     script, *arguments = options.line
     if not (options.m or Path(script).exists()):
-        run.error(f"there is no file {script!r}")
-    if options.keep_memory:
-        keep_freed_memory()
-    enable(winograd=options.winograd, fuse=options.fuse)
-    _run(script, arguments, options.m)
+        parser.error(f"there is no file {script!r}")
+    switch_on(winograd=options.winograd, fuse=options.fuse, keep_memory=options.keep_memory)
+    run_script(script, arguments, options.m)
 
 
 if __name__ == "__main__":
