@@ -4,6 +4,7 @@
 #   make test    run the tests
 #   make bench   time real layers beside stock JAX and PyTorch
 #   make bench-steps, bench-sweep, bench-costs   time whole models, random layers, transformations
+#   make bench-applications   time models of keras.applications, on JAX and on PyTorch
 #   make bench-programs   time enable() on random programs that are not networks
 #   make examples   run the examples that use Flax; one downloads a model
 #   make lint    check formatting, types and warnings
@@ -56,6 +57,7 @@ cmake_build = $(BIN)/cmake --preset $(1) -B $(2) --log-level=WARNING \
 	$(BIN)/cmake --build $(2) --target $(3) --parallel $$(getconf _NPROCESSORS_ONLN)
 
 .PHONY: demo test test-setup bench bench-steps bench-sweep bench-costs bench-programs examples lint
+.PHONY: bench-applications
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -70,8 +72,9 @@ test-setup: $(addprefix $(STAMPS)/group-,$(TEST_EXTRAS)) $(EXTENSION) $(EMULATOR
 bench: $(RUNNABLE) $(STAMPS)/group-bench
 	@$(BIN)/python -m benchmarks $(ARGS)
 
-bench-steps: $(STAMPS)/group-models
-bench-steps bench-sweep bench-costs bench-programs: bench-%: $(RUNNABLE) $(STAMPS)/group-bench
+bench-steps bench-applications: $(STAMPS)/group-models
+bench-steps bench-applications bench-sweep bench-costs bench-programs: bench-%: \
+		$(RUNNABLE) $(STAMPS)/group-bench
 	@$(BIN)/python -m benchmarks.$* $(ARGS)
 
 examples: $(RUNNABLE) $(STAMPS)/group-demo $(STAMPS)/group-models

@@ -8,6 +8,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from tqdm import tqdm
@@ -18,6 +19,7 @@ from benchmarks.check import WrongResultError
 from benchmarks.contenders import OURS, STOCK, TORCH
 from benchmarks.options import positive
 from benchmarks.report import LAYOUT_LETTERS, at_least_cells, describe_versions, number
+from benchmarks.steps import chart
 from benchmarks.steps.training import (
     COMPILED_TORCH,
     NETWORKS,
@@ -61,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     table = Table({"network": 15, "images": 10}, STEP_NUMBERS, options.markdown)
     print("", table.header(), sep="\n", flush=True)
-    breakdowns = []
+    breakdowns, drawn = [], {}
     for name in tqdm(options.names or NETWORKS, unit="network", leave=False, disable=None):
         network = NETWORKS[name]
         task = Task(
@@ -91,6 +93,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             )
         )
         sys.stdout.flush()
+        drawn[name] = {t.library: costs[t].seconds for t in _fastest(costs).values()}
         for trainer in (trainer for trainer in trainers if trainer.library in OTHER_LIBRARIES):
             ratio = costs[trainer].seconds / costs[enabled].seconds
             breakdowns.append(f"{name} in {trainer.library} takes {ratio:.2f} of its time in Flax.")
@@ -99,6 +102,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             breakdowns.append(describe_breakdown(name, costs[enabled], operations, options))
     for breakdown in breakdowns:
         print("", breakdown, sep="\n")
+    if options.chart:
+        options.chart.write_text(chart.draw(drawn))
 
 
 def _in_other_libraries(task: Task, network: Network, options: argparse.Namespace) -> list[Trainer]:
@@ -134,8 +139,12 @@ def _time_step(trainer: Trainer) -> Cost:
     return Cost(seconds, after.ru_minflt - before.ru_minflt, after.ru_stime - before.ru_stime)
 
 
+def _fastest(costs: Mapping[Trainer, Cost]) -> dict[str, Trainer]:
+    return {trainer.library: trainer for trainer in sorted(costs, key=costs.__getitem__)[::-1]}
+
+
 def _step_cells(name: str, costs: Mapping[Trainer, Cost], mixed: bool) -> list[str]:
-    fastest = {trainer.library: trainer for trainer in sorted(costs, key=costs.__getitem__)[::-1]}
+    fastest = _fastest(costs)
     seconds = {library: costs[trainer].seconds for library, trainer in fastest.items()}
     cells = [
         number(1e3 * seconds[OURS]),
@@ -201,8 +210,11 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--keep-memory", action="store_true", help="make malloc keep freed memory: no page faults")
     add("--breakdown", action="store_true", help="show where the enabled step's time goes")
     add("--slowest", type=positive, default=0, help="with --breakdown, list this many operations")
+    add("--chart", type=Path, metavar="FILE", help="also draw the times as an SVG")
     add("--markdown", action="store_true", help="print Markdown tables")
     options = parser.parse_args(argv)
+    if options.chart and not options.chart.parent.is_dir():
+        parser.error(f"--chart: there is no directory {options.chart.parent}")
     for name in options.names:
         if name not in NETWORKS:
             parser.error(f"no network {name!r}; choose from {', '.join(NETWORKS)}")

@@ -21,6 +21,7 @@ from jax_gradops._ops.conv.options import ConvOptions
 from jax_gradops._ops.conv.primitives import forward_p, input_grad_p, weight_grad_p
 from jax_gradops._ops.pad.repeats import RepeatOptions, repeat_p, sum_copies_p
 from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, Var, rewrite
+from jax_gradops._program.inline import inline_calls
 from jax_gradops._program.views import before_reshapes, same_axes, sole_source
 
 Cells = NDArray[np.int64]
@@ -122,10 +123,10 @@ def _follow_edge(
     return None
 
 
-def _terms_of(jaxpr: Any, operand: Value) -> Terms | None:
+def _terms_of(body: Graph, operand: Value) -> Terms | None:
     known = {operand: [tuple(np.arange(size) for size in operand.aval.shape)]}
-    producers = {value: equation for equation in jaxpr.eqns for value in equation.outvars}
-    for equation in jaxpr.eqns:
+    producers = {value: equation for equation in body.equations for value in equation.outvars}
+    for equation in body.equations:
         values = [v for v in equation.invars if not _is_zero(v)]
         if values and all(not isinstance(v, Literal) and v in known for v in values):
             results = _follow(equation, [[] if _is_zero(v) else known[v] for v in equation.invars])
@@ -133,7 +134,7 @@ def _terms_of(jaxpr: Any, operand: Value) -> Terms | None:
             results = _follow_edge(equation, producers, known)
         if results is not None and max(map(len, results)) <= _MOST_TERMS:
             known.update(zip(equation.outvars, results, strict=True))
-    return None if isinstance(jaxpr.outvars[0], Literal) else known.get(jaxpr.outvars[0])
+    return None if isinstance(body.outputs[0], Literal) else known.get(body.outputs[0])
 
 
 def _moves(terms: Terms, is_gradient: bool) -> list[list[tuple[Cells, Cells]]]:
@@ -194,7 +195,7 @@ def as_repeat(editor: Editor, call: JaxprEqn) -> list[Value] | None:
     if not is_plain or is_sharded or result.dtype not in NATIVE_DTYPES or shapes[0] == shapes[1]:
         return None
     is_gradient = result.size < source.aval.size
-    terms = _terms_of(jaxpr, jaxpr.invars[arrays[0]])
+    terms = _terms_of(inline_calls(Graph(jaxpr.eqns, jaxpr.outvars)), jaxpr.invars[arrays[0]])
     small, large = shapes[::-1] if is_gradient else shapes
     if not (terms and (options := _recognise(terms, small, large, is_gradient))):
         return None

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import re
+from xml.etree import ElementTree
 
 import pytest
 import torch
@@ -45,10 +46,13 @@ def test_a_step_agrees_with_pytorch_and_is_broken_down(name, monkeypatch, capsys
     assert ("in Equinox takes" in text and "in Keras takes" in text) == (name == "mobilenetv2")
 
 
-def test_a_mixed_precision_step_agrees_with_autocast(monkeypatch, capsys):
+def test_a_mixed_precision_step_agrees_with_autocast_and_is_drawn(monkeypatch, capsys, tmp_path):
     monkeypatch.setitem(NETWORKS, "unet", shortened("unet"))
     options = ["--batch", "2", "--size", "32", "--rounds", "1", "--breakdown", "--slowest", "30"]
-    command_line.main(["unet", *options, "--bfloat16", "--no-stock"])
+    command_line.main(
+        ["unet", *options, "--bfloat16", "--no-stock", "--chart", f"{tmp_path}/a.svg"]
+    )
+    assert "U-Net" in ElementTree.parse(tmp_path / "a.svg").getroot().itertext()
     assert re.search(r"bfloat16 \S+ gradops_conv_forward", capsys.readouterr().out)
 
 

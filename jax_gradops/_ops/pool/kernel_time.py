@@ -50,7 +50,9 @@ def _pool(call: Call, backward: bool) -> float:
     _, images, *_, channels = call.operands[0].shape
     cells = images * channels * math.prod(axis.padded for axis in axes)
     moves = sum(3 * math.log2(axis.taps) for axis in axes)
-    per_cell = SEPARABLE_CELL + CELL_ALONG_WIDTH[call.spec is not specs.AVG] * moves / count_lanes(call)
+    per_cell = SEPARABLE_CELL + CELL_ALONG_WIDTH[call.spec is not specs.AVG] * moves / count_lanes(
+        call
+    )
     return min(time, CALL + cells * per_cell)
 
 
