@@ -57,7 +57,7 @@ class CopySum {
   void write(E* row) const {
     for (Index i = 0; i < columns_.size(); i += kCount) {
       const auto& sum = *reinterpret_cast<const Unaligned<Doubles>*>(sums_ + i);
-      store(row + columns_.begin + i, __builtin_convertvector(sum.lanes, Vec<E>),
+      store(row + (columns_.begin + i), __builtin_convertvector(sum.lanes, Vec<E>),
             columns_.size() - i);
     }
   }
@@ -99,8 +99,8 @@ class CopySum {
   GRADOPS_INLINE void add(Index first, Index column, Index count) {
     const Index end = min(column + count, columns_.end);
     for (Index i = max(column, columns_.begin); i < end; i += kCount) {
-      auto& sum = *reinterpret_cast<Unaligned<Doubles>*>(sums_ + i - columns_.begin);
-      sum.lanes += __builtin_convertvector(load(dy_ + first + i - column, end - i), Doubles);
+      auto& sum = *reinterpret_cast<Unaligned<Doubles>*>(sums_ + (i - columns_.begin));
+      sum.lanes += __builtin_convertvector(load(dy_ + (first + i - column), end - i), Doubles);
     }
   }
 

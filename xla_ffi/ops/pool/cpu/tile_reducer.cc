@@ -44,11 +44,13 @@ void TileReducer::run(const PoolTask& task, std::byte* scratch) const {
   const auto& [problem, box, channels] = task;
   const Index bytes = element_bytes(tiling_.machine.element);
   const Index first_result = offset_of(box, tiling_.strides.result) + channels.begin;
+  // An empty array may have no address to count from.
+  const Index first_source = volume(tiling_.sources) > 0 ? channels.begin : 0;
   const Index first_winner =
-      problem * call_.winners.problem_step + (tiling_.backward ? channels.begin : first_result);
+      problem * call_.winners.problem_step + (tiling_.backward ? first_source : first_result);
   const PoolTile tile{
-      .source = advance(call_.source.data,
-                        (problem * call_.source.problem_step + channels.begin) * bytes),
+      .source =
+          advance(call_.source.data, (problem * call_.source.problem_step + first_source) * bytes),
       .result =
           advance(call_.result.data, (problem * call_.result.problem_step + first_result) * bytes),
       .winners = advance(call_.winners.data, first_winner * call_.winner_bytes),
