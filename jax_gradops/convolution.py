@@ -182,7 +182,7 @@ def _parse(
     form = arguments.parse_layout(
         layout, max(0, w.ndim - 2), f"w of shape {w.shape}", arguments.MOST_CONV_AXES
     )
-    batch, size, _ = form.split("x", x.shape)
+    batch, size, _ = form.split(f"for w of shape {w.shape}, x", x.shape)
     count = arguments.parse_count("groups", groups)
     window_shape, filters = _check_weights(form, x, w, count, transposed)
     steps = stride, padding, dilation

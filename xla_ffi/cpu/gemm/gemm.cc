@@ -14,7 +14,8 @@ const Gemm& widening_gemm(const Machine& machine) {
 Panels make_panels(Index sets, Index depth, Index columns, Index most_vectors, const Gemm& gemm) {
   const Index vectors = ceil_div(columns, gemm.lanes);
   // A panel of one vector waits for its loads, so pairs give way to threes if that avoids one.
-  if (most_vectors == 2 && gemm.panel_vectors == 2 && vectors % 2 == 1 && vectors % 3 != 1) most_vectors = 3;
+  if (most_vectors == 2 && gemm.panel_vectors == 2 && vectors % 2 == 1 && vectors % 3 != 1)
+    most_vectors = 3;
   const Index width = even_piece(vectors, most_vectors) * gemm.lanes;
   return {sets, depth, columns, width, ceil_div(columns, width), vectors * gemm.lanes};
 }

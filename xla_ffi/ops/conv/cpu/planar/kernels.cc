@@ -35,7 +35,8 @@ template <class E>
 GRADOPS_INLINE void copy_every_other(Sum<E>* to, const E* from, Index count) {
   const Index last = count - kLanes<E>;
   if (last < 0) return store(to, load_spaced<2>(from, count), count);
-  for (Index i = 0; i < last; i += kLanes<E>) store(to + i, load_spaced<2>(from + 2 * i, kLanes<E>));
+  for (Index i = 0; i < last; i += kLanes<E>)
+    store(to + i, load_spaced<2>(from + 2 * i, kLanes<E>));
   store(to + last, load_spaced<2>(from + 2 * last, kLanes<E>));
 }
 
@@ -68,7 +69,8 @@ GRADOPS_INLINE void for_each_plane(const PlanarPlan& plan, const PlanarTask& tas
       const E* const from = source + plane * plan.source_plane;
       Result* const to = result + plane * plan.result_plane;
       if (is_strided) {
-        for (const Copy copy : copies) copy_every_other(staged + copy.slot, from + copy.pixel, copy.count);
+        for (const Copy copy : copies)
+          copy_every_other(staged + copy.slot, from + copy.pixel, copy.count);
       } else {
         for (const Copy copy : copies) convert(staged + copy.slot, from + copy.pixel, copy.count);
       }
