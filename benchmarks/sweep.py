@@ -49,11 +49,14 @@ def measure_layers(options: argparse.Namespace, limits: Limits) -> Iterator[Meas
 
 def list_worst(measurements: Sequence[Measurement], count: int, markdown: bool) -> str:
     worst = sorted(measurements, key=lambda row: row.peer_over_ours)[:count]
-    losses = sum(row.peer_over_ours < 1 for row in measurements)
+    losses, clear, severe = (
+        sum(row.peer_over_ours < ratio for row in measurements) for ratio in (1, 0.95, 0.7)
+    )
     table = Table(WORST_LABELS, WORST_NUMBERS, markdown)
     return "\n".join(
         [
-            f"PyTorch is faster in {losses} of {len(measurements)} rows. Our worst:\n",
+            f"PyTorch is faster in {losses} of {len(measurements)} rows: {clear} are under 0.95, "
+            f"and {severe} under 0.7. Our worst:\n",
             table.header(),
             *(table.row(_cells(row)) for row in worst),
             "\nTo time them again, give these lines to `python -m benchmarks --csv FILE`:\n",

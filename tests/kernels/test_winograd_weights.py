@@ -12,7 +12,9 @@ from support.winograd_layers import LAYERS, each_isa, on_each_tile, on_every_lay
 def test_ordinary_results_are_the_methods(layer):
     rng = np.random.default_rng(0)
     for activations in (structured.ordinary, structured.rectified):
-        layer.check_made_by_winograd(layer.draw(rng, activations))
+        x, w, bias, dy = layer.draw(rng, activations)
+        # Adding a bias larger than a short sum would round away the two methods' difference.
+        layer.check_made_by_winograd([x, w, bias / 8, dy])
 
 
 def test_a_stray_zero_in_a_large_layer_is_no_mask():
