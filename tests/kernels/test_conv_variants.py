@@ -155,3 +155,29 @@ def test_forcing_overrides_the_usual_choice_only_where_the_variant_can_serve():
     for variant in ("winograd", "depthwise_staged", "empty"):
         with forcing_conv_variant(variant):
             assert variants(exact) == usual
+
+
+@pytest.mark.parametrize("first", [False, True])
+@pytest.mark.parametrize(
+    "case",
+    [
+        dense((9, 8), 7, 3, 20, stride=2, padding=3),
+        dense((5, 6), 1, 65, 33),
+        dense((7, 6), 3, 129, 17, **STRIDED),
+        grouped((7, 6), 3, 16, 16, **STRIDED),
+        grouped((7, 6), 2, 17, 19, padding=1),
+    ],
+    ids=str,
+)
+def test_bfloat16_pairs_take_nothing_from_a_neighbour(case, first):
+    """An odd channel out is paired with zeros. A NaN would spread if it met the next pixel's."""
+    x, w, bias, dy = arrays(*case.shapes)
+    x[0, 2, 2, 0] = dy[0, 2, 2, 0] = np.nan
+    want = reference.conv(x, w, bias, dy, **case.options)
+    function = jax.jit(replace(case, first=first).passes("native"))
+    inputs = [array.astype(jax.numpy.bfloat16) for array in (x, w, bias, dy)]
+    for isa, context in run_modes("native").items():
+        with context, forcing_conv_variant("dense"):
+            got, runs = run_counting_variants(function, *inputs)
+        assert {f"{name}/dense" for name in ALL} <= set(runs)
+        assert_equal(got, want, "bfloat16", isa)

@@ -61,7 +61,8 @@ void pack_pairs(const PackPlan& plan, const void* input, void* packed, Index tas
   const Range bands = piece(task, plan.band_block, plan.bands.size);
   const Index vectors = ceil_div(panels.columns_of(panel).size(), kCount), width = vectors * kCount;
   std::uint16_t* const first = static_cast<std::uint16_t*>(packed) + panels.offset(set, panel);
-  for (Index row = bands.begin * plan.rows; row < bands.end * plan.rows; row += 2) {
+  for (Index row = bands.begin * plan.packed_rows(); row < bands.end * plan.packed_rows();
+       row += 2) {
     std::uint16_t* const rows = first + row * width;
     const auto read = [&](Index i) {
       return resize_lanes<FloatBits>(read_lanes<HalfBits>(rows + i, kCount));

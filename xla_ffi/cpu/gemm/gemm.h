@@ -37,6 +37,8 @@ struct PackPlan {
   List<Index> bands;
   Index first, band_step, rows, row_step, period, column_step, period_step, set_step;
   Index band_block, band_blocks;
+  Index zero_rows = 0;  // packed after each band, to make its length even
+  GRADOPS_INLINE Index packed_rows() const { return rows + zero_rows; }
   GRADOPS_INLINE Index tasks() const { return band_blocks * panels.sets * panels.count; }
 };
 

@@ -49,7 +49,8 @@ void pack_b(const PackPlan& plan, const void* input, void* packed, Index task) {
 
   for (Index band = bands.begin; band < bands.end; ++band) {
     const E* from = static_cast<const E*>(input) + plan.bands[band] * plan.band_step;
-    P* to = static_cast<P*>(packed) + panels.offset(set, panel) + band * plan.rows * width;
+    P* to = static_cast<P*>(packed) + panels.offset(set, panel) + band * plan.packed_rows() * width;
+    if (plan.zero_rows > 0) zero(to + plan.rows * width, plan.zero_rows * width);
     if (contiguous) {
       for (Index row = 0; row < plan.rows; ++row) {
         convert_padded(to + row * width, from + row * plan.row_step + offsets[0], count);

@@ -20,7 +20,12 @@ GRADOPS_INLINE FloatBits bfloat16_bits(Vec<float> v) {
 }
 
 GRADOPS_INLINE HalfBits narrow(Vec<float> v, BFloat16) {
+#if defined(__AVX512BF16__)
+  // This flushes subnormals, as the dot instruction beside it does.
+  return (HalfBits)_mm512_cvtneps_pbh(v);
+#else
   return resize_lanes<HalfBits>(bfloat16_bits(v) >> 16);
+#endif
 }
 
 GRADOPS_INLINE Vec<float> widen(HalfBits half, Float16) {

@@ -7,9 +7,11 @@ namespace gradops {
 const Gemm& dense_gemm(const Layer& layer) {
   const auto& [geometry, pass, machine] = layer;
   const Gemm& fastest = fastest_gemm(machine);
-  const Index paired =
-      pass == ConvPass::kWeightGrad ? geometry.window.axes[0].input : group_sources(geometry, pass);
-  return paired % fastest.terms_per_step == 0 ? fastest : widening_gemm(machine);
+  const bool pairs_images = pass == ConvPass::kWeightGrad;
+  const Index paired = pairs_images ? geometry.window.axes[0].input : group_sources(geometry, pass);
+  // An odd channel out is paired with one of zeros.
+  const bool pads = !pairs_images && geometry.groups == 1 && paired > 1;
+  return pads || paired % fastest.terms_per_step == 0 ? fastest : widening_gemm(machine);
 }
 
 Image source_image(const ConvGeometry& geometry, ConvPass pass) {

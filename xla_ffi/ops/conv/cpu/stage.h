@@ -31,10 +31,13 @@ const void* stage(const Gemm& gemm, const Tiling& tiling, const Box& box, Pixels
   std::byte* const staged = regions.staged.in<std::byte>(scratch);
   const Index bytes = element_bytes(gemm.packed);
   const List<Copy> copies = list_copies(tiling, box, regions.copies.in<Copy>(scratch));
-  for_each_padding(copies, tiling.slots, [&](Index slot, Index count) {
+  const auto clear = [&](Index slot, Index count) {
     fill_bits<std::uint16_t>(reinterpret_cast<std::uint16_t*>(staged + slot * pitch * bytes), 0,
                              count * pitch * bytes / 2);
-  });
+  };
+  // An odd channel out needs a partner of zeros in every slot.
+  channels % gemm.terms_per_step == 0 ? for_each_padding(copies, tiling.slots, clear)
+                                      : clear(0, tiling.slots);
   const Index step = tiling.axes[kWidth].segment_step;
   for (Index c = 0, block = source.channel_block(channels); c < channels; c += block) {
     for (const Copy& copy : copies) {

@@ -30,6 +30,12 @@ bool has_narrow_groups(const Layer& layer) {
 }
 bool has_few_channels(const Layer& layer) { return layer.geometry.group_inputs <= 4; }
 
+// Only the dense kernel takes terms in pairs, which repays it once a group fills a vector.
+bool beats_dense_groups(const Layer& layer) {
+  const bool fills = group_results(layer.geometry, layer.pass) >= layer.machine.lanes();
+  return has_narrow_groups(layer) && !(fills && dense_gemm(layer).terms_per_step > 1);
+}
+
 // Most released names describe the layer, whichever variant serves it.
 const char* name_by_shape(const Layer& layer) {
   if (has_one_input_per_group(layer)) return "depthwise";
@@ -87,13 +93,14 @@ constexpr Variant kVariants[] = {
                                               layer.geometry.group_inputs > 1 &&
                                               layer.geometry.group_inputs < layer.machine.lanes();
                                      }),
-    depthwise<SourceAccess::kBroadcast>("grouped_broadcast",
-                                        [](const Layer& layer) {
-                                          return is_grouped(layer) && holds_square_groups(layer) &&
-                                                 layer.geometry.group_inputs ==
-                                                     layer.machine.lanes();
-                                        }),
-    depthwise<SourceAccess::kPermuted>("grouped_permuted", is_grouped, has_narrow_groups),
+    depthwise<SourceAccess::kBroadcast>(
+        "grouped_broadcast",
+        [](const Layer& layer) {
+          return is_grouped(layer) && holds_square_groups(layer) &&
+                 layer.geometry.group_inputs == layer.machine.lanes();
+        },
+        beats_dense_groups),
+    depthwise<SourceAccess::kPermuted>("grouped_permuted", is_grouped, beats_dense_groups),
     {"winograd", can_use_winograd, winograd_wins, plan_winograd, plan_winograd_grad,
      [](const Layer&) { return "winograd"; }, run_guarded_winograd},
     {"scatter", can_scatter, scatter_wins, plan_scatter, nullptr,

@@ -103,8 +103,9 @@ void dense_tile(const DensePlan& plan, const PassArrays& arrays, Index problem, 
       for (Index panel = own_panels.begin; panel < own_panels.end; ++panel) {
         const Range columns = panels.columns_of(panel);
         const Index channel = group * panels.columns + columns.begin;
-        const Index earlier_weights =
-            phase.taps.begin * plan.group_sources * round_up(columns.size(), kLanes<T>);
+        const Index earlier_weights = phase.taps.begin *
+                                      round_up(plan.group_sources, gemm.terms_per_step) *
+                                      round_up(columns.size(), kLanes<T>);
         const Index weights =
             problem * arrays.weights.problem_step + panels.offset(group, panel) + earlier_weights;
         const Index width = round_up(columns.size(), kLanes<T>);

@@ -183,9 +183,10 @@ ConvTasks plan_dense(const Layer& layer) {
   plan.source = source_image(geometry, pass);
   plan.result = result_image(geometry, pass);
   plan.result_pixels = result_pixels(geometry, pass);
-  const bool in_place = can_skip_staging(tiler, plan.source, gemm);
+  const Index terms = round_up(sources, gemm.terms_per_step);
+  const bool in_place = terms == sources && can_skip_staging(tiler, plan.source, gemm);
   plan.pitch =
-      in_place ? geometry.groups * sources : spread_pitch(plan.group_block * sources, machine);
+      in_place ? geometry.groups * sources : spread_pitch(plan.group_block * terms, machine);
 
   const Index tiles_wanted =
       ceil_div(machine.wanted_tasks(), geometry.problems * plan.group_blocks);
@@ -200,7 +201,7 @@ ConvTasks plan_dense(const Layer& layer) {
   const Tiling& tiling = plan.tiling;
 
   const Panels& panels = plan.panels =
-      make_panels(geometry.groups, tiling.tap_slots.size * sources, group_results(geometry, pass),
+      make_panels(geometry.groups, tiling.tap_slots.size * terms, group_results(geometry, pass),
                   gemm.panel_vectors, gemm);
   plan.panel_block =
       even_piece(panels.count, panels.count / ceil_div(tiles_wanted, 2 * tiling.tiles));
@@ -211,7 +212,7 @@ ConvTasks plan_dense(const Layer& layer) {
                            panels, gemm);
   for (const Phase& phase : tiling.phases) {
     const Index first = std::ssize(owner->runs);
-    add_runs(tiling.tap_slots.slice(phase.taps), plan.pitch, sources, owner->runs);
+    add_runs(tiling.tap_slots.slice(phase.taps), plan.pitch, terms, owner->runs);
     owner->phase_runs.push_back({first, std::ssize(owner->runs)});
   }
   plan.runs = list_of(owner->runs);
@@ -223,9 +224,11 @@ ConvTasks plan_dense(const Layer& layer) {
   plan.source_offsets = layout.add(rows * sizeof(Index));
   plan.result_offsets = layout.add(rows * sizeof(Index));
   plan.partial = layout.add(machine.bytes_of_sums(rows * panels.width));
+  PackPlan pack = plan_pack(geometry, pass, panels, tiling.tap_weights);
+  pack.zero_rows = terms - sources;
   return {{plan.slices.count * plan.group_blocks * plan.panel_blocks, layout.bytes,
            bind_plan(machine.kernels<DenseKernels>().forward, owner)},
-          packing_of(plan_pack(geometry, pass, panels, tiling.tap_weights), gemm)};
+          packing_of(pack, gemm)};
 }
 
 GradTasks plan_dense_grad(const Layer& layer) {
