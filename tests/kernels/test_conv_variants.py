@@ -181,3 +181,12 @@ def test_bfloat16_pairs_take_nothing_from_a_neighbour(case, first):
             got, runs = run_counting_variants(function, *inputs)
         assert {f"{name}/dense" for name in ALL} <= set(runs)
         assert_equal(got, want, "bfloat16", isa)
+
+
+def test_narrow_groups_are_permuted_only_where_their_sources_are_few():
+    def forward(inputs, outputs):
+        return grouped((40, 40), 12, inputs, outputs, padding=1).cpu_plans()[0].variant
+
+    for isa, context in run_modes("native").items():
+        with context:
+            assert (forward(2, 1), forward(128, 2)) == ("grouped_permuted", "dense"), isa

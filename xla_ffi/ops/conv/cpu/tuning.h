@@ -73,8 +73,11 @@ inline constexpr Index kDepthwisePixels = 800, kLeastDepthwisePixels = 56,
 // slices of this many pixels.
 inline constexpr Index kDepthwisePartialSumBytes = 512 * kKiB, kLongDepthwiseSlicePixels = 2048;
 inline constexpr Index kTransposedLineBytes = 16 * kKiB;
-// A depthwise layer with more products for each input than this is worth staging.
-inline constexpr Index kMostStreamedTaps = 12;
+// A depthwise layer with more products for each input than both of these is worth staging.
+inline constexpr Index kMostStreamedTaps = 12, kStreamedTapsPerLane = 2;
+// In multiply-adds: staging one permutation of a slot, each vector of sources that it is gathered
+// from, and the dense kernel's store of one group's results.
+inline constexpr Index kPermutationWork = 7, kGatherWork = 4, kGroupStoreWork = 10;
 
 // Shares of this machine's L2 cache, in bytes.
 struct CacheBlocks {

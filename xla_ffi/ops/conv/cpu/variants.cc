@@ -31,10 +31,7 @@ bool has_narrow_groups(const Layer& layer) {
 bool has_few_channels(const Layer& layer) { return layer.geometry.group_inputs <= 4; }
 
 // Only the dense kernel takes terms in pairs, which repays it once a group fills a vector.
-bool beats_dense_groups(const Layer& layer) {
-  const bool fills = group_results(layer.geometry, layer.pass) >= layer.machine.lanes();
-  return has_narrow_groups(layer) && !(fills && dense_gemm(layer).terms_per_step > 1);
-}
+bool takes_single_terms(const Layer& layer) { return dense_gemm(layer).terms_per_step == 1; }
 
 // Most released names describe the layer, whichever variant serves it.
 const char* name_by_shape(const Layer& layer) {
@@ -99,8 +96,8 @@ constexpr Variant kVariants[] = {
           return is_grouped(layer) && holds_square_groups(layer) &&
                  layer.geometry.group_inputs == layer.machine.lanes();
         },
-        beats_dense_groups),
-    depthwise<SourceAccess::kPermuted>("grouped_permuted", is_grouped, beats_dense_groups),
+        takes_single_terms),
+    depthwise<SourceAccess::kPermuted>("grouped_permuted", is_grouped, permuting_wins),
     {"winograd", can_use_winograd, winograd_wins, plan_winograd, plan_winograd_grad,
      [](const Layer&) { return "winograd"; }, run_guarded_winograd},
     {"scatter", can_scatter, scatter_wins, plan_scatter, nullptr,

@@ -1,5 +1,7 @@
 #include "ops/conv/cpu/depthwise/planner.h"
 
+#include <algorithm>
+
 namespace gradops {
 namespace {
 
@@ -193,7 +195,29 @@ bool is_memory_bound(const Layer& layer) {
   const Window& window = layer.geometry.window;
   const double taps_per_input =
       1.0 * window.output_pixels() * window.taps() / window.input_pixels() / window.axes[1].window;
-  return taps_per_input <= kMostStreamedTaps;
+  // The pixels of a wide window would evict one another from a few sets of L1.
+  const bool crowds =
+      layer.geometry.in_channels() * element_bytes(layer.machine.element) % (2 * kKiB) == 0;
+  return taps_per_input <=
+         max(kMostStreamedTaps, crowds ? 0 : kStreamedTapsPerLane * layer.machine.lanes());
+}
+
+bool permuting_wins(const Layer& layer) {
+  const auto& [geometry, pass, machine] = layer;
+  const Index sources = group_sources(geometry, pass), results = group_results(geometry, pass);
+  if (2 * results > machine.lanes()) return false;
+  const Window& window = geometry.window;
+  const double products = 1.0 * window.output_pixels() * window.taps();
+  const Index source_pixels =
+      pass == ConvPass::kInputGrad ? window.output_pixels() : window.input_pixels();
+  const double staged = std::min<double>(source_pixels, products);
+  // In multiply-adds, for the groups of one vector of results.
+  const double permuted =
+      sources * (products + staged * (kPermutationWork + kGatherWork * ceil_div(sources, results)));
+  const double dense = (sources * products / dense_gemm(layer).terms_per_step +
+                        1.0 * kGroupStoreWork * result_pixels(geometry, pass)) *
+                       machine.lanes() / results;
+  return permuted < dense;
 }
 
 ConvTasks plan_depthwise(const Layer& layer, SourceAccess access) {
