@@ -101,6 +101,8 @@ def _check_result(name: str, shape: Shape, options: PadOptions, pad_width: objec
 
 
 def _parse_value(value: Any, x: jax.Array) -> jax.Array | np.ndarray:
+    if isinstance(value, str):
+        raise TypeError(f"value must be a number; got {value!r}. Give a mode as mode={value!r}")
     if type(value) not in (bool, int, float, complex):
         array = arguments.parse_array("value", value)
         if array.ndim:

@@ -1,10 +1,14 @@
 """Runs a script under `enable()`, and its `multiprocessing` workers too."""
 
+import io
 import multiprocessing.util
+import os
+import pkgutil
 import runpy
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from jax_gradops.memory import keep_freed_memory
@@ -53,9 +57,19 @@ def _start_workers_with(prelude: str) -> None:
 def run_script(script: str, arguments: list[str], as_module: bool) -> None:
     """As `python SCRIPT` or `python -m SCRIPT` would."""
     sys.argv = [script, *arguments]
+    # `runpy.run_path` would put us back as `__main__` at the script's last line, and leave us as
+    # `__mp_main__`. Pickle looks there for the script's classes, also from workers and at exit.
+    main = sys.modules["__main__"] = sys.modules["__mp_main__"] = ModuleType("__main__")
+    run_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]
     if as_module:
-        runpy.run_module(script, run_name="__main__", alter_sys=True)
+        run_as_main(script)
         return
     if not sys.flags.safe_path:
         sys.path[0] = str(Path(script).resolve().parent)
-    runpy.run_path(script, run_name="__main__")
+    if pkgutil.get_importer(script):  # A folder or a zip file.
+        sys.path.insert(0, script)
+        run_as_main("__main__", alter_argv=False)
+        return
+    main.__file__ = path = os.path.abspath(script)
+    content = Path(script).read_bytes()
+    exec(pkgutil.read_code(io.BytesIO(content)) or compile(content, path, "exec"), vars(main))

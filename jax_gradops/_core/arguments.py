@@ -216,6 +216,11 @@ def parse_window(
 ) -> Window:
     axes = _unpadded_axes(input_size, shape, stride, dilation)
     if isinstance(padding, str):
+        if padding.lower() in (*PADDING_MODES, *_PYTORCH_MODES):
+            raise ValueError(
+                f"padding says how much to pad, as in 'SAME'; got {padding!r}, "
+                "which is a convolution's padding_mode"
+            )
         name = parse_choice("padding", padding, PADDING_NAMES)
         axes = [axis.with_named_padding(name) for axis in axes]
     else:

@@ -56,7 +56,7 @@ def parse_instructions(program: str) -> dict[str, Instruction]:
         # A fusion is named after its last part, though a product would take most of its time.
         products = (inner[3] for inner in fused if inner[2] in ("convolution", "dot"))
         texts = (*products, rest, *(inner[3] for inner in reversed(fused)))
-        path = next(filter(None, (_find(r'op_name="([^";]*)', text) for text in texts)), "")
+        path = next(filter(None, map(_op_name, texts)), "")
         stack, _, primitive = path.rpartition("/")
         names = re.findall(r"%([^\s,]+)", rest.partition(")")[0])
         operands = tuple(array for operand in names for array in types.get(operand, ()))
@@ -77,6 +77,12 @@ def parse_instructions(program: str) -> dict[str, Instruction]:
 def _find(pattern: str, text: str) -> str:
     match = re.search(pattern, text)
     return match[1] if match else ""
+
+
+def _op_name(text: str) -> str:
+    """The first, if XLA has joined several. It is a C string, with UTF-8 in octal escapes."""
+    escaped = _find(r'op_name="((?:[^";\\]|\\.)*)', text)
+    return escaped.encode().decode("unicode_escape").encode("latin-1").decode(errors="replace")
 
 
 def _arrays(text: str) -> tuple[Array, ...]:

@@ -252,3 +252,11 @@ def test_padding_that_cannot_join_a_layer_stays_right():
         return unedited(padded, w, "maximum", [(0, 0), (0, 0)])
 
     assert not set(PAD_PASSES) & run_enabled(odd)
+
+
+def test_a_mode_in_another_arguments_place_is_told_where_it_belongs():
+    x, w = np.ones((1, 4, 2)), np.ones((3, 2, 2))
+    with pytest.raises(ValueError, match="'CIRCULAR', which is a convolution's padding_mode"):
+        jg.conv(x, w, padding="CIRCULAR")
+    with pytest.raises(TypeError, match="mode='reflect'"):
+        jg.pad(x, 1, "reflect")

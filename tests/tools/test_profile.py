@@ -154,3 +154,10 @@ def test_time_goes_to_the_operations_that_hold_a_thread():
         Span("a", 9, 10, 10),
     ]
     assert share_out(spans) == {"parallel": 4, "a": 4, "b": 1, "loop": 1}
+
+
+@pytest.mark.parametrize("name", ["blöck", "编码器", "it's", 'a "b"'])
+def test_a_layers_name_may_have_any_letters(name):
+    conv = jax.named_scope(name)(lambda x, w: jg.conv(x, w))
+    rows = jg.profile(conv, jnp.ones((4, 16, 16, 32)), jnp.ones((3, 3, 32, 32)))
+    assert [row.layer for row in rows if row.route == "native"] == [name]

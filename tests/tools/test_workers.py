@@ -1,6 +1,7 @@
 """`python -m jax_gradops run` reaches `multiprocessing`'s workers."""
 
 import platform
+import py_compile
 
 import pytest
 from support.runs import run_python
@@ -55,3 +56,36 @@ def test_children_and_grandchildren_get_the_options(method, options, state, tmp_
     line = ["run", *options, script.stem if "-m" in options else script, method]
     result = run_python("-m", "jax_gradops", *line, PYTHONPATH=str(tmp_path))
     assert result.stdout == f"{state} {state}\n", result.stderr
+
+
+PICKLING = """
+import atexit, dataclasses, multiprocessing, pickle
+from concurrent.futures import ProcessPoolExecutor
+
+@dataclasses.dataclass
+class Batch:
+    size: int
+
+if __name__ == "__main__":
+    atexit.register(lambda: print(pickle.loads(pickle.dumps(Batch(2)))))
+"""
+FROM_A_WORKER = """
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        print(pool.submit(Batch, 1).result())
+"""
+
+
+@pytest.mark.parametrize("form", ["script", "module", "folder", "bytecode"])
+def test_the_scripts_classes_can_be_pickled_by_workers_and_at_exit(form, tmp_path):
+    # Python's own workers cannot import a folder's script.
+    has_worker = form != "folder"
+    script = tmp_path / ("train.py" if has_worker else "__main__.py")
+    script.write_text(PICKLING + FROM_A_WORKER * has_worker)
+    line = {
+        "script": [script],
+        "module": ["-m", "train"],
+        "folder": [tmp_path],
+        "bytecode": [py_compile.compile(script, tmp_path / "compiled.pyc")],
+    }[form]
+    result = run_python("-m", "jax_gradops", "run", *line, PYTHONPATH=str(tmp_path))
+    assert result.stdout == "Batch(size=1)\n" * has_worker + "Batch(size=2)\n", result.stderr
