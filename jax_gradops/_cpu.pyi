@@ -13,6 +13,7 @@ def isas() -> list[str]:
     """The instruction sets that this host can run, best first."""
 
 def isa() -> str: ...
+def vector_bytes() -> int: ...
 def set_isa(name: str) -> None:
     """Selects the kernels of later calls; ValueError unless `name` is in `isas()`."""
 

@@ -9,7 +9,7 @@ from jax_gradops._backend.native import cpu
 from jax_gradops._core.spec import Call
 from jax_gradops._dropin.equation import Equation
 
-VECTOR_BYTES = {"avx512": 64, "avx2": 32}
+AVX512_BYTES = 64
 # For each 4 bytes that a kernel reads or writes. XLA cannot fuse our calls with their neighbours.
 KERNEL_MOVE = 0.13
 # For each element that XLA reads or writes, unless it fuses the operation with its neighbours.
@@ -21,12 +21,12 @@ HANDOVER, HANDOVER_FLOPS = 3000, 1000
 
 def narrowness() -> int:
     """The vectors of this CPU that make one of AVX-512, on which the rates were fitted."""
-    return VECTOR_BYTES["avx512"] // VECTOR_BYTES.get(cpu.isa(), 16)
+    return AVX512_BYTES // cpu.vector_bytes()
 
 
 def count_lanes(call: Call) -> int:
     """The elements in one SIMD vector. Half types are computed in float32."""
-    return VECTOR_BYTES.get(cpu.isa(), 16) // max(4, call.results[0].dtype.itemsize)
+    return cpu.vector_bytes() // max(4, call.results[0].dtype.itemsize)
 
 
 def count_vectors(elements: int, lanes: int) -> int:

@@ -13,7 +13,7 @@ import pytest
 from jax import lax
 from jax._src.interpreters import mlir as private_mlir
 from jax.interpreters import ad, batching
-from support.backends import cuda_kernels, emulator, using_backend
+from support.backends import cuda_kernels, emulator, using_backend, using_isa
 from support.compare import assert_equal, weighted_sum
 from support.inputs import arrays
 from support.lax_cases import at_any_size, xla_operations
@@ -23,7 +23,7 @@ import jax_gradops as jg
 from jax_gradops import _cpu
 from jax_gradops.__main__ import main
 from jax_gradops._backend.backends import Cuda
-from jax_gradops._dropin import costs, thresholds
+from jax_gradops._dropin import thresholds
 
 NHWC = ("NHWC", "HWIO", "NHWC")
 X, W = arrays((8, 12, 12, 8), (3, 3, 8, 8))
@@ -287,9 +287,22 @@ def test_estimates_for_a_cpu_do_not_decide_for_a_gpu():
         assert [step.kernel for step in jg.explain_for("cuda", function)] == ["depthwise"]
 
 
+def test_the_estimates_know_every_instruction_sets_vectors():
+    for isa in _cpu.isas():
+        with using_isa(isa):
+            assert _cpu.vector_bytes() == {"avx2": 32, "avx512": 64}.get(
+                isa.removesuffix("bf16"), 16
+            )
+            if "avx" in isa:
+                layer = jax.jit(partial(conv, groups=32))
+                with jg.enabled():
+                    steps = jg.explain(layer, jnp.ones((4, 56, 56, 128)), jnp.ones((3, 3, 4, 128)))
+                assert [step.route for step in steps] == ["native"], isa
+
+
 def test_one_small_operation_gets_a_kernel_but_many_stay_with_xla(monkeypatch):
     # The size at which that holds depends on the vector width.
-    monkeypatch.setattr(costs, "VECTOR_BYTES", dict.fromkeys(_cpu.isas(), 64))
+    monkeypatch.setattr(_cpu, "vector_bytes", lambda: 64)
 
     def repeated(count, x, w):
         for _ in range(count):

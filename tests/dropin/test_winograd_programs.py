@@ -158,3 +158,16 @@ def test_keras_patches_are_copies():
     want = np.moveaxis(windows, 3, -1).reshape(4, 30, 30, -1)
     for run in enabled(lambda images: keras.ops.image.extract_patches(images, 3, strides=1)):
         assert_same_bits(run(images), want)
+
+
+def test_an_evenly_padded_strided_layer_is_not_taken_for_causal():
+    """On an even size, no window reaches its last cell of padding."""
+    normal = np.random.Generator.standard_normal
+    x, w = draw((normal, (8, 32, 32, 128)), (normal, (3, 3, 128, 128)))
+
+    def strided(x, w):
+        numbers = ("NHWC", "HWIO", "NHWC")
+        return lax.conv_general_dilated(x, w, (2, 2), [(1, 1)] * 2, dimension_numbers=numbers)
+
+    for run in enabled(strided):
+        assert_same_bits(run(x, w), jg.conv(x, w, stride=2, padding=1))

@@ -49,6 +49,7 @@ NB_MODULE(_cpu, module) {
   define_backend<Host, bind>(module, planning_host);
   module.def("isas", isa_names);
   module.def("isa", [] { return current_isa().name; });
+  module.def("vector_bytes", [] { return current_isa().vector_bytes; });
   module.def("set_isa", set_isa, "name"_a);
   module.def("conv_variants", conv_variant_names);
   module.def("force_conv_variant", force_conv_variant, "name"_a.none());

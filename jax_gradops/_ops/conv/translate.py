@@ -60,7 +60,9 @@ def _with_high_padding(axis: Axis, outputs: int) -> Axis:
 
 def _forward_axis(s: _LaxAxis) -> Axis:
     size = (s.lhs - 1) * s.lhs_dilation + 1
-    return _with_high_padding(Axis(size, s.rhs, s.stride, s.rhs_dilation, s.low), s.result)
+    axis = Axis(size, s.rhs, s.stride, s.rhs_dilation, s.low)
+    # Even padding stays even if no window reaches its end, or the layer would count as causal.
+    return replace(axis, high=s.high) if s.low == s.high > 0 else _with_high_padding(axis, s.result)
 
 
 def _input_grad_axis(s: _LaxAxis) -> Axis:
