@@ -18,8 +18,8 @@ PACK, TRANSPOSE = 3.0, 0.55
 # For each weight that XLA must reverse and transpose for us, as in `lax.conv_transpose`.
 REARRANGE = 1.7
 
-# For each vector multiply-add, by what a vector holds: neighbouring pixels (the "spatial" variant),
-# the channels of one group, or those of many groups.
+# For each vector multiply-add, by what a vector holds: neighbouring pixels ("spatial" and planar
+# variants), the channels of one group, or those of many groups.
 ALONG_WIDTH, DENSE, ACROSS_GROUPS = 0.2, 0.09, 0.6
 # For each row of a channel, each vector of channels, and each piece of a scattered window.
 ROW, PIXEL, SCATTER = 13, 2.8, 0.9
@@ -51,7 +51,7 @@ def _arithmetic(call: Call) -> float:
     time = CALL + window.taps * (TAP if max(window.stride) == 1 else STRIDED_TAP)
 
     kernel, variant, *_ = CPU.plan(call)
-    if variant == "spatial":
+    if variant in ("spatial", "depthwise_planar"):
         width = math.prod(size) if window.taps == 1 else window.output_size[-1]
         vectors = terms / width * count_vectors(width, lanes) * groups * max(results, 1.5)
         rows = images * math.prod(size) / width * groups * (sources + results)
