@@ -20,7 +20,5 @@ if(GRADOPS_DRIVER_WIDE)
 endif()
 if(GRADOPS_DRIVER_CUDA)
   target_link_libraries(driver PRIVATE gradops_emulated)
-  # Unoptimized, it runs for longer than it takes to optimize.
-  target_compile_options(gradops_emulated PRIVATE -O1)
   target_compile_definitions(driver PRIVATE GRADOPS_DRIVER_CUDA)
 endif()
