@@ -73,6 +73,7 @@ void dense_tile(const DensePlan& plan, const PassArrays& arrays, Index problem, 
       Pixels{arrays.source.of<E>(problem), plan.source}.from(groups.begin * plan.group_sources);
   const Gemm& gemm = *plan.gemm;
   const Index packed_bytes = element_bytes(gemm.packed);
+  const Index tap_terms = round_up(plan.group_sources, gemm.terms_per_step);
   const void* staged = tiling.in_place ? source.data : nullptr;
   const TileEpilogue<T> epilogue = arrays.epilogue<T>(problem);
   const Pixels result{arrays.result.of<E>(problem), plan.result};
@@ -103,12 +104,10 @@ void dense_tile(const DensePlan& plan, const PassArrays& arrays, Index problem, 
       for (Index panel = own_panels.begin; panel < own_panels.end; ++panel) {
         const Range columns = panels.columns_of(panel);
         const Index channel = group * panels.columns + columns.begin;
-        const Index earlier_weights = phase.taps.begin *
-                                      round_up(plan.group_sources, gemm.terms_per_step) *
-                                      round_up(columns.size(), kLanes<T>);
+        const Index width = round_up(columns.size(), kLanes<T>);
+        const Index earlier_weights = phase.taps.begin * tap_terms * width;
         const Index weights =
             problem * arrays.weights.problem_step + panels.offset(group, panel) + earlier_weights;
-        const Index width = round_up(columns.size(), kLanes<T>);
         const bool stores_directly = gemm.packed == gemm.input && plan.result.plane == 1;
         const Product product{
             .a = advance(staged, (group - groups.begin) * plan.group_sources * packed_bytes),
