@@ -1,14 +1,17 @@
 """Records exported programs of the installed release, with inputs and results, for the tests.
 
-Run it once for each release, with that release installed: `python record.py`. It writes
-`<version>.npz` beside itself, and the tests then hold all later code to that file.
+Run it once for each release, with that release installed: `python record.py VERSION`. It writes
+`VERSION.npz` beside itself, and the tests then hold all later code to that file.
 """
 
+import sys
 from functools import partial
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import jax_gradops as jg
@@ -40,7 +43,7 @@ def pool_and_unpool(x):
 def filters_first_only(x, w):
     with jg.enabled():
         numbers = ("NHWC", "OIHW", "NHWC")
-        return jax.lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=numbers)
+        return lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=numbers)
 
 
 def patches_and_back(x, **layout):
@@ -68,6 +71,59 @@ PROGRAMS = {
     "patches_first": (partial(patches_and_back, **FIRST), PLANES),
     "pad": (lambda x, value: jg.pad(x, [(0, 0), (2, -1), (0, 3), (1, 0)], value), IMAGES, ()),
 }
+for mode in ("reflect", "symmetric", "edge", "wrap"):
+    widths = [(0, 0), (7, -1), (0, 3), (1, 0)]
+    PROGRAMS[f"pad_{mode}"] = partial(jg.pad, pad_width=widths, mode=mode), IMAGES
+    PROGRAMS[f"conv_{mode}"] = partial(conv, padding_mode=mode), IMAGES, (3, 2, 1, 4), (4,)
+
+
+def upsampling(x, w, dy):
+    """Its kernels read the weights mirrored."""
+    layer = partial(lax.conv_transpose, strides=(2, 2), padding="SAME")
+    return with_gradients(layer)(x, w, dy)
+
+
+def two_layers(x, w):
+    """Its loops work in place, and a weight gradient has an operand that only makes it wait."""
+
+    def loss(x, w):
+        for _ in range(2):
+            x = lax.conv_general_dilated(x, w, (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC"))
+            x = jax.nn.relu(x - x.mean((1, 2), keepdims=True)) / 4
+        return x.sum()
+
+    return jax.grad(loss, (0, 1))(x, w)
+
+
+def exact_operations(x, row, column, mask):
+    y = jnp.where((x < row) & ~(x == column) | (x <= -2) & mask, -x * row, abs(x) / 4 + column)
+    y = jnp.minimum(jnp.maximum(y, -5), 6) - jnp.sqrt(x * x)
+    sums = y.sum(), y.sum((0, 1)), y.sum(2), y.sum((1, 2)), y.sum(1)
+    return jg.max_pool(x, 32), y, y > 0, *sums
+
+
+def roundings(x):
+    y = x * 683.75
+    halves = [y.astype(dtype) * 3 for dtype in ("bfloat16", "float16")]
+    bits = lax.bitcast_convert_type(y, "int32") & 0x7FFFF000
+    return jg.max_pool(x, 32), y.sum(2), *halves, bits
+
+
+def functions(x):
+    y = abs(x) / 4 + 0.5
+    own = (lax.exp, lax.expm1, lax.log, lax.log1p, lax.logistic, lax.tanh, lax.erf, lax.erfc)
+    return jg.max_pool(x, 32), *(function(y) for function in own)
+
+
+# These are recorded under `enable()`. Those of "functions" alone round.
+BOX = (2, 64, 64)
+FUSED = {
+    "mirrored": (upsampling, (2, 8, 8, 16), (4, 4, 16, 16), (2, 16, 16, 16)),
+    "two_layers": (two_layers, (2, 16, 16, 16), (1, 1, 16, 16)),
+    "operations": (lambda *a: exact_operations(*a[:3], a[3] > 0), BOX, (2, 64, 1), (64,), BOX),
+    "roundings": (roundings, BOX),
+    "functions": (functions, BOX),
+}
 
 
 def record(name, function, inputs):
@@ -94,6 +150,14 @@ def exact_program(name, dtype="float32", sharded=False):
         return record(label, with_gradients(function), inputs)
 
 
+def fused_program(name, dtype="float32"):
+    function, *shapes = FUSED[name]
+    rng = np.random.default_rng(0)
+    inputs = [rng.integers(-3, 4, shape).astype(dtype) for shape in shapes]
+    with jg.enabled():
+        return record(f"{name}-{dtype}", function, inputs)
+
+
 def winograd_program():
     """y and dx of learned weights, on images that are blank but for one square."""
     rng = np.random.default_rng(0)
@@ -104,7 +168,7 @@ def winograd_program():
     return record("winograd", lambda *inputs: passes(*inputs)[:2], [x, w, dy])
 
 
-def main():
+def main(version):
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", DEVICES)
     # Source locations would put this machine's paths into the programs.
@@ -114,8 +178,14 @@ def main():
         entries |= exact_program(name) | exact_program(name, sharded=True)
     for dtype in ("float64", "bfloat16", "float16"):
         entries |= exact_program("conv", dtype) | exact_program("max_pool", dtype)
-    np.savez_compressed(Path(__file__).with_name(f"{jg.__version__}.npz"), **entries)
+    for name in FUSED:
+        entries |= fused_program(name)
+    for dtype in ("bfloat16", "float16"):
+        entries |= fused_program("operations", dtype)
+    # A recording is never replaced.
+    with Path(__file__).with_name(f"{version}.npz").open("xb") as file:
+        np.savez_compressed(file, **entries)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])
