@@ -13,8 +13,9 @@ from jax_gradops._backend import route
 from jax_gradops._backend.ffi import PREFIX
 from jax_gradops._dropin import registry
 from jax_gradops._dropin.equation import Equation
+from jax_gradops._dropin.jaxprs import CONTROL_FLOW, unwrapped
 from jax_gradops._dropin.state import taking_over
-from jax_gradops._dropin.translation import CONTROL_FLOW, choose, count_operations, equations_of
+from jax_gradops._dropin.translation import choose, count_operations, equations_of
 from jax_gradops._ops.loop.primitives import fused_loop_p
 from jax_gradops._program.hook import is_fusing, optimise_if_possible
 from jax_gradops._tools.scopes import layer_of
@@ -132,7 +133,7 @@ def _explain(
     platform: str, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Explanation:
     call, arrays = of_arrays(fn, args, kwargs)
-    jaxpr = trace_data(jax.make_jaxpr(call), arrays)[0].jaxpr
+    jaxpr = unwrapped(trace_data(jax.make_jaxpr(call), arrays)[0])
     # The estimates must count what the lowering will, and it never sees unused operations.
     used, _ = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
     if platform == "cpu" and is_fusing():

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 import jax
-from jax.extend.core import Primitive, primitives
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Primitive, Var, primitives
 from jax.interpreters import ad, batching, mlir
 
 from jax_gradops._core.dtypes import cast
@@ -18,6 +18,12 @@ from jax_gradops._dropin.state import taking_over
 
 # From a primitive's present rule, the rule that replaces it.
 Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
+_FIELDS: dict[type, str] = {
+    Jaxpr: "constvars invars outvars effects debug_info replace",
+    JaxprEqn: "effects source_info ctx replace",
+    Literal: "val aval",
+    Var: "aval",
+}
 
 
 def _replace(undo: ExitStack, table: dict[Any, Any], key: Any, wrap: Wrap) -> None:
@@ -53,6 +59,7 @@ def replace_rules(
         try:
             # What the functions below need is looked up now, so that it cannot fail later.
             _ = taking_over.set_global, mlir.ModuleContext.__dataclass_fields__["lowering_cache"]
+            _ = Jaxpr.eqns, JaxprEqn.primitive, JaxprEqn.params, JaxprEqn.invars, JaxprEqn.outvars
             for primitive, platform, wrap in lowerings:
                 _replace_lowering(undo, primitive, platform, wrap)
             for primitive, wrap in jvps.items():
@@ -70,24 +77,31 @@ def replace_rules(
         return undo.pop_all()
 
 
-def can_replace_jaxpr_lowering() -> bool:
+def obstacle_to_fusion() -> str | None:
+    """What has changed in JAX, of all that the pass over a program relies on."""
     stock = getattr(importlib.import_module("jax._src.interpreters.mlir"), "jaxpr_subcomp", None)
-    return callable(stock) and list(inspect.signature(stock).parameters)[:2] == ["ctx", "jaxpr"]
+    if not callable(stock) or list(inspect.signature(stock).parameters)[:2] != ["ctx", "jaxpr"]:
+        return "its function for lowering them has moved"
+    for kind, names in _FIELDS.items():
+        for name in names.split():
+            if not hasattr(kind, name):
+                return f"{kind.__name__} has no {name}"
+    return None
 
 
 def replace_jaxpr_lowering(wrap: Wrap) -> ExitStack:
     """Wraps the function of a module's context and a jaxpr that lowers the jaxpr's equations."""
     undo = ExitStack()
-    if can_replace_jaxpr_lowering():
+    if obstacle := obstacle_to_fusion():
+        _warn_of_no_fusion(obstacle)
+    else:
         private = importlib.import_module("jax._src.interpreters.mlir")
         _replace(undo, vars(private), "jaxpr_subcomp", wrap)
-    else:
-        warn_of_no_fusion("its function for lowering them has moved")
     return undo
 
 
 @cache
-def warn_of_no_fusion(cause: str) -> None:
+def _warn_of_no_fusion(cause: str) -> None:
     warnings.warn(
         f"jax_gradops cannot rewrite programs on jax {jax.__version__} ({cause}), so it goes on as "
         "with fuse=False: convolutions and pools get its kernels, but nothing is fused. Upgrade "

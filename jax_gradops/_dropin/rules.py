@@ -20,8 +20,9 @@ from jax_gradops._backend import route
 from jax_gradops._backend.backends import BACKENDS
 from jax_gradops._dropin import jax_internals, registry
 from jax_gradops._dropin.equation import Equation, Replacement
+from jax_gradops._dropin.jaxprs import CONTROL_FLOW
 from jax_gradops._dropin.state import taking_over
-from jax_gradops._dropin.translation import CONTROL_FLOW, choose, count_operations
+from jax_gradops._dropin.translation import choose, count_operations
 
 _Rule = Callable[..., Any]
 
@@ -69,7 +70,7 @@ def _noting_control_flow(stock: _Rule) -> _Rule:
 
 def _counting_operations(stock: _Rule) -> _Rule:
     def lower(name: str, closed: Any, **options: Any) -> Any:
-        before = _operations.set(count_operations(closed.jaxpr) if taking_over.value else None)
+        before = _operations.set(count_operations(closed) if taking_over.value else None)
         try:
             return stock(name, closed, **options)
         finally:

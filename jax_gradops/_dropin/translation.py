@@ -1,11 +1,10 @@
 """Decides whether a `lax` equation gets our kernels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 import jax
-from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params, primitives
 
 from jax_gradops._backend import route
 from jax_gradops._core.meshes import call_on_mesh
@@ -13,16 +12,17 @@ from jax_gradops._core.options import Options
 from jax_gradops._core.spec import Call
 from jax_gradops._dropin import jax_internals, registry, thresholds
 from jax_gradops._dropin.equation import Equation, Replacement, Translation
+from jax_gradops._dropin.jaxprs import Equations, equations_in
+from jax_gradops._dropin.vocabulary import is_understood
 
-CONTROL_FLOW = (primitives.scan_p, primitives.while_p, primitives.cond_p)
-
-# Each with whether it is inside a loop or a branch.
-Equations = Iterator[tuple[JaxprEqn, bool]]
+_UNKNOWN = "it has a parameter that this release of jax_gradops does not know"
 
 
 @lru_cache(maxsize=4096)
 def translate(takeover: registry.Takeover, equation: Equation) -> Translation | str:
     """The equation in terms of our primitives, or why it cannot be put so."""
+    if not is_understood(equation.primitive, equation.params):
+        return _UNKNOWN
     result = equation.result
     for array in (*equation.operands, result):
         if reason := route.dtype_obstacle(array.dtype, Options(implementation=None)):
@@ -43,12 +43,17 @@ def translate(takeover: registry.Takeover, equation: Equation) -> Translation | 
     return translation._replace(run=jax.jit(run, inline=True))
 
 
-def choose(platform: str, equation: Equation) -> Replacement | str:
-    """What `enable()` runs in the equation's place on `platform`, or why it stays with XLA."""
+def choose(platform: str, equation: Equation, timed: bool = True) -> Replacement | str:
+    """What `enable()` runs in the equation's place on `platform`, or why it stays with XLA.
+
+    Unless `timed`, a CPU's estimates of time do not count.
+    """
     if reason := registry.DECLINED.get(equation.primitive):
         return reason
     entry = registry.ENTRIES[equation.primitive]
     if isinstance(entry, registry.Rewrite):
+        if not is_understood(equation.primitive, equation.params):
+            return _UNKNOWN
         if platform == "cuda" and not equation.differentiated:
             return thresholds.FUSED_ON_CUDA
         return entry.rewrite(equation.params)
@@ -67,7 +72,7 @@ def choose(platform: str, equation: Equation) -> Replacement | str:
         steps = (step for step, _ in equations_of(translation.run, equation.operands))
         return thresholds.compare_on_cuda(equation, calls, steps) or translation.run
     # The estimates are a CPU's, and say nothing of other platforms.
-    timed = platform == "cpu" and not translation.required
+    timed = timed and platform == "cpu" and not translation.required
     if timed and (reason := thresholds.compare_cpu_times(entry, equation, calls)):
         return translation.with_xla or reason
     return translation.run
@@ -83,18 +88,10 @@ def _calls(run: Replacement, types: tuple[Any, ...]) -> list[Call]:
 def equations_of(run: Replacement, types: Sequence[Any]) -> Equations:
     # Without their meshes, since `explain` looks at the body of a `shard_map` from outside.
     plain = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in types]
-    return equations_in(jax.make_jaxpr(run)(*plain).jaxpr)
+    return equations_in(jax.make_jaxpr(run)(*plain))
 
 
-def equations_in(jaxpr: Jaxpr, in_control_flow: bool = False) -> Equations:
-    """In program order, with those inside calls and control flow."""
-    for equation in jaxpr.eqns:
-        yield equation, in_control_flow
-        for inner in jaxprs_in_params(equation.params):
-            yield from equations_in(inner, in_control_flow or equation.primitive in CONTROL_FLOW)
-
-
-def count_operations(jaxpr: Jaxpr) -> int:
+def count_operations(jaxpr: Any) -> int:
     """Those of a program that have kernels, and those of `lax` that could get them."""
     kinds = {*registry.ENTRIES, *route.SPECS}
     return sum(equation.primitive in kinds for equation, _ in equations_in(jaxpr))

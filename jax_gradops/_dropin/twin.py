@@ -8,13 +8,14 @@ from jax.extend.core import JaxprEqn, Literal
 
 from jax_gradops._dropin import registry
 from jax_gradops._dropin.equation import Equation
+from jax_gradops._dropin.jaxprs import unwrapped
 from jax_gradops._dropin.translation import translate
 
 
 def call_on_kernels(function: Callable[..., Any], *args: Any) -> Any:
     """Traces `function`, so that `lax` itself checks and interprets its arguments."""
     closed, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
-    jaxpr = closed.jaxpr
+    jaxpr = unwrapped(closed)
     variables, known = [*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *jax.tree.leaves(args)]
     values = dict(zip(variables, known, strict=True))
 

@@ -10,13 +10,14 @@ from jax.extend.core import primitives
 
 from jax_gradops._ops.pool.primitives import avg_grad_p, avg_p
 from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, rewrite
+from jax_gradops._program.twins import Twins
 from jax_gradops._program.views import before_reshapes, constant_of, sole_source
 
 
-def fold_divisions(graph: Graph, may_reshape: bool) -> Graph:
+def fold_divisions(graph: Graph, twins: Twins, may_reshape: bool) -> Graph:
     def rule(editor: Editor, equation: JaxprEqn) -> list[Value] | None:
         if may_reshape and equation.primitive is avg_grad_p and _is_sum(equation):
-            return _into_gradient(editor, equation)
+            return _into_gradient(editor, equation, twins)
         if equation.primitive is primitives.convert_element_type_p:
             dtype = equation.outvars[0].aval.dtype
             wide = (
@@ -27,7 +28,8 @@ def fold_divisions(graph: Graph, may_reshape: bool) -> Graph:
             return None if wide is None else [editor.convert(wide, dtype)]
         if equation.primitive is not primitives.div_p:
             return None
-        folded = _into_pool(editor, equation, graph) if may_reshape else None
+        may_fold = may_reshape and equation not in twins
+        folded = _into_pool(editor, equation, graph) if may_fold else None
         return folded or _in_float32(editor, equation)
 
     return rewrite(graph, rule)
@@ -54,9 +56,11 @@ def _into_pool(editor: Editor, division: JaxprEqn, graph: Graph) -> list[Value] 
     return None if average is None else [editor.reshape(average, result.shape)]
 
 
-def _into_gradient(editor: Editor, pool: JaxprEqn) -> list[Value] | None:
+def _into_gradient(editor: Editor, pool: JaxprEqn, twins: Twins) -> list[Value] | None:
     division = editor.producer(before_reshapes(editor, pool.invars[0]), primitives.div_p)
-    if not division or division.invars[0].aval.size != pool.invars[0].aval.size:
+    if not division or division in twins:
+        return None
+    if division.invars[0].aval.size != pool.invars[0].aval.size:
         return None
     gradient = _divided(editor, pool, division.invars[0], division)
     return None if gradient is None else [gradient]

@@ -9,14 +9,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
+import jax
 import numpy as np
 from jax.core import ShapedArray
 from jax.extend import core
 from jax.extend.core import Literal, Primitive, no_effects, primitives
 
+from jax_gradops._backend.ffi import PREFIX
 from jax_gradops._core.meshes import retyped
+from jax_gradops._dropin.vocabulary import is_understood
 
 Value: TypeAlias = Any  # Var | Literal, whose `aval` is an array's type
 
@@ -98,10 +102,27 @@ def in_order(equations: Sequence[JaxprEqn], outputs: Sequence[Value]) -> Graph:
 
 
 def is_ordinary(equation: JaxprEqn) -> bool:
-    """False if it has effects, or the user has told XLA something about it."""
+    """False if it has effects, the user has told XLA something about it, or it is not understood."""
     # Newer versions of JAX have a primitive for this.
     compute_type = getattr(equation.ctx, "compute_type", None)
-    return not (equation.effects or compute_type or equation.ctx.xla_metadata)
+    if equation.effects or compute_type or equation.ctx.xla_metadata:
+        return False
+    return is_ours(equation) or is_understood(equation.primitive, equation.params)
+
+
+def is_ours(equation: JaxprEqn) -> bool:
+    return equation.primitive.name.startswith(PREFIX)
+
+
+def has_plain_types(equations: Iterable[JaxprEqn]) -> bool:
+    """Whether no size is symbolic and no sharding explicit."""
+    values = chain.from_iterable((*e.invars, *e.outvars) for e in equations)
+    for array in {value.aval for value in values if isinstance(value.aval, ShapedArray)}:
+        spec = array.sharding.spec
+        is_sharded = any(spec) or spec.unreduced or spec.reduced
+        if is_sharded or any(map(jax.export.is_symbolic_dim, array.shape)):
+            return False
+    return True
 
 
 class Editor:
@@ -118,10 +139,13 @@ class Editor:
 
     def producer(self, value: Value, *among: Primitive) -> JaxprEqn | None:
         """The equation that makes `value`, if it is ordinary and, given any, one of those."""
-        equation = self._producers.get(value) if isinstance(value, Var) else None
+        equation = self.any_producer(value)
         if equation is None or (among and equation.primitive not in among):
             return None
         return equation if is_ordinary(equation) else None
+
+    def any_producer(self, value: Value) -> JaxprEqn | None:
+        return self._producers.get(value) if isinstance(value, Var) else None
 
     def keep(self, equation: JaxprEqn) -> None:
         self.equations.append(equation)

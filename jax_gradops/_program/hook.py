@@ -1,5 +1,7 @@
 """Runs the pass on each program that is lowered for the CPU alone."""
 
+import traceback
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from contextvars import ContextVar
@@ -17,15 +19,20 @@ _is_inside = ContextVar("is_inside", default=False)
 
 
 def is_fusing() -> bool:
-    return taking_over.value and switches.value.fuse and jax_internals.can_replace_jaxpr_lowering()
+    return taking_over.value and switches.value.fuse and not jax_internals.obstacle_to_fusion()
 
 
 def optimise_if_possible(jaxpr: Any, devices: int) -> Any:
-    """The pass reads JAX's equations, whose fields and parameters a new release may change."""
+    """A fault in the pass must not stop a program that runs without it."""
     try:
         return optimise(jaxpr, devices)
-    except (AttributeError, KeyError, TypeError) as error:
-        jax_internals.warn_of_no_fusion(repr(error))
+    except Exception:
+        warnings.warn(
+            "jax_gradops cannot rewrite this program, because of a fault of its own. The program "
+            f"runs as with fuse=False. Please report this:\n{traceback.format_exc()}",
+            RuntimeWarning,
+            stacklevel=1,
+        )
         return jaxpr
 
 

@@ -1,11 +1,13 @@
-"""Replaces calls of `jit` and of functions with custom derivatives by their bodies."""
+"""Replaces calls by their bodies, wherever XLA would do so."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 from jax.extend.core import Literal, primitives
 
+from jax_gradops._dropin.jaxprs import unwrapped
 from jax_gradops._program.graph import (
     Editor,
     Graph,
@@ -13,11 +15,11 @@ from jax_gradops._program.graph import (
     Rule,
     Value,
     Var,
+    has_plain_types,
     is_ordinary,
     rewrite,
 )
-
-_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call"}
+from jax_gradops._program.views import constant_of
 
 
 def inline_calls(graph: Graph, known: Rule | None = None) -> Graph:
@@ -26,16 +28,13 @@ def inline_calls(graph: Graph, known: Rule | None = None) -> Graph:
 
 
 def _inline(known: Rule | None, editor: Editor, equation: JaxprEqn) -> Sequence[Value] | None:
-    if equation.primitive.name not in _CALLS or not _says_nothing_to_xla(equation.params):
+    body = _body_that_runs_once(editor, equation)
+    if body is None or body.effects:
         return None
-    body = equation.params.get("call_jaxpr") or equation.params["jaxpr"]
-    if body.effects:
-        return None
-    if known:
-        outer, editor.origin = editor.origin, equation
-        results, editor.origin = known(editor, equation), outer
-        if results:
-            return results
+    outer, editor.origin = editor.origin, equation
+    if results := known and known(editor, equation):
+        editor.origin = outer
+        return results
     scope = equation.source_info.name_stack
     if equation.primitive is primitives.jit_p:
         scope = scope.extend(f"jit({equation.params['name']})")
@@ -44,14 +43,41 @@ def _inline(known: Rule | None, editor: Editor, equation: JaxprEqn) -> Sequence[
         source = inner.source_info.replace(name_stack=scope + inner.source_info.name_stack)
         return inner.replace(operands, [Var(v.aval) for v in inner.outvars], source_info=source)
 
-    return splice(editor, body, equation.invars, placed, known)
+    def shaped(values: Sequence[Value], like: Sequence[Value]) -> Sequence[Value]:
+        """A scan's operands and results have an axis for its one step."""
+        if equation.primitive is not primitives.scan_p:
+            return values
+        return [editor.reshape(v, own.aval.shape) for v, own in zip(values, like, strict=True)]
+
+    operands = equation.invars[equation.primitive is primitives.cond_p :]
+    made = splice(editor, body, shaped(operands, unwrapped(body).invars), placed, known)
+    results, editor.origin = shaped(made, equation.outvars), outer
+    return results
+
+
+def _body_that_runs_once(editor: Editor, equation: JaxprEqn) -> Any:
+    params = equation.params
+    match equation.primitive.name:
+        case "closed_call" | "eval_jaxpr" | "custom_jvp_call" | "custom_vjp_call":
+            return params["call_jaxpr"]
+        case "jit" if _says_nothing_to_xla(params):
+            return params["jaxpr"]
+        # Otherwise a barrier keeps XLA from using the forward pass's values again.
+        case "remat2" if not (params["differentiated"] and np.any(params["prevent_cse"])):
+            return params["jaxpr"]
+        case "scan" if params["length"] == 1 and has_plain_types([equation]):
+            return params["jaxpr"]
+        case "cond" if "branches_platforms" not in params:
+            index = constant_of(editor, equation.invars[0])
+            return None if index is None else params["branches"][index]
+    return None
 
 
 def _says_nothing_to_xla(params: dict[str, Any]) -> bool:
-    shardings = (*params.get("in_shardings", ()), *params.get("out_shardings", ()))
-    layouts = (*params.get("in_layouts", ()), *params.get("out_layouts", ()))
+    shardings = (*params["in_shardings"], *params["out_shardings"])
+    layouts = (*params["in_layouts"], *params["out_layouts"])
     unspecified = all(type(sharding).__name__ == "UnspecifiedValue" for sharding in shardings)
-    return unspecified and not any(layouts) and not params.get("compiler_options_kvs")
+    return unspecified and not any(layouts) and not params["compiler_options_kvs"]
 
 
 def splice(
@@ -61,12 +87,12 @@ def splice(
     placed: Callable[[JaxprEqn, list[Value]], JaxprEqn],
     known: Rule | None = None,
 ) -> list[Value]:
-    """Adds a closed jaxpr's equations, as `placed` copies them, and returns its outputs."""
-    jaxpr = closed.jaxpr
+    """Adds a jaxpr's equations, as `placed` copies them, and returns its outputs."""
+    jaxpr = unwrapped(closed)
     values = dict(zip(jaxpr.invars, operands, strict=True))
-    for variable, constant in zip(jaxpr.constvars, closed.consts, strict=True):
+    for place, variable in enumerate(jaxpr.constvars):
         # One equation, so that the module holds the constant once.
-        values[variable] = Var(variable.aval)
+        values[variable], constant = Var(variable.aval), closed.consts[place]
         editor.define([values[variable]], primitives.copy_p, Literal(constant, variable.aval))
 
     def current(atoms: Sequence[Value]) -> list[Value]:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from jax_gradops._backend.route import NATIVE_DTYPES
 from jax_gradops._core.geometry import PADDING_MODES, Window
+from jax_gradops._dropin.jaxprs import unwrapped
 from jax_gradops._ops.conv.options import ConvOptions
 from jax_gradops._ops.conv.primitives import forward_p, input_grad_p, weight_grad_p
 from jax_gradops._ops.pad.repeats import RepeatOptions, repeat_p, sum_copies_p
@@ -182,7 +183,7 @@ def as_repeat(editor: Editor, call: JaxprEqn) -> list[Value] | None:
     """For a call of `jnp.pad` in one of those modes, or of its transpose: our primitive."""
     if call.primitive is not primitives.jit_p or call.params["name"] != "_pad":
         return None
-    jaxpr = call.params["jaxpr"].jaxpr
+    jaxpr = unwrapped(call.params["jaxpr"])
     arrays = [place for place, value in enumerate(call.invars) if value.aval.ndim]
     if len(arrays) != 1 or len(call.outvars) != 1:
         return None

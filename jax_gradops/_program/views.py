@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from itertools import groupby, pairwise
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal, primitives
 
@@ -16,7 +17,7 @@ Pattern = tuple[tuple[int, bool], ...]
 
 _RESHAPES = {"reshape", "squeeze", "broadcast_in_dim", "reduce_sum", "slice"}
 # Not `pvary`: an equation's operands must go on varying along the same axes of a `shard_map`.
-_COPIES = {"copy", "name", "convert_element_type"}
+_COPIES = {"copy", "name", "stop_gradient", "convert_element_type"}
 
 
 def is_reshape(equation: JaxprEqn) -> bool:
@@ -38,6 +39,20 @@ def is_broadcast(equation: JaxprEqn) -> bool:
         return False
     axes = list(equation.params["broadcast_dimensions"])
     return axes == sorted(axes)
+
+
+def is_widening(equation: JaxprEqn) -> bool:
+    """Whether it takes bfloat16 to float32. XLA does not round a result that it widens so."""
+    if equation.primitive is not primitives.convert_element_type_p or not is_ordinary(equation):
+        return False
+    types = equation.invars[0].aval.dtype, equation.outvars[0].aval.dtype
+    return types == (jnp.bfloat16, jnp.float32)
+
+
+def is_square(equation: JaxprEqn) -> bool:
+    name, operands = equation.primitive.name, equation.invars
+    is_product = name == "mul" and operands[0] is operands[1]
+    return is_product or name == "square" or (name == "integer_pow" and equation.params["y"] == 2)
 
 
 def before_reshapes(editor: Editor, value: Value) -> Value:

@@ -2,6 +2,7 @@
 
 import re
 import resource
+import sys
 from functools import partial, reduce
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from support.fusion import conv, errors, fresh, in_float64, lowered, normal, run
 from support.runs import calls_per_pass, exported, run_counting, run_python
 
 import jax_gradops as jg
+from jax_gradops._dropin import jax_internals
 from jax_gradops._ops.loop import code
 from jax_gradops._program import pipeline
 
@@ -389,14 +391,37 @@ def test_without_its_hook_enable_warns_once_and_does_not_fuse():
     assert result.stderr.count("RuntimeWarning: jax_gradops cannot rewrite programs") == 1
 
 
-def test_on_equations_of_an_unknown_form_enable_warns_and_does_not_fuse(monkeypatch):
-    monkeypatch.setitem(pipeline._BODIES, "scan", ("a_parameter_that_has_moved",))
-
-    def program(x, w):
-        return lax.fori_loop(0, 2, lambda _, x: jnp.tanh(conv(x, w)), x)
-
-    inputs = normal((2, 6, 6, 8), (1, 1, 8, 8))
-    with pytest.warns(RuntimeWarning, match="a_parameter_that_has_moved"):
-        got, runs = run_fused(program, *inputs)
+def test_a_fault_in_a_rewrite_is_reported_as_ours_and_the_program_runs(monkeypatch):
+    monkeypatch.setattr(pipeline, "fold_flips", lambda graph: {}["a key of ours"])
+    with pytest.warns(RuntimeWarning, match="(?s)a fault of its own.*a key of ours") as caught:
+        got, runs = run_fused(layer, X, W)
+    assert f"jax {jax.__version__}" not in str(caught[0].message)
     assert set(runs) == {"conv_forward"}
-    assert errors(got, program(*inputs)) < 1e-5
+    assert errors(got, layer(X, W)) < 1e-5
+
+
+def test_a_missing_field_of_jaxs_is_reported_as_a_change_in_jax(monkeypatch):
+    monkeypatch.setitem(jax_internals._FIELDS, jax.extend.core.JaxprEqn, "a_field_that_has_moved")
+    with pytest.warns(RuntimeWarning, match=r"on jax \S+ \(JaxprEqn has no a_field_that_has_moved"):
+        assert set(run_fused(layer, X, W)[1]) == {"conv_forward"}
+
+
+@pytest.mark.skipif(not hasattr(jax.extend.core.Jaxpr, "consts"), reason="jaxprs are still wrapped")
+def test_the_legacy_wrapper_of_jaxprs_is_not_needed(monkeypatch):
+    def refused(owner):
+        def checked(*arguments, **options):
+            assert not sys._getframe(1).f_globals["__name__"].startswith("jax_gradops")
+            return owner(*arguments, **options)
+
+        return checked
+
+    kind = jax.extend.core.Jaxpr
+    monkeypatch.setattr(kind, "jaxpr", property(refused(lambda self: self)), raising=False)
+    monkeypatch.setattr(kind, "__init__", refused(kind.__init__))
+    function = with_vjp(
+        lambda x, w: BODIES["scan"](jnp.pad(x, [(0, 0), (1, 1)] * 2, "wrap")[..., 2:], w)
+    )
+    assert "fused_loop" in run_fused(function, X, W)[1]
+    with jg.enabled(fuse=False):
+        assert jg.explain(jg.lax.conv_general_dilated, X, X, (1, 1), "SAME")
+        assert fresh(lambda x: x + 1)(1) == 2

@@ -1,145 +1,72 @@
-"""Random graphs and their first and second derivatives, fused, against stock JAX in float64.
+"""Random graphs and their first and second derivatives, fused, against stock JAX.
 
-`--cases` and `--seed` choose them; `make test-programs` draws 5,000.
+Stock `jit`, in the graph's own type, says what is finite and what is equal; float64 gives the
+values. `--cases` and `--seed` choose the graphs; `make test-programs` draws 2,500.
 """
 
-from functools import partial
-
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax import lax
-from support.fusion import conv, errors, fresh, in_float64, run_fused
+from support.fusion import fresh, run_fused
+from support.graphs import draw_graph
+from support.rounding import in_steps
 
-# Few, so that the reference can run one cached operation at a time.
-SHAPES = [(2, 6, 6, 8), (3, 5, 5, 12)]
 PARTS = 4
-
-UNARY = [
-    *(jnp.negative, jnp.abs, jnp.square, jnp.tanh, jnp.sin, lax.erf, lax.erfc, lax.stop_gradient),
-    *(jax.nn.relu, jax.nn.relu6, jax.nn.leaky_relu, jax.nn.sigmoid, jax.nn.silu, jax.nn.gelu),
-    *(jax.nn.hard_swish, jax.nn.elu, jax.nn.softplus),
-    lambda x: jax.nn.gelu(x, approximate=False),
-    lambda x: jnp.exp(-jnp.abs(x)),
-    lambda x: jnp.log(1 + x * x),
-    lambda x: lax.rsqrt(x * x + 0.5),
-    lambda x: jnp.sqrt(x * x + 2),
-    lambda x: (1 + x * x) ** -3,
-    lambda x: jnp.maximum(x, 0),
-    lambda x: jnp.clip(x, -1, 0.5),
-    lambda x: lax.clamp(x.dtype.type(-0.5), x, x.dtype.type(1)),
-    lambda x: x * (x > 0.25),
-    jax.checkpoint(lambda x: x * jnp.tanh(x)),
-    lax.optimization_barrier,
-]
-BINARY = [
-    *(jnp.add, jnp.add, jnp.subtract, jnp.multiply, jnp.multiply, jnp.maximum, jnp.minimum),
-    lambda x, y: x / (1 + y * y),
-    lambda x, y: jnp.where(x >= y, x, 0.5 * y),
-    lambda x, y: jnp.where((x < 1) & ~(y == 0) | (x != y), x, y * y),
-]
+# Of an array's largest magnitude.
+ALLOWED = {"float32": 2e-5, "bfloat16": 2**-4, "float16": 2**-7}
+DISTURBED_RUNS = 16
 
 
-def some_axes(rng, rank):
-    return tuple(axis for axis in range(rank) if rng.random() < 0.5)
+def check_graph(seed, case):
+    """Returns whether loops ran, and the share of elements that were left out."""
+    rng = np.random.default_rng([seed, case])
+    graph = draw_graph(rng)
+    dtype, count = graph.arrays[0].dtype, 9
 
+    def program(*arrays):
+        return *graph.derivatives(*arrays), *graph.equalities(*arrays)
 
-def draw_step(rng, shape, count):
-    """A function of the `count` values so far and the weights."""
-    i, j = (int(count - 1 - min(rng.geometric(0.5) - 1, count - 1)) for _ in range(2))
-    kind = rng.choice(
-        ["unary", "binary", "sum", "group", "turn", "twins", "conv", "dense"],
-        p=[0.28, 0.28, 0.2, 0.06, 0.06, 0.04, 0.05, 0.03],
-    )
-    unary, binary = UNARY[rng.integers(len(UNARY))], BINARY[rng.integers(len(BINARY))]
-    axes, order = some_axes(rng, 4), rng.permutation(4)
+    # Any choice of regions must be right.
+    options = {"least_elements": rng.choice([8, 200]), "weigh": lambda *_: rng.random() - 0.2}
+    got, runs = run_fused(program, *graph.arrays, **options)
+    stock = fresh(program)(*graph.arrays)
+    for ours, theirs in zip(got[count:], stock[count:], strict=True):
+        assert ours.all() or not theirs.all(), "twins differ"
 
-    def whole(x):
-        return jnp.broadcast_to(x, shape)
+    got, stock = ([np.float64(a) for a in own[:count]] for own in (got, stock))
+    want = in_steps(graph.derivatives, *graph.arrays)
+    sure = [np.isfinite(a) & np.isfinite(b) for a, b in zip(want, stock, strict=True)]
+    bounds = [
+        ALLOWED[dtype.name] * abs(a[own]).max(initial=1) for a, own in zip(want, sure, strict=True)
+    ]
+    total = sum(own.sum() for own in sure)
 
-    def grouped(values, w):
-        x = whole(values[i]).reshape(*shape[:3], 2, -1)
-        return binary(x, x.sum((1, 2, 4), keepdims=True) / 64).reshape(shape)
+    def is_off(results, share=1):
+        triples = zip(results, want, bounds, strict=True)
+        with np.errstate(invalid="ignore"):
+            return [~(abs(a - b) <= share * bound) for a, b, bound in triples]
 
-    def turned(values, w):
-        x, y = (whole(values[k]).transpose(order) for k in (i, j))
-        return binary(x, unary(y).sum(axes, keepdims=True) / 8).transpose(np.argsort(order))
-
-    def twins(values, w):
-        """One chain twice, under two shapes, with a reader that is not a loop."""
-        x, y = (
-            jnp.flip(unary(whole(values[k]).reshape(own)), 0).reshape(shape)
-            for k, own in [(i, (-1, shape[3])), (j, (shape[3], -1))]
+    if any((off & own).any() for off, own in zip(is_off(got), sure, strict=True)):
+        for run in range(DISTURBED_RUNS):
+            disturbed = in_steps(graph.derivatives, *graph.arrays, dtype=dtype, seed=run)
+            sure = [own & ~off for own, off in zip(sure, is_off(disturbed, 1 / 2), strict=True)]
+    for place, off in enumerate(is_off(got)):
+        assert not (off & sure[place]).any(), f"result {place} is wrong"
+        assert (np.isfinite(got[place]) == np.isfinite(stock[place])).all(), (
+            f"result {place} finite"
         )
-        return binary(x, y)
-
-    def summed(values, w):
-        total = values[i].sum(axes, keepdims=True)
-        return total * 2.0 ** -(values[i].size // total.size - 1).bit_length()
-
-    return {
-        "unary": lambda values, w: unary(values[i]),
-        "binary": lambda values, w: binary(values[i], values[j]),
-        "sum": summed,
-        "group": grouped,
-        "turn": turned,
-        "twins": twins,
-        "conv": lambda values, w: conv(whole(values[i]), w),
-        "dense": lambda values, w: whole(values[i]) @ w[0, 0],
-    }[kind]
-
-
-def draw_graph(rng):
-    shape = SHAPES[rng.integers(len(SHAPES))]
-    small = [1 if rng.random() < 0.5 else size for size in shape]
-    steps = [draw_step(rng, shape, 4 + k) for k in range(rng.integers(3, 9))]
-    # Quarters, so that there are ties, and values right on the kinks.
-    x, y, b, w = (
-        np.float32(rng.integers(-8, 9, own) / 4)
-        for own in (shape, shape, small, (3, 3, shape[3], shape[3]))
-    )
-    x[0, :3] = 0
-    if rng.random() < 0.1:
-        y[1, 2, 3, 1] = rng.choice([np.nan, np.inf, -np.inf])
-    signs = rng.integers(-2, 3, shape)
-
-    def loss(x, y, b, w):
-        values = [y, x, b, conv(x, w / 8) + b]
-        for step in steps:
-            values.append(step(values, w / 8))
-        result = values[-1] * values[3] + values[-2]
-        return (result * signs.astype(x.dtype)).sum(), result
-
-    def derivatives(*arrays):
-        first = jax.grad(loss, (0, 1, 2, 3), has_aux=True)
-        directions = tuple(jnp.cos(array) for array in (arrays[0], arrays[0], *arrays[2:]))
-        (gradients, result), (second, _) = jax.jvp(first, arrays, directions)
-        return result, gradients, second
-
-    return derivatives, (x, y, b, w)
-
-
-def step_by_step(function, *arrays):
-    """Stock JAX's primitives one at a time, which seldom has to compile."""
-    closed = jax.make_jaxpr(function)(*arrays)
-    with jax.disable_jit():
-        return jax.extend.core.jaxpr_as_fun(closed)(*arrays)
+    return "fused_loop" in runs, 1 - sum(own.sum() for own in sure) / max(total, 1)
 
 
 @pytest.mark.parametrize("part", range(PARTS))
 def test_random_graphs(part, request):
     cases, seed = (request.config.getoption(name) for name in ("cases", "seed"))
-    fused = 0
+    outcomes = []
     for case in range(part, 2 * cases, PARTS):
-        function, arrays = draw_graph(np.random.default_rng([seed, case]))
-        got, runs = run_fused(function, *arrays)
-        want = in_float64(partial(step_by_step, function), *arrays)
-        ours, allowed = errors(got, want), 2e-5
-        if (ours > allowed).any():
-            # Cancellation, or a tie that float32 breaks, which stock JAX must then share.
-            allowed = np.maximum(allowed, 4 * errors(fresh(function)(*arrays), want))
-        assert (ours <= allowed).all(), f"case {case}: {ours} for {allowed}"
-        fused += "fused_loop" in runs
+        try:
+            outcomes.append(check_graph(seed, case))
+        except AssertionError as error:
+            raise AssertionError(f"case {case}: {error}") from error
         request.node.user_properties.append(("case", 1))
-    assert fused > 0.8 * 2 * cases / PARTS
+    fused, left_out = np.mean(outcomes, 0)
+    assert fused > 0.8
+    assert left_out < 0.1

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from jax import lax
 
+import jax_gradops as jg
 from jax_gradops._program import products
-from jax_gradops._program.loops import selection
+from jax_gradops._program.loops import gain
 from support.lax_cases import at_any_size
 from support.runs import calls_per_pass, run_counting
 
@@ -17,9 +18,16 @@ NHWC = ("NHWC", "HWIO", "NHWC")
 
 
 @contextlib.contextmanager
-def fusing_at_any_size():
+def fusing_at_any_size(least_elements=8, weigh=lambda plans, streaming: 1):
+    """`weigh` gives a region's gain."""
+
+    def of_region(plans, streaming):
+        return weigh(plans, streaming) if plans[0].elements >= least_elements else 0
+
     with pytest.MonkeyPatch.context() as patch, at_any_size():
-        patch.setattr(selection, "LEAST_ELEMENTS", 8)
+        patch.setattr(gain, "LEAST_ELEMENTS", least_elements)
+        patch.setattr(gain, "of_region", of_region)
+        patch.setattr(products, "PRODUCTS_FOR_A_BYTE", 1e-9)
         for name in ("LEAST_ROWS", "LEAST_CHANNELS", "LEAST_PRODUCTS"):
             patch.setattr(products, name, 2)
         yield
@@ -40,9 +48,16 @@ def fresh(function):
     return jax.jit(lambda *arrays: function(*arrays))
 
 
-def run_fused(function, *arrays):
+def run_fused(function, *arrays, **options):
     """The results, and how often each handler ran."""
-    with fusing_at_any_size():
+    with fusing_at_any_size(**options):
+        results, runs = run_counting(fresh(function), *arrays)
+    return results, calls_per_pass(runs)
+
+
+def run_enabled(function, *arrays):
+    """The same, with the choices that users get."""
+    with jg.enabled():
         results, runs = run_counting(fresh(function), *arrays)
     return results, calls_per_pass(runs)
 
@@ -77,9 +92,8 @@ def errors(got, want):
         a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
         assert a.shape == b.shape
         finite = np.isfinite(b)
-        if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
-            found.append(np.inf)
-            continue
-        error = np.nan_to_num(abs(a[finite] - b[finite]), nan=np.inf).max(initial=0)
+        np.testing.assert_array_equal(np.isfinite(a), finite)
+        np.testing.assert_array_equal(a[~finite], b[~finite])
+        error = abs(a[finite] - b[finite]).max(initial=0)
         found.append(error / max(abs(b[finite]).max(initial=0), 1))
     return np.array(found)

@@ -1,10 +1,8 @@
 """Reads `lax`'s window reductions, and the derivatives of its max and min, as our pools."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -131,13 +129,15 @@ def translate(equation: Equation) -> Translation | str:
     is_choice_derivative = not is_sum and (
         equation.differentiated or equation.primitive in SELECTIONS
     )
+    # XLA rounds a half type after every step of a sum.
+    widened = partial(_in_float32, equation) if x.dtype.itemsize < 4 else None
     if is_choice_derivative:
         # JAX has no gradient of a max or min that is dilated or cropped.
         irregular = any(axis.dilation > 1 or min(axis.low, axis.high) < 0 for axis in window.axes)
-        return Translation(run, required=irregular)
-    # XLA rounds a half type after every step of a sum.
-    widened = partial(_sum_in_float32, params) if is_sum and x.dtype.itemsize < 4 else None
-    return Translation(run, slower=_if_cumulative(window), with_xla=widened)
+        overlaps = any(axis.taps > axis.stride for axis in window.axes)
+        adds = overlaps and equation.primitive is primitives.select_and_scatter_add_p
+        return Translation(run, required=irregular, with_xla=widened if adds else None)
+    return Translation(run, slower=_if_cumulative(window), with_xla=widened if is_sum else None)
 
 
 def _if_cumulative(window: Window) -> str | None:
@@ -147,7 +147,6 @@ def _if_cumulative(window: Window) -> str | None:
     return None
 
 
-def _sum_in_float32(params: Mapping[str, Any], x: jax.Array) -> jax.Array:
-    return cast(
-        primitives.reduce_window_sum_p.bind(cast(x, np.dtype("float32")), **params), x.dtype
-    )
+def _in_float32(equation: Equation, *operands: jax.Array) -> jax.Array:
+    wide = (cast(operand, np.dtype("float32")) for operand in operands)
+    return cast(equation.primitive.bind(*wide, **equation.params), equation.result.dtype)

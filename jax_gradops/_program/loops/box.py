@@ -64,7 +64,7 @@ def _cut(pattern: Pattern, sizes: Sizes) -> list[list[tuple[int, bool]]] | None:
     return groups
 
 
-def _cost(pattern: Pattern, is_sum: bool, sizes: Sizes) -> float:
+def cost(pattern: Pattern, is_sum: bool, sizes: Sizes) -> float:
     """Beyond that of reading every element once."""
     planes, rows, columns = sizes
     axes, own, wide = fit(pattern, sizes, is_sum)
@@ -88,4 +88,15 @@ def choose_box(elements: int, arrays: tuple[tuple[Pattern, bool], ...]) -> Sizes
         for row in sorted(edges, reverse=True)
         if plane % row == 0
     ]
-    return min(boxes, key=lambda sizes: sum(_cost(*array, sizes) for array in arrays))
+    return min(boxes, key=lambda sizes: sum(cost(*array, sizes) for array in arrays))
+
+
+def reorders_sum(operand: Pattern, total: Pattern) -> bool:
+    """Whether a loop with this operand would add in another order than one with the sum alone."""
+    sizes = choose_box(math.prod(size for size, _ in total), ((total, True),))
+    axes, own, wide = fit(operand, sizes, is_sum=False)
+    # The handler cuts its tasks otherwise if any array has columns and no rows.
+    is_first_such = (
+        axes & (ROWS | COLUMNS) == COLUMNS and not fit(total, sizes, True).axes & COLUMNS
+    )
+    return own != wide or is_first_such

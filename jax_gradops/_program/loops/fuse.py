@@ -1,61 +1,27 @@
-"""Gathers the sums and stored values of each stage into loops, and puts those in the graph."""
-
-from collections import defaultdict
-from collections.abc import Iterator
+"""Writes the loops that were planned, and puts them in the graph."""
 
 import numpy as np
 
-from jax_gradops._ops.loop.code import (
-    ALL_AXES,
-    MOST_INSTRUCTIONS,
-    MOST_OPERANDS,
-    MOST_RESULTS,
-    Code,
-    Loop,
-    Op,
-)
+from jax_gradops._ops.loop.code import ALL_AXES, Code, Loop, Op
 from jax_gradops._ops.loop.primitives import fused_loop_p
 from jax_gradops._program.graph import Editor, Graph, Value, Var, in_order, types_of
 from jax_gradops._program.loops import operations
-from jax_gradops._program.loops.box import Fit, choose_box, fit
+from jax_gradops._program.loops.box import Fit, fit
+from jax_gradops._program.loops.plan import Plan, plan_loops
 from jax_gradops._program.loops.recompute import recompute_late_reads
-from jax_gradops._program.loops.selection import Node, Read, select
+from jax_gradops._program.loops.selection import Node, Read
 from jax_gradops._program.loops.storage import Storage
-from jax_gradops._program.views import Pattern
 
 
-def fuse_loops(graph: Graph) -> Graph:
-    editor = Editor(graph.equations)
-    nodes = select(graph, editor)
-    if not nodes:
-        return graph
-    storage = Storage(graph, editor, nodes)
+def fuse_loops(graph: Graph, editor: Editor, storage: Storage) -> Graph:
+    """`editor` must hold the graph's equations."""
     replaced = recompute_late_reads(graph, editor, storage)
-    for results in _gather(storage):
-        editor.origin = results[-1].equation
-        _add_loop(editor, storage, results)
-    replaced |= {node.equation for node in nodes.values()}
+    for plan in plan_loops(storage):
+        editor.origin = plan.results[-1].equation
+        _add_loop(editor, plan)
+    replaced |= {node.equation for node in storage.nodes.values()}
     equations = [equation for equation in editor.equations if equation not in replaced]
     return in_order(equations, graph.outputs)
-
-
-def _gather(storage: Storage) -> Iterator[list[Node]]:
-    """The results of each loop."""
-    groups = defaultdict(list)
-    for node in filter(storage.is_result, storage.nodes.values()):
-        groups[storage.stage_of(node), node.region].append(node)
-    for group in groups.values():
-        results: list[Node] = []
-        nodes, reads = frozenset[Node](), frozenset[Read]()
-        for node in group:
-            recipe = storage.recipes[node]
-            nodes, reads = nodes | recipe.nodes, reads | recipe.reads
-            fits = len(reads) <= MOST_OPERANDS and len(results) < MOST_RESULTS
-            if results and not (fits and storage.count_instructions(nodes) <= MOST_INSTRUCTIONS):
-                yield results
-                results, nodes, reads = [], recipe.nodes, recipe.reads
-            results.append(node)
-        yield results
 
 
 class _Body:
@@ -70,10 +36,10 @@ class _Body:
     def compute(self, node: Node) -> int:
         order = sorted(node.inputs, key=self._length, reverse=True)
         values = {read: self._value_of(read) for read in order}
-        self.fused.append(node.equation.primitive.name)
+        self.fused.append(node.name)
         if node.is_sum:
             return values[node.inputs[0]]
-        value = operations.write(self.code, node.equation, [values[read] for read in node.inputs])
+        value = operations.write(self.code, node.operation, [values[read] for read in node.inputs])
         self._values[Read(node.result)] = value
         return value
 
@@ -92,13 +58,10 @@ class _Body:
         return self._values[read]
 
 
-def _add_loop(editor: Editor, storage: Storage, results: list[Node]) -> None:
-    body, elements = _Body(storage), results[0].elements
+def _add_loop(editor: Editor, plan: Plan) -> None:
+    body, results, sizes = _Body(plan.storage), plan.results, plan.sizes
     values = tuple(map(body.compute, results))
-    whole: Pattern = ((elements, True),)
-    arrays = [(read.pattern or whole, False) for read in body.operands]
-    arrays += [(node.sum_pattern or whole, node.is_sum) for node in results]
-    sizes = choose_box(elements, tuple(arrays))
+    arrays, whole = plan.patterns(body.operands), ((plan.elements, True),)
     fits = [fit(pattern, sizes, is_sum) for pattern, is_sum in arrays]
     operand_fits, result_fits = fits[: len(body.operands)], fits[len(body.operands) :]
 
@@ -110,7 +73,7 @@ def _add_loop(editor: Editor, storage: Storage, results: list[Node]) -> None:
         node.result if own.own == own.wide else editor.new_value(own.wide, np.float32)
         for node, own in zip(results, result_fits, strict=True)
     ]
-    axes = tuple(ALL_AXES if a[0] is whole else f.axes for a, f in zip(arrays, fits, strict=True))
+    axes = tuple(ALL_AXES if a[0] == whole else f.axes for a, f in zip(arrays, fits, strict=True))
     loop = Loop(sizes, axes, body.code.integers(), values)
     params = {"loop": loop, "in_place": (), "fused": tuple(body.fused), "types": types_of(made)}
     editor.define(made, fused_loop_p, *operands, **params)

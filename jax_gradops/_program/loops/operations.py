@@ -52,6 +52,22 @@ def _polynomial(code: Code, equation: JaxprEqn, x: int, *coefficients: int) -> i
     return reduce(lambda y, c: code(Op.ADD, code(Op.MULTIPLY, y, x), c), reversed(coefficients))
 
 
+def _one_minus_square(code: Code, equation: JaxprEqn, x: int) -> int:
+    one = code.number(1)
+    return code(Op.MULTIPLY, code(Op.ADD, one, x), code(Op.SUBTRACT, one, x))
+
+
+def _multiply_add(code: Code, equation: JaxprEqn, a: int, b: int, c: int) -> int:
+    return code(Op.ADD, code(Op.MULTIPLY, a, b), c)
+
+
+def _sign(code: Code, equation: JaxprEqn, x: int) -> int:
+    """Zeros and NaN stay as they are."""
+    zero = code.number(0)
+    at_most_one = code(Op.SELECT, code(Op.LESS, zero, x), x, code.number(1))
+    return code(Op.SELECT, code(Op.LESS, x, zero), at_most_one, code.number(-1))
+
+
 def _convert(code: Code, equation: JaxprEqn, x: int) -> int:
     source, target = equation.invars[0].aval.dtype, equation.outvars[0].aval.dtype
     if source == _BOOL:
@@ -59,8 +75,8 @@ def _convert(code: Code, equation: JaxprEqn, x: int) -> int:
     return code(Op.NOT, code(Op.EQUAL, x, code.number(0))) if target == _BOOL else x
 
 
-# Those for which a loop is much faster than XLA's.
-SLOW_IN_XLA = {
+# Those that take many times as long as a product.
+FUNCTIONS = {
     "exp": Op.EXP,
     "expm1": Op.EXPM1,
     "log": Op.LOG,
@@ -72,7 +88,7 @@ SLOW_IN_XLA = {
 }
 # Of floats, with a result that a half type must round.
 _ARITHMETIC: dict[str, _Write] = {
-    **{name: _single(operation) for name, operation in SLOW_IN_XLA.items()},
+    **{name: _single(operation) for name, operation in FUNCTIONS.items()},
     "add": _single(Op.ADD),
     "add_any": _single(Op.ADD),
     "sub": _single(Op.SUBTRACT),
@@ -83,8 +99,14 @@ _ARITHMETIC: dict[str, _Write] = {
     "square": lambda code, equation, x: code(Op.MULTIPLY, x, x),
     "integer_pow": _power,
     "polynomial": _polynomial,
+    "one_minus_square": _one_minus_square,
+    "fmuladd": _multiply_add,
 }
+# In these XLA's last bits may differ from ours: even in a sum, which it fuses with a product.
+ROUNDING = frozenset(_ARITHMETIC)
+COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
 _EXACT: dict[str, _Write] = {
+    "sign": _sign,
     "neg": _single(Op.NEGATE),
     "abs": _single(Op.ABS),
     "max": _single(Op.MAXIMUM),
@@ -127,9 +149,7 @@ def is_elementwise(equation: JaxprEqn) -> bool:
         return {operands[0], result} == {_FLOAT32, _INT32}
     if abs(params.get("y", 0)) > _LARGEST_POWER or len(operands) > _MOST_COEFFICIENTS:
         return False
-    # A tolerance asks XLA for a particular accuracy.
-    has_tolerance = hasattr(params.get("accuracy"), "ulps")
-    return FLOATS.issuperset(operands) and result in {*FLOATS, _BOOL} and not has_tolerance
+    return FLOATS.issuperset(operands) and result in {*FLOATS, _BOOL}
 
 
 def write(code: Code, equation: JaxprEqn, values: Sequence[int]) -> int:

@@ -1,33 +1,24 @@
-"""Chooses the equations that loops will run.
+"""Finds the equations that a loop could run, and joins those that share arrays into regions."""
 
-Elementwise equations and sums that share arrays form a region, which is taken or left as a whole.
-So no value is computed both by a loop and by XLA, which might round it differently: the gradient of
-`maximum(x, y)` tests whether the result equals `x`.
-"""
-
-import math
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from jax.extend.core import Literal, primitives
 
-from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, Var, is_ordinary
+from jax_gradops._dropin.vocabulary import MOVES
+from jax_gradops._program.bodies import bodies_of
+from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, Var, is_ordinary, is_ours
 from jax_gradops._program.loops import operations
 from jax_gradops._program.views import (
     Pattern,
     before_broadcast,
     constant_of,
     is_reshape,
+    is_widening,
     pattern_of,
 )
-
-# With fewer elements, a call costs more than XLA's own code.
-LEAST_ELEMENTS = 2**13
-# A chain with only broadcasts, such as a norm in inference, must be this many times larger.
-_LARGE_FACTOR = 64
-# Rows shorter than this, with a value or a sum for each, are slow in a loop.
-_LEAST_ROW = 8
 
 
 class Read(NamedTuple):
@@ -38,7 +29,7 @@ class Read(NamedTuple):
     pattern: Pattern | None = None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Node:
     """An equation that a loop runs."""
 
@@ -47,56 +38,80 @@ class Node:
     inputs: list[Read | int]
     elements: int
     sum_pattern: Pattern | None = None
-    region: "Node | None" = None  # its first node
+    # For a bfloat16 result that is widened at once, its node. As in XLA, it is not rounded first.
+    unrounded: "Node | None" = None
+    region: "Node" = field(init=False)  # its first node
     # What it reads that has all of its elements.
     whole_inputs: list[Var] = field(init=False)
 
     def __post_init__(self) -> None:
-        reads = (read for read in self.inputs if isinstance(read, Read))
-        self.whole_inputs = [read.source for read in reads if read.pattern is None]
+        self.whole_inputs = [read.source for read in self.reads if read.pattern is None]
+
+    @property
+    def operation(self) -> JaxprEqn:
+        """What it computes from its inputs."""
+        if self.unrounded:
+            return self.unrounded.equation.replace(outvars=self.equation.outvars)
+        return self.equation
+
+    @property
+    def name(self) -> str:
+        return (self.unrounded or self).equation.primitive.name
 
     @property
     def result(self) -> Var:
         return self.equation.outvars[0]
 
     @property
+    def reads(self) -> list[Read]:
+        return [read for read in self.inputs if isinstance(read, Read)]
+
+    @property
     def is_sum(self) -> bool:
         return self.sum_pattern is not None
 
-    @property
-    def patterns(self) -> list[tuple[Pattern, bool]]:
-        """Of what it repeats or sums, each with whether it is the sum."""
-        if self.sum_pattern is not None:
-            return [(self.sum_pattern, True)]
-        return [(r.pattern, False) for r in self.inputs if isinstance(r, Read) and r.pattern]
 
-
-def select(graph: Graph, editor: Editor) -> dict[Var, Node]:
+def find_nodes(
+    graph: Graph, editor: Editor, is_wanted: Callable[[JaxprEqn], bool]
+) -> dict[Var, Node]:
     """By their results, in the graph's order. `editor` must hold the graph's equations."""
-    nodes = [node for equation in graph.equations if (node := _node_of(editor, equation))]
-    _find_regions(nodes)
-    wanted = {node.region for node in nodes if _gains(node)}
-    wanted -= {node.region for node in nodes if _has_short_rows(node)}
-    return {node.result: node for node in nodes if node.region in wanted}
+    nodes: dict[Var, Node] = {}
+    for equation in graph.equations:
+        is_sum = equation.primitive is primitives.reduce_sum_p
+        if not (is_sum or operations.is_elementwise(equation)) or not is_wanted(equation):
+            continue
+        if is_sum:
+            node = _sum_node(editor, equation)
+        elif is_widening(equation):
+            node = _widening_node(editor, equation, nodes)
+        else:
+            node = _elementwise_node(editor, equation)
+        if node:
+            nodes[node.result] = node
+    _find_regions(list(nodes.values()))
+    return nodes
 
 
-def _node_of(editor: Editor, equation: JaxprEqn) -> Node | None:
-    if equation.primitive is primitives.reduce_sum_p:
-        return _sum_node(editor, equation)
-    if not operations.is_elementwise(equation):
+def _widening_node(editor: Editor, equation: JaxprEqn, nodes: dict[Var, Node]) -> Node | None:
+    """None if only XLA has the bits from before the rounding."""
+    maker = editor.any_producer(equation.invars[0])
+    if maker and (inner := nodes.get(equation.invars[0])):
+        if inner.name in operations.ROUNDING:
+            return Node(equation, inner.inputs, inner.elements, unrounded=inner)
+    elif maker and not (maker.primitive.name in MOVES or is_ours(maker) or bodies_of(maker)):
         return None
+    return _elementwise_node(editor, equation)
+
+
+def _elementwise_node(editor: Editor, equation: JaxprEqn) -> Node:
     result = equation.outvars[0].aval
-    if result.size < LEAST_ELEMENTS:
-        return None
     inputs = [_input(editor, value, result.shape) for value in equation.invars]
     return Node(equation, inputs, result.size)
 
 
 def _sum_node(editor: Editor, equation: JaxprEqn) -> Node | None:
     terms = equation.invars[0].aval
-    if terms.size < LEAST_ELEMENTS or terms.dtype not in operations.FLOATS:
-        return None
-    if is_reshape(equation) or not is_ordinary(equation):
+    if terms.dtype not in operations.FLOATS or is_reshape(equation) or not is_ordinary(equation):
         return None
     kept = ((size, axis not in equation.params["axes"]) for axis, size in enumerate(terms.shape))
     read = _input(editor, equation.invars[0], terms.shape)
@@ -120,7 +135,7 @@ def _find_regions(nodes: list[Node]) -> None:
         for value in _whole_arrays(node):
             touching[value].append(node)
     for first in nodes:
-        pending = [first] if first.region is None else []
+        pending = [] if hasattr(first, "region") else [first]
         while pending:
             node = pending.pop()
             node.region = first
@@ -129,20 +144,5 @@ def _find_regions(nodes: list[Node]) -> None:
 
 
 def _whole_arrays(node: Node) -> list[Var]:
-    return node.whole_inputs if node.is_sum else [*node.whole_inputs, node.result]
-
-
-def _gains(node: Node) -> bool:
-    """XLA is as fast on the rest, such as an optimiser's step, and updates weights in place."""
-    if node.equation.primitive.name in operations.SLOW_IN_XLA:
-        return True
-    is_large = node.elements >= _LARGE_FACTOR * LEAST_ELEMENTS
-    return any(len(pattern) > 1 and (is_sum or is_large) for pattern, is_sum in node.patterns)
-
-
-def _has_short_rows(node: Node) -> bool:
-    return any(
-        pattern[-1][0] < _LEAST_ROW
-        and math.prod(size for size, has in pattern if not has) < _LEAST_ROW
-        for pattern, _ in node.patterns
-    )
+    made = [] if node.is_sum else [own.result for own in (node, node.unrounded) if own]
+    return node.whole_inputs + made

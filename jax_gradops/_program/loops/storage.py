@@ -2,11 +2,13 @@
 
 from collections import Counter, defaultdict
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 from jax_gradops._ops.loop.code import MOST_INSTRUCTIONS, MOST_OPERANDS
 from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Var, variables
 from jax_gradops._program.loops import operations
+from jax_gradops._program.loops.box import reorders_sum
 from jax_gradops._program.loops.selection import Node, Read
 from jax_gradops._program.views import before_reshapes, is_reshape
 
@@ -30,19 +32,27 @@ class Storage:
     Values of one stage cannot depend on each other except elementwise, so one loop can make them.
     """
 
-    def __init__(self, graph: Graph, editor: Editor, nodes: dict[Var, Node]) -> None:
-        self.nodes = nodes
+    def __init__(
+        self, graph: Graph, editor: Editor, nodes: dict[Var, Node], twin_sums: set[Node]
+    ) -> None:
+        self.nodes, self.twin_sums = nodes, twin_sums
         self.stages = self._find_stages(graph)
         self.stored = self._find_read_outside(graph, editor)
         self.lengths = {
-            node: operations.most_instructions(node.equation) if not node.is_sum else 1
+            node: operations.most_instructions(node.operation) if not node.is_sum else 1
             for node in nodes.values()
         }
         self.recipes: dict[Node, Recipe] = {}
-        self._readers = Counter(v for node in nodes.values() for v in set(node.whole_inputs))
+        self._readers = self._count_readers()
         shared = self._find_needed_at_several_stages()
+        twin_patterns = defaultdict(list)
+        for node in twin_sums:
+            twin_patterns[node.whole_inputs[0]].append(node.sum_pattern or ())
         for node in nodes.values():
             recipe = self.recipes[node] = self._recipe(node)
+            pairs = product(twin_patterns.get(node.result, ()), (r.pattern for r in recipe.reads))
+            if any(pattern and reorders_sum(pattern, own) for own, pattern in pairs):
+                self.stored.add(node.result)
             if self._is_too_long(recipe) or (node in shared and _is_worth_storing(recipe)):
                 self.stored.add(node.result)
 
@@ -56,7 +66,7 @@ class Storage:
         """Adds a result with the same value as a stored one, to a loop of a later stage."""
         value = Var(node.result.aval)
         again = self.nodes[value] = replace(node, equation=node.equation.replace(outvars=[value]))
-        self.stages[again.equation] = stage
+        self.stages[again.equation], again.region = stage, node.region
         self.lengths[again], self.recipes[again] = self.lengths[node], self.recipes[node]
         self.stored.add(value)
         return value
@@ -79,8 +89,7 @@ class Storage:
         stages, last_effect = {}, 0
         for equation in graph.equations:
             if node := self.node_of(equation):
-                reads = (read for read in node.inputs if isinstance(read, Read))
-                stage = max((ready[r.source] + bool(r.pattern) for r in reads), default=0)
+                stage = max((ready[r.source] + bool(r.pattern) for r in node.reads), default=0)
                 stages[equation], ready[node.result] = stage, stage + node.is_sum
                 continue
             stage = 1 + max((ready[value] for value in variables(equation.invars)), default=0)
@@ -94,16 +103,26 @@ class Storage:
         values = list(graph.outputs)
         for equation in graph.equations:
             if node := self.node_of(equation):
-                values += (r.source for r in node.inputs if isinstance(r, Read) and r.pattern)
+                values += (read.source for read in node.reads if read.pattern)
             elif not is_reshape(equation):
                 values += equation.invars
         return set(variables(before_reshapes(editor, value) for value in values))
 
+    def _count_readers(self) -> Counter[Var]:
+        """A value that is only read unrounded is not needed itself."""
+        readers: Counter[Var] = Counter()
+        for node in reversed(self.nodes.values()):
+            if self.is_result(node) or readers[node.result]:
+                readers.update(set(node.whole_inputs))
+        return readers
+
     def _find_needed_at_several_stages(self) -> set[Node]:
         spans: dict[Node, tuple[int, int]] = {}
         for node in reversed(self.nodes.values()):
+            if not (self.is_result(node) or node in spans):
+                continue
             own = self.stage_of(node)
-            first, last = (own, own) if self.is_result(node) else spans.get(node, (own, own))
+            first, last = (own, own) if self.is_result(node) else spans[node]
             for inner in filter(None, map(self.computed, node.inputs)):
                 earliest, latest = spans.get(inner, (first, last))
                 spans[inner] = min(first, earliest), max(last, latest)
@@ -113,9 +132,7 @@ class Storage:
 
     def _recipe(self, node: Node) -> Recipe:
         nodes, reads, private = {node}, set[Read](), 0
-        for read in set(node.inputs):
-            if not isinstance(read, Read):
-                continue
+        for read in set(node.reads):
             is_private = read.pattern is None and self._readers[read.source] == 1
             if inner := self.computed(read):
                 nodes |= self.recipes[inner].nodes
@@ -137,5 +154,5 @@ def _is_worth_storing(recipe: Recipe) -> bool:
     if recipe.private_reads >= 2 or whole_reads >= 3:
         return True
     # Or it is slow to compute and can take an operand's place, as the gradient through a SiLU.
-    names = (node.equation.primitive.name for node in recipe.nodes)
-    return whole_reads == 2 and not operations.SLOW_IN_XLA.keys().isdisjoint(names)
+    names = (node.name for node in recipe.nodes)
+    return whole_reads == 2 and not operations.FUNCTIONS.keys().isdisjoint(names)

@@ -1,0 +1,28 @@
+"""Reads jaxprs. Older releases of JAX wrap one in a `ClosedJaxpr`, to hold its constants."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params, primitives
+
+CONTROL_FLOW = (primitives.scan_p, primitives.while_p, primitives.cond_p)
+
+# Each with whether it is inside a loop or a branch.
+Equations = Iterator[tuple[JaxprEqn, bool]]
+
+
+def unwrapped(closed: Any) -> Any:
+    return closed if isinstance(closed, Jaxpr) else closed.jaxpr
+
+
+def with_equations(closed: Any, equations: Sequence[Any], outputs: Sequence[Any]) -> Any:
+    jaxpr = unwrapped(closed).replace(eqns=list(equations), outvars=list(outputs))
+    return jaxpr if isinstance(closed, Jaxpr) else closed.replace(jaxpr=jaxpr)
+
+
+def equations_in(closed: Any, in_control_flow: bool = False) -> Equations:
+    """In program order, with those inside calls and control flow."""
+    for equation in unwrapped(closed).eqns:
+        yield equation, in_control_flow
+        for inner in jaxprs_in_params(equation.params):
+            yield from equations_in(inner, in_control_flow or equation.primitive in CONTROL_FLOW)
