@@ -81,7 +81,7 @@ def measure(
                 torch_layout=min(in_torch, key=seconds.__getitem__).layout,
                 limit_seconds=limits.seconds(case.flops, case.least_bytes, layer.dtype),
                 copy_seconds=limits.copy_seconds(case.least_bytes),
-                scratch_bytes=ours.xla_temp_bytes + _scratch_bytes(ours.call),
+                scratch_bytes=ours.xla_temp_bytes + scratch_bytes(ours.call),
                 layout=ours.layout,
                 kernels=kernels_run_by(ours.call),
             )
@@ -102,7 +102,7 @@ def kernels_run_by(call: Callable[[], object]) -> list[str]:
     return list(dict.fromkeys(key.split("/")[1] for key in sorted(runs)))
 
 
-def _scratch_bytes(call: Callable[[], object]) -> int:
+def scratch_bytes(call: Callable[[], object]) -> int:
     _cpu.take_scratch_peak()  # Forgets that of the other calls.
     call()
     return _cpu.take_scratch_peak()

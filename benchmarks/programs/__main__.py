@@ -17,7 +17,7 @@ from benchmarks.case import random_arrays
 from benchmarks.check import WrongResultError, check_results
 from benchmarks.contenders import OURS, STOCK, Contender
 from benchmarks.costs.comparison import ENABLED, program
-from benchmarks.measure import kernels_run_by
+from benchmarks.measure import kernels_run_by, scratch_bytes
 from benchmarks.options import add_shared, positive
 from benchmarks.programs.draw import KINDS, draw_programs
 from benchmarks.programs.kinds import Program
@@ -28,7 +28,12 @@ from benchmarks.targets import DRAWN_PROGRAM_TARGET
 from benchmarks.timing import time_alternately
 
 LABELS = {"program": 76, "dtype": 8, "enabled on": 12}
-NUMBERS = ("enable(), us", "stock JAX, us", "kernels, us", "over stock", "over better")
+NUMBERS = (
+    *("enable(), us", "stock JAX, us", "kernels, us", "over stock", "over better"),
+    *("temporaries, MB", "stock's, MB"),
+)
+# A program counts as larger beyond this factor of stock JAX's temporaries, plus these bytes.
+LARGER_FACTOR, LARGER_BYTES = 1.5, 8e6
 # Bytes per element -> the largest error over the largest value. Stock JAX's long sums drift.
 TOLERANCES = {2: 0.1, 4: 1e-3, 8: 1e-9}
 
@@ -38,6 +43,13 @@ class Outcome(NamedTuple):
     enabled: float
     stock: float
     ours: float
+    # XLA's temporaries, with our handlers' scratch.
+    enabled_bytes: int = 0
+    stock_bytes: int = 0
+
+    @property
+    def is_larger(self) -> bool:
+        return self.enabled_bytes > LARGER_FACTOR * self.stock_bytes + LARGER_BYTES
 
     @property
     def over_stock(self) -> float:
@@ -67,9 +79,10 @@ def main(argv: Sequence[str] | None = None) -> None:
                 outcome = outcomes[place] = measure(subject, options.rounds)
             except WrongResultError as error:
                 sys.exit(f"Wrong result: {error}")
-            times = [f"{1e6 * seconds:.0f}" for seconds in outcome[1:]]
+            times = [f"{1e6 * seconds:.0f}" for seconds in outcome[1:4]]
             ratios = map(number, (outcome.over_stock, outcome.over_better))
-            cells = [subject.name, subject.dtype, outcome.kernels, *times, *ratios]
+            sizes = (number(size / 1e6) for size in outcome[4:])
+            cells = [subject.name, subject.dtype, outcome.kernels, *times, *ratios, *sizes]
             print(table.row(cells), flush=True)
     print("", summarise(list(outcomes.values())), sep="\n")
 
@@ -77,24 +90,30 @@ def main(argv: Sequence[str] | None = None) -> None:
 def measure(subject: Program, rounds: int) -> Outcome:
     with jax.enable_x64(subject.dtype == "float64"):
         arrays = jax.device_put(random_arrays(subject.dtype, *subject.shapes))
-        contenders = _compile(subject, arrays)
+        contenders, temporaries = _compile(subject, arrays)
         seconds = time_alternately(_check(subject, contenders), rounds, brief=True)
         kernels = "+".join(kernels_run_by(contenders[ENABLED].call)) or "XLA's"
-    return Outcome(kernels, *(seconds[contenders[label]] for label in (ENABLED, STOCK, OURS)))
+        held = temporaries[contenders[ENABLED]] + scratch_bytes(contenders[ENABLED].call)
+    enabled, stock, ours = (seconds[contenders[label]] for label in (ENABLED, STOCK, OURS))
+    return Outcome(kernels, enabled, stock, ours, held, temporaries[contenders[STOCK]])
 
 
-def _compile(subject: Program, arrays: Sequence[jax.Array]) -> dict[str, Contender]:
-    """Routes that give the same program share one contender."""
+def _compile(
+    subject: Program, arrays: Sequence[jax.Array]
+) -> tuple[dict[str, Contender], dict[Contender, int]]:
+    """With each one's bytes of temporaries. Routes that give the same program share a contender."""
     by_text: dict[str, Contender] = {}
-    contenders = {}
+    contenders, temporaries = {}, {}
     for label, ops in ((STOCK, jax.lax), (OURS, jg.lax), (ENABLED, jax.lax)):
         with jg.enabled() if label == ENABLED else nullcontext():
             lowered = jax.jit(partial(subject.function, ops)).lower(*arrays)
         text = lowered.as_text()
         if text not in by_text:
-            by_text[text] = program(label, partial(_run, lowered.compile(), arrays))
+            compiled: Any = lowered.compile()
+            by_text[text] = program(label, partial(_run, compiled, arrays))
+            temporaries[by_text[text]] = compiled.memory_analysis().temp_size_in_bytes
         contenders[label] = by_text[text]
-    return contenders
+    return contenders, temporaries
 
 
 def _run(compiled: Any, arrays: Sequence[jax.Array]) -> Any:
@@ -134,7 +153,8 @@ def summarise(outcomes: Sequence[Outcome]) -> str:
     return (
         f"Of {len(outcomes)} programs, {slower} take over {limit} times stock JAX's time "
         f"(worst {worst:.2f}, geometric mean {mean:.2f}), and {near / len(outcomes):.1%} are "
-        f"within {limit} of the better route."
+        f"within {limit} of the better route. {sum(o.is_larger for o in outcomes)} take over "
+        f"{LARGER_FACTOR} times its temporaries plus {LARGER_BYTES / 1e6:.0f} MB."
     )
 
 

@@ -17,6 +17,7 @@ from benchmarks.programs.kinds import (
     stencil,
     transposed,
 )
+from benchmarks.programs.surroundings import SURROUNDINGS, surrounded
 
 DTYPES = ("float32",) * 5 + ("float64",) * 3 + ("bfloat16", "float16")
 # Multiply-adds, or cells of windows. Stock JAX's slowest loops take about a second for this many.
@@ -128,6 +129,13 @@ def _draw_image_window(rng: random.Random) -> Program:
     return reduction(_reduction(rng), shape, window, strides, padding)
 
 
+def _draw_surrounded(kind: str, rng: random.Random) -> Program:
+    name = rng.choice([name for name, own in SURROUNDINGS.items() if own.kind == kind])
+    side, channels = _between(rng, 8, 512), rng.choice([1, 2, 3, 8, 16, 24, 32, 64, 128])
+    shape = (_between(rng, 1, 32), side, side if _flip(rng) else _between(rng, 8, 512), channels)
+    return surrounded(name, shape, _between(rng, 4, 256), is_beside=rng.random() < 0.3)
+
+
 KINDS: dict[str, tuple[Callable[[random.Random], Program], int]] = {
     "stencil": (_draw_stencil, 3),
     "few-channels": (_draw_few_channels, 4),
@@ -138,6 +146,7 @@ KINDS: dict[str, tuple[Callable[[random.Random], Program], int]] = {
     "tiny-map": (_draw_tiny_map, 2),
     "moving-window": (_draw_moving_window, 3),
     "image-window": (_draw_image_window, 3),
+    **{own.kind: (partial(_draw_surrounded, own.kind), 2) for own in SURROUNDINGS.values()},
 }
 
 

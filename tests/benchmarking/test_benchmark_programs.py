@@ -13,6 +13,7 @@ from benchmarks.check import WrongResultError
 from benchmarks.programs.__main__ import Outcome, measure, summarise
 from benchmarks.programs.draw import KINDS, draw_programs
 from benchmarks.programs.listed import LISTED
+from benchmarks.programs.surroundings import SURROUNDINGS, surrounded
 
 
 @pytest.fixture(autouse=True)
@@ -38,12 +39,30 @@ def test_a_wrong_route_is_not_timed():
         measure(wrong, rounds=1)
 
 
-def test_the_summary_counts_both_kinds_of_loss():
+def test_the_summary_counts_each_kind_of_loss():
     outcomes = [
         Outcome("", 2, 1, 2),
         Outcome("", 2, 2, 1),
-        Outcome("", 1, 4, 1),
-        Outcome("", 1, 1, 4),
+        Outcome("", 1, 4, 1, 23_000_000, 10_000_000),
+        Outcome("", 1, 1, 4, 24_000_000, 10_000_000),
     ]
     assert "1 take over 1.25" in summarise(outcomes)
     assert "50.0% are within" in summarise(outcomes)
+    assert "1 take over 1.5 times its temporaries" in summarise(outcomes)
+
+
+@pytest.mark.parametrize("differentiated", [False, True])
+@pytest.mark.parametrize("name", SURROUNDINGS)
+def test_no_array_is_made_that_xla_would_stream(name, differentiated):
+    sides = (surrounded(name, (8, side, side, 32), 64) for side in (256, 128, 64, 32, 16))
+    program = next(own for own in sides if own.work <= 2**28)
+    program = program.differentiated() if differentiated else program
+    types = [jax.ShapeDtypeStruct(shape, "float32") for shape in program.shapes]
+
+    def temporaries():
+        compiled = jax.jit(partial(program.function, jax.lax)).lower(*types).compile()
+        return compiled.memory_analysis().temp_size_in_bytes
+
+    with jg.enabled():
+        enabled = temporaries()
+    assert not Outcome("", 1, 1, 1, enabled, temporaries()).is_larger
