@@ -1,8 +1,8 @@
 # The C++ test programs, which checks.mk builds and runs.
 find_package(Threads REQUIRED)
 
-add_executable(threads tests/native/threads.cc xla_ffi/cpu/runtime/pages.cc
-  xla_ffi/cpu/runtime/parallel_for.cc xla_ffi/cpu/runtime/scratch.cc)
+add_executable(threads tests/native/threads.cc xla_ffi/cpu/runtime/mapped_block.cc
+  xla_ffi/cpu/runtime/pages.cc xla_ffi/cpu/runtime/parallel_for.cc xla_ffi/cpu/runtime/scratch.cc)
 target_link_libraries(threads PRIVATE gradops_options Threads::Threads)
 
 add_executable(driver tests/native/checks.cc tests/native/driver.cc tests/native/loop_checks.cc

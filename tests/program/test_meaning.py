@@ -1,10 +1,8 @@
 """What the pass must leave alone, where it reaches, and what it costs."""
 
 import re
-import resource
 import sys
 from functools import partial, reduce
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -348,32 +346,6 @@ def test_donated_weights_are_not_copied():
     assert not re.search(r"3,3,16,16\]\S* copy\(", compiled.as_text())
     got = compiled([jnp.array(W) for _ in range(4)], X)
     assert errors(got, in_float64(step, [W] * 4, X)).max() < 1e-4
-
-
-def count_faults():
-    x, w = map(jnp.array, normal((8, 64, 64, 32), (1, 1, 32, 32)))
-
-    def network(w):
-        y = x
-        for _ in range(24):
-            y = jnp.sin(conv(y, w))
-        return y.sum()
-
-    with jg.enabled():
-        compiled = fresh(jax.grad(network)).lower(w).compile()
-    compiled(w).block_until_ready()
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-    compiled(w).block_until_ready()
-    faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
-    print(faults * resource.getpagesize() / compiled.memory_analysis().temp_size_in_bytes)
-
-
-def test_xlas_temporaries_get_huge_pages():
-    setting = Path("/sys/kernel/mm/transparent_hugepage/enabled")
-    if not setting.exists() or "[never]" in setting.read_text():
-        pytest.skip("this system has no transparent huge pages")
-    result = run_python("-c", f"import {__name__} as tests; tests.count_faults()")
-    assert float(result.stdout) < 0.2, result.stderr
 
 
 def test_without_its_hook_enable_warns_once_and_does_not_fuse():

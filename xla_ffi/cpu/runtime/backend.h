@@ -30,9 +30,9 @@ bool serve_on_cpu(const Target<Op>& target, Plan (*plan)(const Op&, const Machin
       [=](const Call& call, const Host& host) {
         const Machine machine = host.machine(target.element(call));
         const Op operation = target.parse(call);
+        ResultPages pages(host.execution);
         for (const Buffer& result : call.results) {
-          const Index bytes = product(result.shape) * dtype_bytes(result.dtype);
-          prepare_result_pages(result.data, bytes, host.execution);
+          pages.prepare(result.data, product(result.shape) * dtype_bytes(result.dtype));
         }
         return run(operation, machine, host.pool);
       });

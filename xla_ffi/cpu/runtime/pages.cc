@@ -2,47 +2,51 @@
 
 #include <sys/mman.h>
 
-#include <cinttypes>
 #include <cstdio>
+#include <cstring>
 #include <iterator>
 #include <mutex>
+#include <optional>
+
+#include "cpu/runtime/mapped_block.h"
 
 namespace gradops {
 
 #ifdef MADV_HUGEPAGE
 namespace {
 
-using Address = std::uintptr_t;
+// The size and alignment of the heaps that glibc gives to threads.
+constexpr Address kThreadHeap = 64 << 20;
 
-struct Mapping {
-  Address begin = 0, end = 0;
+struct Search {
+  Extent extent;
   Index execution = 0;
+  bool found_block = false;
 };
 
-// The last few that were advised, as several programs may be running.
-class AdvisedMappings {
+// The last few, as several programs may be running.
+class Searches {
  public:
-  bool has(Address address, Index execution) {
+  std::optional<Search> find(Extent result, Index execution) {
     const std::lock_guard lock(mutex_);
-    for (const Mapping& known : mappings_) {
-      if (known.execution == execution && known.begin <= address && address < known.end)
-        return true;
+    for (const Search& known : searches_) {
+      if (known.execution == execution && known.extent.holds(result)) return known;
     }
-    return false;
+    return {};
   }
 
-  void add(const Mapping& mapping) {
+  void add(const Search& search) {
     const std::lock_guard lock(mutex_);
-    mappings_[count_++ % std::size(mappings_)] = mapping;
+    searches_[count_++ % std::size(searches_)] = search;
   }
 
  private:
   std::mutex mutex_;
-  Mapping mappings_[16];
+  Search searches_[16];
   std::size_t count_ = 0;
 };
 
-AdvisedMappings advised;
+Searches searches;
 
 // Whether the huge page round this address starts with memory that is mapped but not yet in use.
 bool is_untouched(Address address) {
@@ -51,51 +55,63 @@ bool is_untouched(Address address) {
          !(resident & 1);
 }
 
-// Empty unless it is anonymous memory, and neither malloc's heap nor the main stack.
-Mapping mapping_round(Address address) {
-  std::FILE* const maps = std::fopen("/proc/self/maps", "re");
-  if (!maps) return {};
-  Mapping found;
-  for (char line[4352]; std::fgets(line, sizeof line, maps);) {
-    char* rest = line;
-    const Address begin = std::strtoumax(rest, &rest, 16),
-                  end = std::strtoumax(rest + 1, &rest, 16);
-    if (address >= end) continue;
-    char name[2];
-    if (address >= begin && std::sscanf(rest, "%*s %*s %*s %*s %1s", name) != 1)
-      found = {begin, end};
-    break;
+bool huge_pages_are_the_default() {
+  char setting[64] = "";
+  if (std::FILE* const file = std::fopen("/sys/kernel/mm/transparent_hugepage/enabled", "re")) {
+    if (!std::fgets(setting, sizeof setting, file)) setting[0] = 0;
+    std::fclose(file);
   }
-  std::fclose(maps);
-  return found;
+  return std::strstr(setting, "[always]");
+}
+
+void advise(void* data, Index bytes, int advice) {
+  const Index skipped = modulo(-reinterpret_cast<std::intptr_t>(data), kHugePage);
+  const Index whole = (bytes - skipped) / kHugePage * kHugePage;
+  if (whole > 0) madvise(static_cast<char*>(data) + skipped, whole, advice);
+}
+
+// Advises the result's block, if it has one.
+Search search_round(Extent result, Index execution) {
+  const Extent block = mapped_block_round(result);
+  if (block.end == 0) {
+    // The results near it would fare no better.
+    const Extent heap{result.begin & -kThreadHeap, (result.end + kThreadHeap - 1) & -kThreadHeap};
+    return {heap, execution, false};
+  }
+  prefer_huge_pages(reinterpret_cast<void*>(block.begin), block.end - block.begin);
+  return {block, execution, true};
 }
 
 }  // namespace
 
-void prefer_huge_pages(void* data, Index bytes) {
-  const Index skipped = modulo(-reinterpret_cast<std::intptr_t>(data), kHugePage);
-  const Index whole = (bytes - skipped) / kHugePage * kHugePage;
-  if (whole > 0) madvise(static_cast<char*>(data) + skipped, whole, MADV_HUGEPAGE);
+void prefer_huge_pages(void* data, Index bytes) { advise(data, bytes, MADV_HUGEPAGE); }
+
+void stop_preferring_huge_pages(void* data, Index bytes) {
+  // Linux cannot forget advice, only forbid huge pages. That is the same unless all memory gets
+  // them, and then ours has made no difference.
+  static const bool is_default = huge_pages_are_the_default();
+  if (!is_default) advise(data, bytes, MADV_NOHUGEPAGE);
 }
 
-void prepare_result_pages(void* data, Index bytes, Index execution) {
+void ResultPages::prepare(void* data, Index bytes) {
   if (bytes < kHugePage / 2) return;
-  const auto begin = reinterpret_cast<Address>(data), end = begin + bytes;
-  if (advised.has(begin, execution) || !is_untouched(end - 1)) return;
-  // Finding the mapping takes about as long as 200 faults, so a result with no more memory round it
-  // is advised alone.
-  if (!is_untouched(begin - kHugePage) && !is_untouched(end + 2 * kHugePage)) {
-    return prefer_huge_pages(data, bytes);
-  }
-  Mapping mapping = mapping_round(begin);
-  if (mapping.end == 0) return prefer_huge_pages(data, bytes);
-  madvise(reinterpret_cast<void*>(mapping.begin), mapping.end - mapping.begin, MADV_HUGEPAGE);
-  mapping.execution = execution;
-  advised.add(mapping);
+  const auto begin = reinterpret_cast<Address>(data);
+  const Extent result{begin, begin + bytes};
+  std::optional<Search> search = searches.find(result, execution_);
+  if ((search && search->found_block) || !is_untouched(result.end - 1)) return;
+  if (!search) searches.add(search.emplace(search_round(result, execution_)));
+  if (search->found_block) return;
+  advised_.push_back({data, bytes});
+  prefer_huge_pages(data, bytes);
 }
 #else
 void prefer_huge_pages(void*, Index) {}
-void prepare_result_pages(void*, Index, Index) {}
+void stop_preferring_huge_pages(void*, Index) {}
+void ResultPages::prepare(void*, Index) {}
 #endif
+
+ResultPages::~ResultPages() {
+  for (const auto& [data, bytes] : advised_) stop_preferring_huge_pages(data, bytes);
+}
 
 }  // namespace gradops

@@ -52,6 +52,11 @@ Scratch::Block allocate(Index bytes) {
   return {static_cast<std::byte*>(data), bytes};
 }
 
+void release(Scratch::Block block) {
+  stop_preferring_huge_pages(block.data, block.bytes);
+  std::free(block.data);
+}
+
 }  // namespace
 
 Region ScratchLayout::add(Index size) {
@@ -70,7 +75,7 @@ Scratch::Scratch(Index shared_bytes, Index worker_bytes, Index workers)
   }
   block_ = idle_blocks.take();
   if (block_.bytes < bytes) {
-    std::free(block_.data);
+    release(block_);
     block_ = allocate(bytes);
   }
 #ifdef __SANITIZE_ADDRESS__
@@ -82,7 +87,7 @@ Scratch::Scratch(Index shared_bytes, Index worker_bytes, Index workers)
 }
 
 Scratch::~Scratch() {
-  if (block_.data && !idle_blocks.keep(block_)) std::free(block_.data);
+  if (block_.data && !idle_blocks.keep(block_)) release(block_);
 }
 
 std::byte* Scratch::shared() const { return block_.data; }
