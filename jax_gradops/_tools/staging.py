@@ -1,16 +1,42 @@
 """Turns a call with any arguments into a function of arrays alone, which JAX can trace."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import take_current_trace
+
+from jax_gradops._tools import keras_models
+from jax_gradops._tools.snapshot import Snapshot
 
 # By their places among the leaves of the arguments.
 Arrays = dict[int, Any]
 OfArrays = Callable[[Arrays], list[jax.Array]]
 _Traced = TypeVar("_Traced")
+_PASS_THE_MODULE = (
+    "explain and profile trace fn, and Flax NNX lets a trace update only the modules that it is "
+    "given. Make each module, optimizer and Rngs an argument of fn: explain(fn, model, x)."
+)
+
+
+@contextlib.contextmanager
+def undoing(*roots: Any) -> Iterator[list[jax.core.Tracer]]:
+    """Undoes what a trace assigns to all that `roots` lead to. The list then has its tracers."""
+    stored: list[jax.core.Tracer] = []
+    keras_objects = keras_models.live_objects()
+    snapshot = Snapshot(roots, keras_objects)
+    try:
+        with keras_models.refusing_loops(keras_objects):
+            yield stored
+    except Exception as error:
+        if type(error).__name__ == "TraceContextError":
+            error.add_note(_PASS_THE_MODULE)
+        raise
+    finally:
+        stored += snapshot.restore()
 
 
 def of_arrays(
@@ -31,13 +57,20 @@ def of_arrays(
     def call(tracers: Arrays) -> list[jax.Array]:
         merged = [tracers.get(place, leaf) for place, leaf in enumerate(leaves)]
         args, kwargs = jax.tree.unflatten(tree, merged)
-        results = jax.tree.leaves(fn(*args, **kwargs))
-        # Flax NNX updates its arguments in place. Unless those count, the backward pass is unused.
-        given = set(map(id, merged))
-        results += [leaf for leaf in jax.tree.leaves((args, kwargs)) if id(leaf) not in given]
+        with undoing(fn, args, kwargs) as stored:
+            results = jax.tree.leaves(fn(*args, **kwargs))
+        # Flax NNX and Keras update in place. Unless updates count, the backward pass is unused.
+        results += filter(_is_usable, stored)
         return [result for result in results if isinstance(result, jax.Array)]
 
     return call, arrays
+
+
+def _is_usable(tracer: Any) -> bool:
+    """False if it was stored under a transformation that has ended, such as `grad` or `scan`."""
+    # JAX has no public way to ask. Without this attribute, updates would only go uncounted.
+    with take_current_trace() as current:
+        return getattr(tracer, "_trace", None) is current
 
 
 def trace_data(trace: Callable[[Arrays], _Traced], arrays: Arrays) -> tuple[_Traced, Arrays]:

@@ -1,14 +1,15 @@
-"""Compiles a user's call, and runs it again and again without harm to its arguments."""
+"""Compiles a user's call, and runs it again and again without harm to its arguments or its Refs."""
 
+import gc
 import resource
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jax_gradops._tools.staging import of_arrays, trace_data
+from jax_gradops._tools.staging import of_arrays, trace_data, undoing
 
 # Flax's and Equinox's wrappers have the same methods, with other results.
 _JITTED: type = type(jax.jit(lambda: None))
@@ -34,8 +35,13 @@ class Stopwatch:
             fn, args, kwargs = jitted, (trace_data(jitted.trace, arrays)[1],), {}
         # Otherwise each call would copy NumPy's arrays to the device.
         args, kwargs = jax.tree.map(_on_device, (args, kwargs))
-        own: Any = fn
-        compiled = own.lower(*args, **kwargs).compile() if isinstance(fn, _JITTED) else own
+        compiled: Any = fn
+        if isinstance(fn, _JITTED):
+            with undoing(fn, args, kwargs):
+                lowered = compiled.lower(*args, **kwargs)
+            compiled = lowered.compile()
+        refs = sorted(_refs_in(compiled, jax.tree.leaves((args, kwargs))), key=lambda ref: ref.size)
+        self._refs = [(ref, ref[...]) for ref in refs]
         self.program: str = compiled.as_text()
         self.laps: list[Lap] = []
         self._fn, self._arguments = fn, (args, kwargs)
@@ -45,9 +51,30 @@ class Stopwatch:
         arguments = jax.tree.map(_copy, self._arguments) if self._donates else self._arguments
         args, kwargs = jax.block_until_ready(arguments)
         faults, start = _page_faults(), time.perf_counter()
-        results = jax.block_until_ready(self._fn(*args, **kwargs))
-        self.laps.append(Lap(time.perf_counter() - start, _page_faults() - faults))
-        del results  # Only now: to free them is not part of the step.
+        try:
+            results = jax.block_until_ready(self._fn(*args, **kwargs))
+            if not jax.tree.leaves(results):  # Then wait for the smallest Ref, which is copied.
+                jax.block_until_ready([ref[...] for ref, _ in self._refs[:1]])
+            self.laps.append(Lap(time.perf_counter() - start, _page_faults() - faults))
+            del results  # Only now: to free them is not part of the step.
+        finally:
+            for ref, value in self._refs:
+                ref[...] = value
+                ref[...].block_until_ready()  # Or the next lap would wait for it.
+
+
+def _refs_in(*roots: Any) -> Iterator[Any]:
+    """A compiled program holds the Refs that it closes over, though in no public place."""
+    pending, seen = list(roots), set()
+    while pending:
+        value = pending.pop()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, jax.Ref):
+            yield value
+        elif type(value) in (list, tuple, dict) or type(value).__module__.startswith("jax."):
+            pending += gc.get_referents(value)
 
 
 def _on_device(leaf: Any) -> Any:

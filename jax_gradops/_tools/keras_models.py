@@ -1,0 +1,54 @@
+"""Keras's methods that run a model, such as `fit`, cannot be traced. This stops them in time."""
+
+import contextlib
+import gc
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+# Each such method calls one of these before it starts a callback or takes the weights away.
+_FIRST_CALLS = ("make_train_function", "make_test_function", "make_predict_function")
+_REFUSAL = """\
+Keras's fit, evaluate, predict and their _on_batch forms run the model and read its results, so
+they cannot be traced. The model is unchanged.
+For a forward pass, pass `model, x`. For a training step, once the model has taken one, pass
+`model.train_step, state, (x, y)` with
+    groups = (model.trainable_variables, model.non_trainable_variables,
+              model.optimizer.variables, model.metrics_variables)
+    state = tuple([variable.value for variable in group] for group in groups)"""
+
+
+def live_objects() -> list[Any]:
+    """Every layer and variable, as a function may get at one in ways that cannot be followed."""
+    keras: Any = sys.modules.get("keras")
+    if not hasattr(keras, "Layer"):
+        return []
+    objects = gc.get_objects()
+    kinds = {k for k in set(map(type, objects)) if issubclass(k, (keras.Layer, keras.Variable))}
+    return [value for value in objects if type(value) in kinds]
+
+
+@contextlib.contextmanager
+def refusing_loops(objects: list[Any]) -> Iterator[None]:
+    """Makes the loops of the models among `objects` raise in this thread, and say what to pass."""
+    models = [value for value in objects if isinstance(value, sys.modules["keras"].Model)]
+    stopped = [(model, n) for model in models for n in _FIRST_CALLS if n not in vars(model)]
+    for model, name in stopped:
+        vars(model)[name] = _stopping(getattr(model, name))
+    try:
+        yield
+    finally:
+        for model, name in stopped:
+            del vars(model)[name]
+
+
+def _stopping(method: Callable[..., Any]) -> Callable[..., Any]:
+    tracing_thread = threading.get_ident()
+
+    def stop(*args: Any, **kwargs: Any) -> Any:
+        if threading.get_ident() == tracing_thread:
+            raise TypeError(_REFUSAL)
+        return method(*args, **kwargs)
+
+    return stop
