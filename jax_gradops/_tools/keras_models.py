@@ -1,13 +1,17 @@
 """Keras's methods that run a model, such as `fit`, cannot be traced. This stops them in time."""
 
 import contextlib
+import functools
 import gc
+import inspect
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-# Each such method calls one of these before it starts a callback or takes the weights away.
+_LOOPS = ("fit", "evaluate", "predict", "train_on_batch", "test_on_batch", "predict_on_batch")
+# A loop that was looked up beforehand calls one of these before it starts a callback or takes the
+# weights away.
 _FIRST_CALLS = ("make_train_function", "make_test_function", "make_predict_function")
 _REFUSAL = """\
 Keras's fit, evaluate, predict and their _on_batch forms run the model and read its results, so
@@ -30,10 +34,19 @@ def live_objects() -> list[Any]:
 
 
 @contextlib.contextmanager
-def refusing_loops(objects: list[Any]) -> Iterator[None]:
+def refusing_loops(fn: Any, objects: list[Any]) -> Iterator[None]:
     """Makes the loops of the models among `objects` raise in this thread, and say what to pass."""
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    if _is_a_loop(fn):
+        raise TypeError(_REFUSAL)
     models = [value for value in objects if isinstance(value, sys.modules["keras"].Model)]
-    stopped = [(model, n) for model in models for n in _FIRST_CALLS if n not in vars(model)]
+    stopped = [
+        (model, name)
+        for model in models
+        for name in (*_FIRST_CALLS, *(n for n in _LOOPS if _is_a_loop(getattr(model, n))))
+        if name not in vars(model)
+    ]
     for model, name in stopped:
         vars(model)[name] = _stopping(getattr(model, name))
     try:
@@ -41,6 +54,11 @@ def refusing_loops(objects: list[Any]) -> Iterator[None]:
     finally:
         for model, name in stopped:
             del vars(model)[name]
+
+
+def _is_a_loop(fn: Any) -> bool:
+    """False for a subclass's own `predict`, which may well be traceable."""
+    return inspect.ismethod(fn) and fn.__name__ in _LOOPS and fn.__module__.startswith("keras.")
 
 
 def _stopping(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -4,6 +4,7 @@ A trace runs the function's assignments, and a tracer that is left in a model br
 """
 
 import functools
+import os
 import site
 import sys
 import sysconfig
@@ -25,12 +26,8 @@ _CONTAINERS = (OrderedDict, dict, list, deque, set)
 # The state of these packages' objects is their own affair, apart from that of _PLAIN_OBJECTS.
 _MACHINERY = sys.stdlib_module_names | {"jax", "jaxlib", "jax_gradops"}
 _PLAIN_OBJECTS = {"argparse", "collections", "types"}
-_LIBRARIES = (
-    *site.getsitepackages(),
-    site.getusersitepackages(),
-    sysconfig.get_path("stdlib"),
-    str(Path(__file__).parents[1]),
-)
+_FOLDERS = *site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")
+_LIBRARIES = tuple(f"{folder}{os.sep}" for folder in (*_FOLDERS, Path(__file__).parents[1]))
 
 
 class _Container:
@@ -179,6 +176,10 @@ def _parts(value: Any) -> tuple[list[_Place], list[Any]]:
     """Where in `value` something can be stored, and what else it leads to."""
     # Not isinstance, which would run a proxy's code.
     kind = type(value)
+    if kind is tuple:  # This and the next are shortcuts, for a data set's many rows.
+        return [], list(value)
+    if kind is list or kind is dict:
+        return [_Container(value)], []
     if kind is types.CellType:
         return [_Slot(value, vars(kind)["cell_contents"])], []
     if kind is types.MethodType:
@@ -210,6 +211,8 @@ def _parts(value: Any) -> tuple[list[_Place], list[Any]]:
 
 
 def _attributes(value: Any) -> dict[str, Any]:
+    if not type(value).__dictoffset__:
+        return {}
     try:
         attributes = object.__getattribute__(value, "__dict__")
     except (AttributeError, TypeError):

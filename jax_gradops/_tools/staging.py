@@ -23,13 +23,13 @@ _PASS_THE_MODULE = (
 
 
 @contextlib.contextmanager
-def undoing(*roots: Any) -> Iterator[list[jax.core.Tracer]]:
-    """Undoes what a trace assigns to all that `roots` lead to. The list then has its tracers."""
+def undoing(fn: Any, *arguments: Any) -> Iterator[list[jax.core.Tracer]]:
+    """Undoes what a trace assigns to all that a call leads to. The list then has its tracers."""
     stored: list[jax.core.Tracer] = []
     keras_objects = keras_models.live_objects()
-    snapshot = Snapshot(roots, keras_objects)
+    snapshot = Snapshot((fn, *arguments), keras_objects)
     try:
-        with keras_models.refusing_loops(keras_objects):
+        with keras_models.refusing_loops(fn, keras_objects):
             yield stored
     except Exception as error:
         if type(error).__name__ == "TraceContextError":

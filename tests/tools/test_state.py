@@ -17,7 +17,6 @@ import jax.numpy as jnp
 import keras
 import numpy as np
 import pytest
-from flax import nnx
 from support.compare import assert_equal
 from support.runs import run_python
 
@@ -215,11 +214,20 @@ def test_keras_loops_are_refused(loop, closed_over, trained):
         jg.profile(*([partial(*arguments)] if closed_over else arguments))
 
 
+def test_a_first_fit_is_refused():
+    model = keras_model()
+    for fn in (model.fit, lambda x, y: model.fit(x, y)):
+        with pytest.raises(TypeError, match="cannot be traced"):
+            jg.explain(fn, X, Y)
+    assert not model.optimizer.built
+
+
 def test_a_refused_fit_starts_no_callback(trained, tmp_path):
     log = tmp_path / "log.csv"
     log.write_text("kept")
+    fit = trained.fit
     with pytest.raises(TypeError, match="cannot be traced"):
-        jg.explain(lambda: trained.fit(X, Y, callbacks=[keras.callbacks.CSVLogger(log)]))
+        jg.explain(lambda: fit(X, Y, callbacks=[keras.callbacks.CSVLogger(log)]))
     assert log.read_text() == "kept"
 
 
@@ -236,6 +244,8 @@ def test_what_the_refusal_says_to_pass_works(tool, trained):
 
 @each_tool
 def test_flax_nnx(tool):
+    # It uses JAX's private API, so it may lag behind the newest release.
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
     rngs = nnx.Rngs(0)
     model = nnx.Sequential(
         nnx.BatchNorm(4, rngs=rngs), nnx.Dropout(0.5, rngs=rngs), lambda x: jg.conv(x, W)
