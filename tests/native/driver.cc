@@ -250,6 +250,7 @@ int main(int argc, char** argv) {
   const Index count = argc > 1 ? std::stol(argv[1]) : 100,
               first = argc > 2 ? std::stol(argv[2]) : 0;
   const auto backends = testing::backends(argc > 3 ? argv[3] : "");
+  std::cout << "default instruction set: " << current_isa().name << std::endl;
   testing::Report report;
   for (Index seed = first; seed < first + count && !backends.empty(); ++seed) {
     // A sanitizer ends the process, so this is the only sign of where.

@@ -19,6 +19,19 @@ extern const Gemm kBFloat16Dot;
 
 namespace {
 
+#if defined(__aarch64__) && defined(__linux__)
+// Linux answers for the register that names the core. Some of the Mac's virtual machines, such as
+// Docker's, leave its maker and its part blank.
+bool is_apple_silicon() {
+  if (!(getauxval(AT_HWCAP) & HWCAP_CPUID)) return false;
+  unsigned long id;
+  asm volatile("mrs %0, midr_el1" : "=r"(id));
+  constexpr unsigned long kApple = 0x61;
+  const unsigned long maker = id >> 24 & 0xff, part = id >> 4 & 0xfff;
+  return maker == kApple || (maker == 0 && part == 0);
+}
+#endif
+
 // Never destroyed, as calls may outlive static destructors.
 std::vector<const Isa*>& detect() {
   auto& isas = *new std::vector<const Isa*>;
@@ -37,16 +50,18 @@ std::vector<const Isa*>& detect() {
   }
   if (has_avx2) add(isa_of(Build::avx2, "avx2"));
 #endif
-#if defined(__aarch64__) && defined(__linux__)
-  // Not on macOS: Apple's cores have four units for multiply-adds, and one for this.
-  constexpr unsigned long kHasBFloat16 = 1 << 14;  // HWCAP2_BF16, which older headers lack
-  if (getauxval(AT_HWCAP2) & kHasBFloat16)
-    add(with_dot(Build::baseline, "neonbf16", dot::kBFloat16Dot));
-#endif
 #if defined(__aarch64__)
   add(isa_of(Build::baseline, "neon"));
 #else
   add(isa_of(Build::baseline, "baseline"));
+#endif
+#if defined(__aarch64__) && defined(__linux__)
+  constexpr unsigned long kHasBFloat16 = 1 << 14;  // HWCAP2_BF16, which older headers lack
+  if (getauxval(AT_HWCAP2) & kHasBFloat16) {
+    add(with_dot(Build::baseline, "neonbf16", dot::kBFloat16Dot));
+    // Apple's cores have four units for multiply-adds, and one for this. macOS does not build it.
+    if (!is_apple_silicon()) std::swap(isas[0], isas[1]);
+  }
 #endif
   return isas;
 }
