@@ -36,7 +36,7 @@ export CCACHE_BASEDIR ?= $(CURDIR)
 endif
 
 EXTENSION_SOURCES := CMakeLists.txt pyproject.toml jax_gradops/_version.py \
-	$(shell find xla_ffi -type f)
+	$(shell find xla_ffi -type f ! -name '*.pyc')
 CXX_FILES := $(shell find xla_ffi tests benchmarks -name '*.cc' -o -name '*.cu' -o -name '*.h')
 
 # A stamp's name holds the options of its build, so that other options build again.

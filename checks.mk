@@ -4,7 +4,7 @@
 #   make test-programs     5,000 random graphs and five whole networks under enable(), against float64
 #   make test-size         arrays of more than 2^31 elements, in 16 GB
 #   make test-load         10,000 training steps from many threads and devices
-#   make test-installs     from a wheel, an sdist and a git URL, with and without nvcc, on three Pythons
+#   make test-installs     from a wheel, an sdist and a git URL, with and without nvcc, on four Pythons
 #   make test-jax JAX=0.11.2 PYTHON=python3.12   the suite on another JAX; by default the newest
 #
 # These run the C++ driver in tests/native; ARGS="SEEDS FIRST_SEED BACKEND" passes its arguments.

@@ -99,7 +99,7 @@ $(GPU_EXTENSION): $(EXTENSION_SOURCES) $(GPU_VENV)/pyvenv.cfg
 	@touch $@
 
 # XLA's GPU compiler and NVIDIA's disassembler, kept out of .venv, where JAX would look for a GPU.
-OLDEST_JAX := $(shell sed -n 's/.*"jaxlib==\([0-9.]*\)".*/\1/p' pyproject.toml)
+OLDEST_JAX := $(shell sed -n 's/.*"jaxlib==\([0-9.]*\);.*/\1/p' pyproject.toml | head -n 1)
 H100_TOOLS := build/h100-tools-$(OLDEST_JAX)
 WITH_H100_TOOLS := JAX_PLATFORMS=cpu PYTHONPATH="$(abspath $(H100_TOOLS))" \
 	PATH="$(abspath $(H100_TOOLS))/nvidia/cu13/bin:$$PATH"

@@ -1,9 +1,12 @@
 """Installs as a user would, into new environments. These use the network: `make test-installs`."""
 
+import email
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -112,3 +115,21 @@ def test_one_portable_wheel_trains_with_no_compiler(version, portable_wheel, tmp
 @pytest.mark.parametrize("version", STABLE_ABI_PYTHONS)
 def test_a_git_url_trains_on_the_stable_abi(version, tmp_path):
     install_and_train(find_python(version), GIT_URL, tmp_path, building_in(tmp_path))
+
+
+def test_python_3_15_builds_a_wheel_that_needs_its_jaxlib(sdist, tmp_path):
+    python = find_python("3.15")
+    pip = (sys.executable, "-m", "pip", "--python", python)
+    run(*pip, "wheel", "--no-deps", sdist, cwd=tmp_path, **building_in(tmp_path))
+    (wheel,) = tmp_path.glob("*.whl")
+    archive = zipfile.ZipFile(wheel)
+    (metadata,) = (archive.read(name) for name in archive.namelist() if name.endswith("/METADATA"))
+    # With no marker, since the wheel also fits Pythons that have older jaxlibs.
+    assert "jaxlib>=0.11.1" in email.message_from_bytes(metadata).get_all("Requires-Dist")
+    install_and_train(python, wheel, tmp_path)
+
+
+def test_the_sdist_leaves_the_dependencies_to_the_build(sdist):
+    with tarfile.open(sdist) as archive:
+        metadata = archive.extractfile(f"{sdist.name.removesuffix('.tar.gz')}/PKG-INFO").read()
+    assert re.search(rb"(?im)^Dynamic: Requires-Dist$", metadata)

@@ -7,6 +7,7 @@ import inspect
 import tomllib
 
 import pytest
+from packaging.requirements import Requirement
 from support.paths import ROOT
 from support.runs import run_python
 
@@ -78,6 +79,17 @@ import jax_gradops
 
 def test_versions_agree():
     assert jg.__version__ == _cpu.version == importlib.metadata.version("jax_gradops")
+
+
+@pytest.mark.parametrize(
+    ("python", "versions"),
+    [("3.11", "==0.10.2"), ("3.14", "==0.10.2"), ("3.15", "==0.11.1"), ("3.16", "")],
+)
+def test_each_python_builds_with_a_jaxlib_that_it_has(python, versions):
+    needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["build-system"]["requires"]
+    jaxlibs = [need for need in map(Requirement, needs) if need.name == "jaxlib"]
+    chosen = [n for n in jaxlibs if not n.marker or n.marker.evaluate({"python_version": python})]
+    assert [str(need.specifier) for need in chosen] == [versions]
 
 
 def test_an_extra_installs_what_its_dependency_group_does():
