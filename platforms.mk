@@ -43,7 +43,7 @@ ARM_PYTHON := $(ARM_ENV)/bin/emulated
 # The same version as ours, so that our pip can choose and byte-compile its packages.
 ARM_VERSION := $(call ask,sysconfig,sysconfig.get_python_version())
 ARM_SITE := $(ARM_ENV)/lib/python$(ARM_VERSION)/site-packages
-# The recorded programs call every target of the first release, and hold results from x86-64.
+# The recorded programs call every target, and hold results from x86-64.
 ARM_TESTS ?= tests/ops/test_stock_faults.py \
 	tests/project/test_release.py::test_a_program_gives_its_recorded_results
 

@@ -1,11 +1,12 @@
-"""What users of release 0.1.0 hold keeps working: exported programs, imports and command lines.
+"""What users of a release hold keeps working: exported programs, imports and command lines.
 
-`tests/released/record.py` recorded the programs and their results with that release. Never record
+`tests/released/record.py` recorded the programs and their results with each release. Never record
 them again with later code.
 """
 
 import functools
 import importlib
+import math
 import operator
 import re
 
@@ -15,28 +16,26 @@ import pytest
 from support.compare import assert_equal, assert_within, differing_bits
 from support.devices import make_mesh, on_four_devices, place
 from support.inputs import allowing
-from support.paths import TESTS
+from support.paths import ROOT, TESTS
 from support.runs import calls_per_pass, run_counting, run_python
 from support.winograd_layers import WINOGRAD, Layer, each_isa
 
 import jax_gradops as jg
+from jax_gradops import _cpu
+from jax_gradops._ops.loop.code import Op
+from jax_gradops._ops.loop.primitives import TARGET as LOOP
 
-with np.load(TESTS / "released" / "0.1.0.npz") as archive:
-    RECORDED = dict(archive)
+RECORDED = {}
+for path in sorted((TESTS / "released").glob("*.npz")):
+    with np.load(path) as archive:
+        RECORDED |= {f"{path.stem}/{key}": array for key, array in archive.items()}
 NAMES = [key.removesuffix("/program") for key in RECORDED if key.endswith("/program")]
 SHARDED = [name for name in NAMES if name.endswith("-sharded")]
-ON_ONE_DEVICE = [name for name in NAMES if name not in (*SHARDED, "winograd")]
+BY_WINOGRAD = [name for name in NAMES if name.endswith("/winograd")]
+FUNCTIONS = [name for name in NAMES if "/functions-" in name]
+ON_ONE_DEVICE = [name for name in NAMES if name not in (*SHARDED, *BY_WINOGRAD, *FUNCTIONS)]
 
-CONV_FLAGS = ["channels_first", "filters_first", "winograd"]
-# Each target of the release, and its flags beside `two_problem_axes`.
-TARGETS = {
-    **dict.fromkeys(["conv_forward", "conv_input_grad", "conv_weight_grad"], CONV_FLAGS),
-    **{name: ["channels_first"] for name in ("bias_grad", "im2col", "col2im")},
-    **{name: ["count_include_pad"] for name in ("avg_pool", "avg_pool_grad")},
-    **{name: [] for name in ("max_pool", "max_pool_scatter", "max_pool_gather")},
-    **{name: [] for name in ("adaptive_max_pool", "adaptive_avg_pool", "adaptive_avg_pool_grad")},
-    **{name: [] for name in ("unpool", "unpool_grad", "pad", "pad_value_grad")},
-}
+NATIVE = ROOT / "xla_ffi"
 SUBMODULES = {
     "adaptive": "adaptive_avg_pool adaptive_max_pool",
     "convolution": "conv conv_backward conv_transpose",
@@ -64,17 +63,31 @@ def recorded(name):
     ]
 
 
+@functools.cache
 def handler_calls(name):
-    """The target of each call in the program, and the text of its attributes."""
-    return re.findall(r"custom_call @gradops_(\w+)_v1\((.*)", program(name).mlir_module())
+    """The target of each call in the program, and the text of its attributes and types."""
+    return re.findall(r"custom_call @(gradops_\w+)\((.*)", program(name).mlir_module())
+
+
+def calls_of(*targets):
+    return [text for name in NAMES for target, text in handler_calls(name) if target in targets]
+
+
+def source(path):
+    return (NATIVE / path).read_text("utf-8")
+
+
+def run_program(name, to_devices=list):
+    inputs = recorded(name)[0]
+    with allowing(inputs[0].dtype.name):
+        got, runs = run_counting(jax.jit(program(name).call), *to_devices(inputs))
+    passes = {re.sub(r"^gradops_|_v\d+$", "", target) for target, _ in handler_calls(name)}
+    assert set(calls_per_pass(runs)) == passes != set()
+    return got
 
 
 def check_program(name, to_devices=list):
-    inputs, want = recorded(name)
-    with allowing(inputs[0].dtype.name):
-        got, runs = run_counting(jax.jit(program(name).call), *to_devices(inputs))
-    assert set(calls_per_pass(runs)) == {target for target, _ in handler_calls(name)} != set()
-    assert_equal(got, want)
+    assert_equal(run_program(name, to_devices), recorded(name)[1])
 
 
 @pytest.mark.parametrize("name", ON_ONE_DEVICE)
@@ -91,17 +104,68 @@ def test_a_sharded_program_gives_its_recorded_results(name):
     check_program(name, to_devices)
 
 
-def test_the_programs_call_every_target_with_each_flag_on_and_off():
-    calls = [call for name in NAMES for call in handler_calls(name)]
-    assert {target for target, _ in calls} == set(TARGETS)
-    for target, flags in TARGETS.items():
-        texts = [text for called, text in calls if called == target]
-        assert {flag for text in texts for flag in re.findall(r"(\w+) = true", text)} == {
-            *flags,
-            "two_problem_axes",
-        }, target
-        for flag in (*flags, "two_problem_axes"):
-            assert not all(f"{flag} = true" in text for text in texts), (target, flag)
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_program_of_functions_stays_within_their_errors(name):
+    (x,), _ = recorded(name)
+    y = np.float64(abs(x) / 4 + 0.5)
+    logistic, erf, erfc = map(np.vectorize, (lambda y: 1 / (1 + math.exp(-y)), math.erf, math.erfc))
+    ulps = dict.fromkeys((np.exp, np.expm1, np.log, np.log1p, logistic, np.tanh, erf), 4)
+    ulps[erfc] = 8
+    for isa in each_isa():
+        pooled, *results = run_program(name)
+        assert_equal(pooled, recorded(name)[1][0])
+        for got, (function, most) in zip(results, ulps.items(), strict=True):
+            want = function(y)
+            assert (
+                abs(np.float64(got) - want) <= most * np.spacing(np.float32(abs(want)))
+            ).all(), isa
+
+
+# What the next four miss is new since the last release: give record.py a program that uses it,
+# and record the coming release.
+def test_the_programs_call_every_target():
+    assert {target for name in NAMES for target, _ in handler_calls(name)} == set(_cpu.targets())
+    for target in set(_cpu.targets()) - {LOOP}:
+        assert {"two_problem_axes = true" in text for text in calls_of(target)} == {False, True}
+
+
+def test_the_programs_give_each_optional_attribute_each_value():
+    modes = re.search(r"enum class PaddingMode {(.*?)}", source("common/padding_mode.h"), re.S)[1]
+    values = {"optional_flag": {"true"}, "padding_mode": set(re.findall(r"= ([1-9]\d*)", modes))}
+    checked = set()
+    for parser in NATIVE.glob("ops/*/parse.cc"):
+        calls = calls_of(*re.findall(r'"(gradops_\w+)"', source(parser)))
+        for kind, name in re.findall(
+            r'call\.(optional_\w+|padding_mode|has)\("(\w+)', source(parser)
+        ):
+            found = {value for text in calls for value in re.findall(rf"\b{name} = (\w+)", text)}
+            assert found >= values[kind], (parser, name)
+            checked.add(kind)
+    assert checked == set(values)
+
+
+def test_the_programs_use_every_loop_operation():
+    used = set()
+    for text in calls_of(LOOP):
+        code = re.search(r"\bcode = dense<(.*?)>", text)[1]
+        if code.startswith('"0x'):  # As MLIR prints a long array.
+            used.update(np.frombuffer(bytes.fromhex(code[3:-1]), "<i8")[::4])
+        else:
+            used.update(map(int, code.strip("[]").split(",")[::4]))
+    assert set(map(Op, used)) == set(Op)
+
+
+def test_the_programs_loops_take_every_type():
+    spelling = {
+        "Float32": "f32",
+        "BFloat16": "bf16",
+        "Float16": "f16",
+        "Int32": "i32",
+        "Bool": "i1",
+    }
+    accepted = {spelling[t] for t in re.findall(r"DType::k(\w+)", source("ops/loop/parse.cc"))}
+    signatures = [text.rpartition("} : ")[2] for text in calls_of(LOOP)]
+    assert set(re.findall(r"[<x]([a-z]+\d+)>", " ".join(signatures))) == accepted
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -110,13 +174,15 @@ def test_a_program_names_no_file(name):
     assert not re.search(r'":\d+:\d+', program(name).mlir_module())
 
 
-def test_a_program_that_uses_winograds_method_loses_its_noise():
+@pytest.mark.parametrize("name", BY_WINOGRAD)
+def test_a_program_that_uses_winograds_method_runs_without_noise(name):
     layer = Layer((12, 12), channels=32, filters=32)
-    (x, w, dy), noisy = recorded("winograd")
+    (x, w, dy), noisy = recorded(name)
     inputs = x, w, np.zeros(32, np.float32), dy
     for before, reached in zip(noisy, layer.reach(x, dy), strict=True):
-        assert before[~reached].any()
-    function = jax.jit(program("winograd").call)
+        # The first release left noise in blank regions, which shows that these inputs provoke it.
+        assert before[~reached].any() == name.startswith("0.1.0/")
+    function = jax.jit(program(name).call)
     for isa in each_isa():
         results, runs = run_counting(function, x, w, dy)
         assert set(runs) == WINOGRAD
