@@ -10,7 +10,7 @@ import pytest
 from support import reference
 from support.backends import run_modes
 from support.cases import dense, grouped
-from support.compare import WINOGRAD_ERROR
+from support.compare import WINOGRAD_ERROR, differing_bits
 from support.inputs import allowing
 from support.runs import run_counting
 from support.winograd_layers import despite_dot_instructions
@@ -122,6 +122,39 @@ def test_problems_keep_their_own_operands(axes):
     x_factor, w_factor = (1 if axis is None else -2 for axis in axes)
     for result, factor in zip(got, (x_factor * w_factor, w_factor, x_factor), strict=False):
         assert abs(result[1] - factor * result[0]).max() < WINOGRAD_ERROR * abs(result[1]).max()
+
+
+def weight_grad(case, x, w, dy):
+    backward = partial(jg.conv_backward, output_mask=(False, True, False))
+    return backward(dy, x, w, **case.options, precision=case.precision)[1]
+
+
+@pytest.mark.parametrize("fill", [30, 300, -9999, -1e9, 1e20])
+@pytest.mark.parametrize("filled", ["x", "dy"])
+def test_a_fill_value_that_meets_only_zeros_leaves_dw_accurate(filled, fill):
+    case = layer((24, 24), batch=4)
+    x, w, bias, dy = normal(case)
+    loud, masked = (x, dy) if filled == "x" else (dy, x)
+    loud[:, :, 15:], masked[:, :, 14:] = fill, 0
+    want = reference.conv(x, w, bias, dy, **case.options)[2]
+    for context in run_modes("native").values():
+        with context:
+            dw, runs = run_counting(weight_grad, case, x, w, dy)
+        assert set(runs) == {"conv_weight_grad/winograd"}
+        assert abs(dw - want).max() < WINOGRAD_ERROR * abs(want).max()
+
+
+def test_only_the_problem_with_a_fill_value_leaves_the_method():
+    case = layer((24, 24), batch=4)
+    x, w, _, dy = normal(case)
+    x, dy[:, :, 14:] = np.stack([x, np.maximum(x, 0), x + 3, x]), 0
+    x[3, :, :, 15:] = -9999
+    ours, direct = (
+        jax.vmap(partial(weight_grad, replace(case, precision=precision), w=w, dy=dy))(x)
+        for precision in ("default", "highest")
+    )
+    assert differing_bits(ours, direct)[:3].mean((1, 2, 3, 4)).min() > 0.8
+    assert abs(ours[3] - direct[3]).max() < WINOGRAD_ERROR * abs(direct[3]).max()
 
 
 def kernels(case, dtype="float32", **options):

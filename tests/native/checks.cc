@@ -226,6 +226,12 @@ void make_uneven(Array& images, Random& random, bool channels_agree) {
   }
 }
 
+// Mostly in a corner, where it meets the padding.
+void plant_infinity(Array& array, Random& random) {
+  const Index last = std::ssize(array.values) - 1;
+  if (last >= 0) array.values[random.among({0, last, random.between(0, last)})] = INFINITY;
+}
+
 // Reverses the window, and exchanges the inputs and outputs.
 void mirror(Array& weights, Index taps) {
   const std::vector<double> given = weights.values;
@@ -277,8 +283,7 @@ struct Drawer {
     const Sliding window(random, Sliding::kWinograd, images, mode());
     if (problems * std::ssize(window.links) * groups * inputs * outputs > 20'000'000)
       return winograd_conv();
-    conv(window, groups, inputs, outputs, true, /*structured=*/true);
-    for (Check& check : std::span(checks).last(4))
+    for (Check& check : conv(window, groups, inputs, outputs, true, /*structured=*/true))
       check.for_cpu_only = true, check.variant = "winograd";
   }
 
@@ -288,9 +293,8 @@ struct Drawer {
                          random.between(1, 2), mode());
     const Index groups = random.between(2, 19);
     if (problems * std::ssize(window.links) * groups > 1'000'000) return depthwise_conv();
-    conv(window, groups, 1, 1, false);
-    const bool channels_first = checks.back().attributes["channels_first"][0];
-    for (Check& check : std::span(checks).last(4)) {
+    for (Check& check : conv(window, groups, 1, 1, false)) {
+      const bool channels_first = check.attributes["channels_first"][0];
       check.for_cpu_only = true,
       check.variant = channels_first ? "depthwise_planar" : "depthwise_staged";
     }
@@ -303,8 +307,10 @@ struct Drawer {
     conv(window, 1, 4, random.between(1, 40), false);
   }
 
-  void conv(Sliding window, Index groups, Index inputs, Index outputs, bool winograd,
-            bool structured = false) {
+  // Returns the checks that it adds.
+  std::span<Check> conv(Sliding window, Index groups, Index inputs, Index outputs, bool winograd,
+                        bool structured = false) {
+    const Index earlier = std::ssize(checks);
     const Index in = groups * inputs, out = groups * outputs;
     const auto weights = [&](Index count) {
       Sizes shape = window.attributes["window"];
@@ -320,6 +326,11 @@ struct Drawer {
       make_learned(w, random, nothing_cancels);
       for (Array* images : {&x, &dy}) make_uneven(*images, random, nothing_cancels);
     }
+    // The CPU multiplies no zeros of padding in dw, nor in a strided, ungrouped dx.
+    const bool is_strided = std::ranges::max(window.attributes["stride"]) > 1;
+    const bool spoils = random.one_in(3);
+    const bool spoils_weights = spoils && is_strided && groups == 1 && random.one_in(2);
+    if (spoils) plant_infinity(spoils_weights ? w : random.one_in(2) ? x : dy, random);
     Array y(window.y(problems, out)), dx(window.x(problems, in)), dw(weights(problems));
     for_each_link(problems, window, out, [&](Index p, const auto& link, Index co) {
       const Index pixel = link.input * in + co / outputs * inputs, output = link.output * out + co;
@@ -361,12 +372,14 @@ struct Drawer {
     };
     attributes["mirrored"] = {mirrored};
     attributes["padding_mode"] = {static_cast<Index>(window.mode)};
-    const bool for_cpu = mirrored || window.mode != PaddingMode::kConstant;
-    checks.push_back({"conv_forward", with({x, w}, y_bias), {y}, attributes, for_cpu});
+    const bool for_cpu = mirrored || spoils || window.mode != PaddingMode::kConstant;
+    if (!spoils_weights) {
+      checks.push_back({"conv_forward", with({x, w}, y_bias), {y}, attributes, for_cpu});
+    }
     checks.push_back({"conv_input_grad", with({dy, w}, dx_bias), {dx}, attributes, for_cpu});
-    checks.back().rounds_often = window.mode != PaddingMode::kConstant;
     checks.push_back({"conv_weight_grad", {x, dy}, {dw}, attributes, for_cpu});
     checks.push_back({"bias_grad", {dy}, {dbias}, {{"channels_first", {channels_first}}}});
+    return std::span(checks).subspan(earlier);
   }
 
   // Adds a bias to `result` and returns it, or returns nothing.

@@ -113,7 +113,6 @@ class Trial {
     if (!has_target<Host>(target_)) throw std::out_of_range(target_);
     // The other types would repeat another backend.
     if (backend.name.ends_with("bf16") && call_.results[0].dtype != DType::kBFloat16) return false;
-    if (check_.rounds_often && dtype_bytes(call_.results[0].dtype) == 2) return false;
     return backend.has(target_) && (backend.is_cpu || !check_.for_cpu_only);
   }
 
@@ -132,7 +131,8 @@ class Trial {
   }
 
   bool is_right(const std::string& kernel) const {
-    return kernel == "winograd" ? is_near() : kernel != "refused" && results_ == wanted_;
+    if (kernel == "winograd") return is_near();
+    return kernel != "refused" && (results_ == wanted_ || differs_only_in_nans());
   }
 
   // "planned" or "refused". UBSan reports any overflow on the way.
@@ -158,6 +158,21 @@ class Trial {
  private:
   using Storage = std::vector<std::vector<std::byte>>;
 
+  // A convolution's NaN may have any bits.
+  bool differs_only_in_nans() const {
+    if (!check_.target.starts_with("conv_")) return false;
+    const DType dtype = call_.results[0].dtype;
+    const Index bytes = dtype_bytes(dtype);
+    for (Index i = 0; i < std::ssize(check_.results[0].values); ++i) {
+      const bool is_right =
+          std::isnan(check_.results[0].values[i])
+              ? std::isnan(decode(results_[0], dtype, i))
+              : !std::memcmp(&results_[0][i * bytes], &wanted_[0][i * bytes], bytes);
+      if (!is_right) return false;
+    }
+    return true;
+  }
+
   bool is_near() const {
     const DType dtype = call_.results[0].dtype;
     if (dtype == DType::kFloat64 || !call_.optional_flag("winograd")) return false;
@@ -166,10 +181,16 @@ class Trial {
                                                        : 0x1p-8;
     const std::vector<double>& values = check_.results[0].values;
     double largest = 0;
-    for (double value : values) largest = std::max(largest, std::abs(value));
+    for (double value : values) {
+      if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+    }
     for (Index i = 0; i < std::ssize(values); ++i) {
-      const double error = std::abs(decode(results_[0], dtype, i) - values[i]);
-      if (!(error <= kWinogradError * largest + rounding * std::abs(values[i]))) return false;
+      const double got = decode(results_[0], dtype, i), want = values[i];
+      const double allowed = kWinogradError * largest + rounding * std::abs(want);
+      const bool is_right = std::isnan(want)   ? std::isnan(got)
+                            : std::isinf(want) ? got == want
+                                               : std::abs(got - want) <= allowed;
+      if (!is_right) return false;
     }
     return true;
   }

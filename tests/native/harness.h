@@ -92,12 +92,13 @@ inline std::vector<std::byte> encode(const Array& array, DType dtype) {
   return bytes;
 }
 
-// Element `place` of a float32 or half array.
+// Element `place` of an array of floats.
 inline double decode(const std::vector<std::byte>& bytes, DType dtype, Index place) {
   const auto read = [&](auto element) {
     std::memcpy(&element, bytes.data() + place * sizeof element, sizeof element);
     return element;
   };
+  if (dtype == DType::kFloat64) return read(double{});
   if (dtype == DType::kFloat32) return read(float{});
   return dtype == DType::kBFloat16 ? widen(read(BFloat16{})) : widen(read(Float16{}));
 }
@@ -108,7 +109,6 @@ struct Check {
   std::vector<Array> operands, results;
   std::map<std::string, Sizes> attributes = {};
   bool for_cpu_only = false;                // too much work for the emulator, or not for CUDA
-  bool rounds_often = false;                // so that half types are not exact
   std::optional<std::string> variant = {};  // of convolution, forced where it can serve
 };
 

@@ -74,6 +74,8 @@ struct ConvCall {
 struct WeightGradArrays {
   Operand x, dy;
   Result dw;
+  // From Winograd's method, for each task: see winograd/guard.cc.
+  std::int32_t* largest_terms = nullptr;
 };
 
 struct WeightGradCall {

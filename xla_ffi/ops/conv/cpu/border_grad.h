@@ -8,9 +8,12 @@
 
 namespace gradops {
 
-// `run_plain` runs an input gradient with zero padding.
+// Runs an input gradient with zero padding.
+using RunPlain = std::function<void(const ConvCall&, const Machine&)>;
+
+// Completes a result that holds the gradient for zero padding.
 void add_border_gradients(const ConvCall& call, const Machine& machine, const ThreadPool& pool,
-                          const std::function<void(const ConvCall&)>& run_plain);
+                          const RunPlain& run_plain);
 
 ConvCall with_zero_padding(ConvCall call);
 

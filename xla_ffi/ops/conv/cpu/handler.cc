@@ -2,6 +2,7 @@
 #include "cpu/runtime/backend.h"
 #include "ops/conv/cpu/border_grad.h"
 #include "ops/conv/cpu/live_taps.h"
+#include "ops/conv/cpu/non_finite.h"
 #include "ops/conv/cpu/run.h"
 #include "ops/conv/cpu/variants.h"
 #include "ops/conv/targets.h"
@@ -54,6 +55,9 @@ GradTasks plan_tasks(const Variant& variant, const Layer& layer, const WeightGra
   return variant.plan_weight_grad(layer);
 }
 
+auto own_run(const Variant& variant, const ConvArrays&) { return variant.run; }
+auto own_run(const Variant& variant, const WeightGradArrays&) { return variant.run_weight_grad; }
+
 template <class Op>
 Plan plan(const Op& given, const Machine& whole_machine) {
   Op call = given;
@@ -76,10 +80,12 @@ template <class Op>
 Choice run_variant(const Op& call, const Machine& whole_machine, const ThreadPool& pool) {
   return with_variant(call, whole_machine,
                       [&](const Variant& variant, const Layer& layer, const auto& arrays) {
-                        if constexpr (std::is_same_v<Op, ConvCall>) {
-                          if (variant.run) return variant.run(layer, arrays, pool);
+                        if (const auto own = own_run(variant, arrays)) {
+                          own(layer, arrays, pool);
+                        } else {
+                          run_tasks(plan_tasks(variant, layer, arrays), layer, arrays, pool);
                         }
-                        run_tasks(plan_tasks(variant, layer, arrays), layer, arrays, pool);
+                        repair_non_finite(call, layer.machine, pool);
                       });
 }
 
@@ -87,8 +93,10 @@ template <class Op>
 Choice run(const Op& given, const Machine& machine, const ThreadPool& pool) {
   if constexpr (std::is_same_v<Op, ConvCall>) {
     if (given.pass == ConvPass::kInputGrad && given.geometry.window.repeats_cells()) {
-      const auto run_plain = [&](const ConvCall& plain) { return run(plain, machine, pool); };
-      const Choice choice = run_plain(with_zero_padding(given));
+      const auto run_plain = [&](const ConvCall& plain, const Machine& own) {
+        return run(plain, own, pool);
+      };
+      const Choice choice = run_plain(with_zero_padding(given), machine);
       add_border_gradients(given, machine, pool, run_plain);
       return choice;
     }

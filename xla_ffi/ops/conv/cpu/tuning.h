@@ -36,6 +36,9 @@ inline constexpr float kWinogradError = 1e-5f, kWinogradSpan = 8, kWinogradQuick
 // A result's error is under this, times the root of the terms in a sum, times the root of its
 // points' summed squares. Half as much would do if no channel repeated another's roundings.
 inline constexpr float kWinogradRounding = 2.4e-7f;
+// A weight gradient is made again if a term of its last transform is this many times its largest
+// value. Ordinary data give about 3.
+inline constexpr float kMostWinogradCancellation = 32;
 // Beyond these inputs, the transforms could overflow or vanish.
 inline constexpr float kLeastWinogradInput = 0x1p-100f, kLargestWinogradInput = 0x1p100f;
 // Designed weights are integers, or up to this many times a power of two. Zeros are a mask unless

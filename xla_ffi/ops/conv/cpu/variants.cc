@@ -99,7 +99,7 @@ constexpr Variant kVariants[] = {
         takes_single_terms),
     depthwise<SourceAccess::kPermuted>("grouped_permuted", is_grouped, permuting_wins),
     {"winograd", can_use_winograd, winograd_wins, plan_winograd, plan_winograd_grad,
-     [](const Layer&) { return "winograd"; }, run_guarded_winograd},
+     [](const Layer&) { return "winograd"; }, run_guarded_winograd, run_guarded_winograd_grad},
     {"scatter", can_scatter, scatter_wins, plan_scatter, nullptr,
      [](const Layer& layer) { return has_few_channels(layer) ? "few_channels" : "scatter"; }},
     // It adapts: 1x1 layers become one long row, read in place, and few channels' taps merge.

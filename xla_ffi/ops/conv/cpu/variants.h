@@ -20,6 +20,7 @@ struct Variant {
   const char* (*released_name)(const Layer&);
   // Null if running its plan is all there is to do.
   void (*run)(const Layer&, const ConvArrays&, const ThreadPool&) = nullptr;
+  void (*run_weight_grad)(const Layer&, const WeightGradArrays&, const ThreadPool&) = nullptr;
   bool has_width_in_lanes = false;  // rather than channels
 };
 

@@ -47,9 +47,12 @@ struct DenseKernels {
   TaskKernel<DenseGradPlan, WeightGradArrays> weight_grad;
   // Gives these pixels the value of an empty sum.
   void (*fill)(void* result, Epilogue epilogue, Range pixels, Image image);
-  // Adds a small image to these pixels of another, in the same layout.
+  // Adds a small image of sums to these pixels of another, in the same layout.
   void (*add_pixels)(void* to, Image image, bool channels_first, List<Index> pixels,
                      const void* from);
+  // Rounds a small image of sums, plus the bias if there is one, into these pixels of a result.
+  void (*store_pixels)(void* to, Image image, bool channels_first, List<Index> pixels,
+                       const void* from, const void* bias);
 };
 
 }  // namespace gradops

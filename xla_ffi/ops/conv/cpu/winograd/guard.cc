@@ -1,10 +1,13 @@
-// Keeps the side effects of Winograd's method out of a call's results. Each tile is judged by its
-// own inputs alone, so no bit depends on other images, or on the threads.
+// Keeps the side effects of Winograd's method out of a call's results. Each tile of y or dx is
+// judged by its own inputs alone, so no bit depends on other images, or on the threads.
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstring>
 #include <span>
 
 #include "ops/conv/cpu/dense/planner.h"
+#include "ops/conv/cpu/parts.h"
 #include "ops/conv/cpu/run.h"
 #include "ops/conv/cpu/variants.h"
 #include "ops/conv/cpu/winograd/plan.h"
@@ -83,6 +86,21 @@ void defer_phase(const Window& window, const Extents& phase, std::span<std::uint
   }
 }
 
+// Whether some value of one problem's dw is at least this large. Mostly one of the first is.
+bool reaches(const WeightGradCall& call, float magnitude, const Machine& machine) {
+  constexpr Index kBlock = 256;
+  float values[kBlock];
+  for (Index first = 0; first < call.geometry.weights(); first += kBlock) {
+    const Index count = min(kBlock, call.geometry.weights() - first);
+    const void* const from = advance(call.arrays.dw.data, first * element_bytes(machine.element));
+    widening_gemm(machine).pack_a(values, count, from, count, 1, 1, count);
+    if (std::any_of(values, values + count, [&](float v) { return std::abs(v) >= magnitude; })) {
+      return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 void run_guarded_winograd(const Layer& layer, const ConvArrays& arrays, const ThreadPool& pool) {
@@ -109,6 +127,28 @@ void run_guarded_winograd(const Layer& layer, const ConvArrays& arrays, const Th
   }
   if (!std::memchr(deferred.data(), 1, deferred.size())) return;
   run_tasks(plan_dense(directly), directly, arrays, pool, {}, marks);
+}
+
+// A tile also multiplies values of x and dy that share no window, and the last transform cancels
+// those products. That fails if they dwarf the result, as a fill value does beside a masked dy, or
+// if they are not finite. The transform's largest term shows both.
+void run_guarded_winograd_grad(const Layer& layer, const WeightGradArrays& arrays,
+                               const ThreadPool& pool) {
+  const auto& [geometry, pass, machine] = layer;
+  const GradTasks tasks = plan_winograd_grad(layer);
+  std::vector<std::int32_t> terms(geometry.problems * tasks.per_problem);
+  run_tasks(tasks, layer, {arrays.x, arrays.dy, arrays.dw, terms.data()}, pool);
+  for (Index problem = 0; problem < geometry.problems; ++problem) {
+    const float term = std::bit_cast<float>(
+        std::ranges::max(std::span(terms).subspan(problem * tasks.per_problem, tasks.per_problem)));
+    WeightGradCall own = one_problem({geometry, arrays}, problem, machine.element);
+    if (term <= kLargestWinogradInput && reaches(own, term / kMostWinogradCancellation, machine)) {
+      continue;
+    }
+    own.geometry.flags.winograd = false;
+    const Layer directly{own.geometry, pass, machine};
+    run_tasks(choose_variant(directly).plan_weight_grad(directly), directly, own.arrays, pool);
+  }
 }
 
 }  // namespace gradops

@@ -263,6 +263,7 @@ void winograd(const WinogradPlan& plan, const PassArrays& arrays, Index task, st
 template <class E>
 void winograd_grad(const WinogradPlan& plan, const WeightGradArrays& arrays, Index task,
                    std::byte* scratch) {
+  std::int32_t& largest_term = arrays.largest_terms[task];
   const Range columns =
       piece(take_coordinate(task, plan.column_blocks), plan.column_block, plan.columns);
   const Range depth = piece(take_coordinate(task, plan.depth_blocks), plan.depth_block, plan.depth);
@@ -300,11 +301,12 @@ void winograd_grad(const WinogradPlan& plan, const WeightGradArrays& arrays, Ind
                      .adds = block > blocks.begin});
   }
 
+  Ints<float> largest{};
   for_each_patch(
       plan, group, depth, columns, [&](WeightPatch& patch, Index rows, Index count, Index place) {
         patch.for_each_row(rows, [&](float* const* cells, Index row) {
           transforms.gradient(cells, count, sums + place + row * plan.weight_points.pitch,
-                              plan.weight_points.matrix_step);
+                              plan.weight_points.matrix_step, largest);
         });
         for (Index tap = 0; tap < patch.count; ++tap) {
           if (patch.offsets[tap] == patch.kNoTap) continue;
@@ -313,6 +315,7 @@ void winograd_grad(const WinogradPlan& plan, const WeightGradArrays& arrays, Ind
                    patch.kColumns, rows, count);
         }
       });
+  for (int i = 0; i < kLanes<float>; ++i) largest_term = max(largest_term, largest[i]);
 }
 
 template <class E>

@@ -23,5 +23,8 @@ std::optional<ConvTasks> plan_winograd_phase(const Layer& layer, const Extents& 
 
 // The method, and then the direct one for whatever results that left to it.
 void run_guarded_winograd(const Layer& layer, const ConvArrays& arrays, const ThreadPool& pool);
+// The method, and then the direct one for each problem whose result cannot be trusted.
+void run_guarded_winograd_grad(const Layer& layer, const WeightGradArrays& arrays,
+                               const ThreadPool& pool);
 
 }  // namespace gradops

@@ -113,11 +113,23 @@ GRADOPS_INLINE void from_points(float* const* cells, Index c, const float* point
       });
 }
 
+// Raises the lanes of `largest` to the magnitudes of the terms that it adds up.
 template <class High, class Wide>
-void to_gradient(float* const* cells, Index count, const float* points, Index point_step) {
+void to_gradient(float* const* cells, Index count, const float* points, Index point_step,
+                 Ints<float>& largest) {
+  constexpr int kPoints = High::kPoints;
   for (Index c = 0; c < count; c += kLanes<float>) {
+    Ints<float> own{};
     from_points<Transform::kGradient, High, Wide>(
-        cells, c, points, point_step, TileEpilogue<float>().across(c), [](int, Floats) {});
+        cells, c, points, point_step, TileEpilogue<float>().across(c),
+        [&](int i, Floats value) __attribute__((always_inline)) {
+          const float scale = High::At::kScales[i % kPoints] * Wide::At::kScales[i / kPoints];
+          own = larger(own, magnitude_bits(value * scale));
+        });
+    // Lanes beyond `count` hold leftovers.
+    std::int32_t lanes[kLanes<float>];
+    write_lanes(lanes, own, kLanes<float>);
+    largest = larger(largest, read_lanes<Ints<float>>(lanes, count - c));
   }
 }
 
@@ -153,7 +165,7 @@ struct Transforms {
   decltype(source) weights, spread;
   bool (*results)(float* const*, Index, const float*, Index, TileEpilogue<float>, const float*,
                   float);
-  void (*gradient)(float* const*, Index, const float*, Index);
+  void (*gradient)(float* const*, Index, const float*, Index, Ints<float>&);
 };
 
 template <int kKind>
