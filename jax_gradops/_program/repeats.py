@@ -4,12 +4,10 @@ JAX writes those, and their gradients, as a call of slices, reversals and concat
 than match each form, this works out which cells such a call moves where.
 """
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from itertools import accumulate, pairwise, product
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax.extend.core import Literal, primitives
@@ -26,64 +24,89 @@ from jax_gradops._program.inline import inline_calls
 from jax_gradops._program.views import before_reshapes, same_axes, sole_source
 
 Cells = NDArray[np.int64]
-# An array is a sum of terms. Each has, for every axis, the operand's cell that each of its own
-# cells holds, or -1 for zeros.
-Terms = list[tuple[Cells, ...]]
-# Beyond these, working a call out would take too long.
-_MOST_TERMS, _LONGEST_AXIS = 256, 1 << 20
 
 
-def _along(terms: Terms, axis: int, change: Any) -> Terms:
-    changed = ((*own[:axis], change(own[axis]), *own[axis + 1 :]) for own in terms)
-    return [own for own in changed if own[axis].max(initial=-1) >= 0]
+class Pairs(NamedTuple):
+    """Along one axis: cell `cells[i]` of the call's operand is added to place `places[i]`."""
+
+    places: Cells
+    cells: Cells
 
 
-def _padded(terms: Terms, axis: int, low: int, high: int) -> Terms:
-    def change(cells: Cells) -> Cells:
-        longer = np.pad(cells, (max(low, 0), max(high, 0)), constant_values=-1)
-        return longer[max(-low, 0) : len(longer) + min(high, 0)]
+# An array in the call. `jnp.pad` pads one axis at a time, so each axis has pairs of its own.
+Moves = tuple[Pairs, ...]
+# Beyond this, working a call out would take too long.
+_LONGEST_AXIS = 1 << 20
 
-    return _along(terms, axis, change) if low or high else terms
+
+def _with(moves: Moves, axis: int, places: Cells, cells: Cells) -> Moves:
+    return (*moves[:axis], Pairs(places, cells), *moves[axis + 1 :])
+
+
+def _shifted(moves: Moves, axis: int, shift: int, size: int) -> Moves:
+    """Drops what lands outside an axis of this size."""
+    places, cells = moves[axis].places + shift, moves[axis].cells
+    inside = (places >= 0) & (places < size)
+    return _with(moves, axis, places[inside], cells[inside])
+
+
+def _sum(parts: Sequence[Moves]) -> Moves | None:
+    """None if the parts differ along more than one axis."""
+    first, *rest = [own for own in parts if all(pairs.places.size for pairs in own)] or parts[:1]
+    if not rest:
+        return first
+    differing = [
+        axis
+        for axis, pairs in enumerate(first)
+        if not all(np.array_equal(pairs, own[axis]) for own in rest)
+    ]
+    if len(differing) > 1:
+        return None
+    axis = max(differing, default=0)
+    return _with(first, axis, *np.concatenate([own[axis] for own in (first, *rest)], axis=1))
 
 
 def _is_zero(value: Value) -> bool:
     return isinstance(value, Literal) and not np.any(value.val)
 
 
-def _follow(equation: JaxprEqn, operands: Sequence[Terms]) -> list[Terms] | None:
-    """The terms of the results, unless the equation does more than move and add cells."""
-    name, params, terms = equation.primitive.name, equation.params, operands[0]
+def _follow(equation: JaxprEqn, operands: Sequence[Moves]) -> list[Moves | None]:
+    """The results' moves, or none if the equation does more than move and add cells."""
+    name, params, moves = equation.primitive.name, equation.params, operands[0]
     shape, result = equation.invars[0].aval.shape, equation.outvars[0].aval.shape
     if name == "add_any":
-        return [terms + operands[1]]
+        return [_sum(operands)]
     if name == "concatenate":
         axis = params["dimension"]
-        ends = [0, *accumulate(value.aval.shape[axis] for value in equation.invars)]
-        parts = zip(operands, pairwise(ends), strict=True)
-        return [[t for own, (a, b) in parts for t in _padded(own, axis, a, ends[-1] - b)]]
+        starts = [0, *accumulate(value.aval.shape[axis] for value in equation.invars)]
+        parts = zip(operands, starts, strict=False)
+        return [_sum([_shifted(own, axis, start, result[axis]) for own, start in parts])]
     if name == "split":
         ends = [0, *accumulate(map(int, params["sizes"]))]
-        return [_padded(terms, params["axis"], -a, b - ends[-1]) for a, b in pairwise(ends)]
+        return [_shifted(moves, params["axis"], -a, b - a) for a, b in pairwise(ends)]
     if name == "rev":
         for axis in params["dimensions"]:
-            terms = _along(terms, axis, np.flip)
+            moves = _with(moves, axis, shape[axis] - 1 - moves[axis].places, moves[axis].cells)
     elif name == "slice" and max(params["strides"] or (1,)) == 1:
-        limits = zip(params["start_indices"], params["limit_indices"], shape, strict=True)
-        for axis, (start, stop, size) in enumerate(limits):
-            terms = _padded(terms, axis, -start, stop - size)
+        for axis, start in enumerate(params["start_indices"]):
+            moves = _shifted(moves, axis, -start, result[axis])
     elif name == "pad" and _is_zero(equation.invars[1]):
-        for axis, (low, high, interior) in enumerate(params["padding_config"]):
+        for axis, (low, _, interior) in enumerate(params["padding_config"]):
             if interior:
-                return None
-            terms = _padded(terms, axis, int(low), int(high))
+                return []
+            moves = _shifted(moves, axis, int(low), result[axis])
     elif not (name in ("reshape", "copy") and shape == result and not params.get("dimensions")):
-        return None
-    return [terms]
+        return []
+    return [moves]
+
+
+def _long_axes(shape: Sequence[int], axes: Sequence[int]) -> list[int]:
+    return [axis for axis in axes if shape[axis] != 1]
 
 
 def _follow_edge(
-    last: JaxprEqn, producers: dict[Var, JaxprEqn], known: dict[Var, Terms]
-) -> list[Terms] | None:
+    last: JaxprEqn, producers: dict[Var, JaxprEqn], known: dict[Var, Moves]
+) -> Moves | None:
     """`jnp.repeat` of one cell along an axis, or its transpose. Both pass through another rank."""
     steps = [last]
     while (
@@ -106,75 +129,59 @@ def _follow_edge(
         others = before[:axis], before[axis + 1 :]
         if others != (after[:axis], after[axis + 1 :]):
             continue
+        places, cells = known[source][axis]
         is_split = middle == (*others[0], 1, size * count, *others[1])
         if is_split and size == 1 and names == ["broadcast_in_dim", "reshape"]:
             if [*steps[0].params["broadcast_dimensions"]] == [
                 a for a in range(len(middle)) if a != axis + 1
             ]:
-                return [_along(known[source], axis, partial(np.repeat, repeats=count))]
+                places = np.repeat(np.arange(count), len(cells))
+                return _with(known[source], axis, places, np.tile(cells, count))
         elif is_split and count == 1 and names == ["reshape", "reduce_sum", "broadcast_in_dim"]:
-            kept = [a for a in range(len(after)) if a != axis]
-            if ([*steps[1].params["axes"]], [*last.params["broadcast_dimensions"]]) == (
-                [axis, axis + 1],
-                kept,
-            ) and size <= _MOST_TERMS:
-                return [
-                    [t for i in range(size) for t in _padded(known[source], axis, -i, i + 1 - size)]
-                ]
+            # JAX also sums over any other axis of one cell, such as a batch of one.
+            summed = _long_axes(middle, steps[1].params["axes"])
+            kept = _long_axes(after, last.params["broadcast_dimensions"])
+            wanted = _long_axes(middle, [axis + 1]), _long_axes(after, range(len(after)))
+            if (summed, kept) == wanted:
+                return _with(known[source], axis, 0 * places, cells)
     return None
 
 
-def _terms_of(body: Graph, operand: Value) -> Terms | None:
-    known = {operand: [tuple(np.arange(size) for size in operand.aval.shape)]}
+def _moves_of(body: Graph, operand: Value) -> Moves | None:
+    known = {operand: tuple(Pairs(np.arange(n), np.arange(n)) for n in operand.aval.shape)}
     producers = {value: equation for equation in body.equations for value in equation.outvars}
     for equation in body.equations:
         values = [v for v in equation.invars if not _is_zero(v)]
         if values and all(not isinstance(v, Literal) and v in known for v in values):
-            results = _follow(equation, [[] if _is_zero(v) else known[v] for v in equation.invars])
+            results = _follow(equation, [known[v] for v in values])
         else:
-            results = _follow_edge(equation, producers, known)
-        if results is not None and max(map(len, results)) <= _MOST_TERMS:
-            known.update(zip(equation.outvars, results, strict=True))
+            results = [_follow_edge(equation, producers, known)]
+        known.update((v, own) for v, own in zip(equation.outvars, results, strict=False) if own)
     return None if isinstance(body.outputs[0], Literal) else known.get(body.outputs[0])
 
 
-def _moves(terms: Terms, is_gradient: bool) -> list[list[tuple[Cells, Cells]]]:
-    """For each term and axis, pairs of a cell of the padded array and one of the other."""
-
-    def pairs(cells: Cells) -> tuple[Cells, Cells]:
-        (places,) = np.nonzero(cells >= 0)
-        return (cells[places], places) if is_gradient else (places, cells[places])
-
-    return [list(map(pairs, own)) for own in terms]
-
-
-def _candidates(
-    moves: Sequence[Sequence[tuple[Cells, Cells]]], small: Sequence[int], large: Sequence[int]
-) -> Iterator[tuple[tuple[int, ...], str]]:
-    """The low widths and modes that might explain the moves."""
-    lows = []
-    for axis, (size, padded) in enumerate(zip(small, large, strict=True)):
-        shifts = np.concatenate([np.unique(own[axis][0] - own[axis][1]) for own in moves])
-        lows.append([int(n) for n in np.unique(shifts) if 0 <= n <= padded - size])
-    if math.prod(map(len, lows)) <= _MOST_TERMS:
-        yield from product(product(*lows), PADDING_MODES[1:])
+def _low_width(copies: Cells, originals: Cells, size: int, padded: int, mode: Any) -> int | None:
+    """Of the padding in this mode, if any, that fills each of `copies` from `originals`."""
+    order = np.argsort(copies)
+    if not np.array_equal(copies[order], np.arange(padded)):
+        return None
+    cells = originals[order]
+    # The array starts at one of the first two copies of its first cell, or for edges at the last.
+    starts = np.flatnonzero(cells == 0)
+    for low in map(int, (*starts[:2], *starts[-1:])):
+        high = padded - size - low
+        if high >= 0 and np.array_equal(cells, np.pad(np.arange(size), (low, high), mode)):
+            return low
+    return None
 
 
-def _recognise(terms: Terms, small: Any, large: Any, is_gradient: bool) -> RepeatOptions | None:
-    """Compares two sums of products at random points: unequal ones agree about once in 2^30."""
-    moves, rng = _moves(terms, is_gradient), np.random.default_rng(0)
-    points = [
-        [rng.integers(1 << 31, size=n) for n in sizes] for sizes in zip(large, small, strict=True)
-    ]
-
-    def value(axes: Sequence[tuple[Cells, Cells]]) -> int:
-        return math.prod(int(u[a] @ v[b]) for (a, b), (u, v) in zip(axes, points, strict=True))
-
-    total = sum(map(value, moves))
-    for low, mode in _candidates(moves, small, large):
-        high = tuple(b - a - n for a, b, n in zip(small, large, low, strict=True))
-        cells = [np.pad(np.arange(n), own, mode) for n, *own in zip(small, low, high, strict=True)]  # type: ignore[call-overload]
-        if (value([(np.arange(len(own)), own) for own in cells]) - total) % 2**64 == 0:
+def _recognise(moves: Moves, small: Any, large: Any, is_gradient: bool) -> RepeatOptions | None:
+    axes = [(own.cells, own.places) if is_gradient else own for own in moves]
+    for mode in PADDING_MODES[1:]:
+        found = (_low_width(*own, a, b, mode) for own, a, b in zip(axes, small, large, strict=True))
+        low = tuple(n for n in found if n is not None)
+        if len(low) == len(axes):
+            high = tuple(b - a - n for a, b, n in zip(small, large, low, strict=True))
             return RepeatOptions(None, low, high, mode)
     return None
 
@@ -196,9 +203,9 @@ def as_repeat(editor: Editor, call: JaxprEqn) -> list[Value] | None:
     if not is_plain or is_sharded or result.dtype not in NATIVE_DTYPES or shapes[0] == shapes[1]:
         return None
     is_gradient = result.size < source.aval.size
-    terms = _terms_of(inline_calls(Graph(jaxpr.eqns, jaxpr.outvars)), jaxpr.invars[arrays[0]])
+    moves = _moves_of(inline_calls(Graph(jaxpr.eqns, jaxpr.outvars)), jaxpr.invars[arrays[0]])
     small, large = shapes[::-1] if is_gradient else shapes
-    if not (terms and (options := _recognise(terms, small, large, is_gradient))):
+    if not (moves and (options := _recognise(moves, small, large, is_gradient))):
         return None
     operand = editor.reshape(source, (1, *source.aval.shape))
     made = editor.add(

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from support import reference, structured
 from support.backends import cuda_kernels, forcing_conv_variant, run_modes
 from support.cases import CONV_PASSES, dense, depthwise, grouped, with_gradients
 from support.compare import WINOGRAD_ERROR, assert_equal
-from support.inputs import FLOATS, allowing, arrays
+from support.inputs import FLOATS, allowing, arrays, small_integers
 from support.runs import (
     ROUTES,
     calls_per_pass,
@@ -112,13 +113,41 @@ def test_a_layer_is_the_unpadded_one_on_the_padded_input(name, mode, route, firs
             )
 
 
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_corner_sums_its_676_copies_in_float32(route):
+    x, w = jnp.ones((1, 32, 32, 32), "bfloat16"), jnp.full((3, 3, 32, 32), 1 / 32, "bfloat16")
+    options = {"padding": 24, "dilation": 24, "padding_mode": "edge", "implementation": route}
+    backward = partial(jg.conv_backward, **options, output_mask=(True, False, False))
+    dx, *_ = run_on(route, ["conv_input_grad"], backward, x, x, w)
+    assert (dx[0, 0, 0] == 676).all()
+
+
+@pytest.mark.parametrize(("name", "mode"), list(zip(CASES, cycle(MODES))))
+@pytest.mark.parametrize(
+    ("route", "first", "dtype"),
+    [("native", False, "bfloat16"), ("native", True, "float16"), ("xla", False, "bfloat16")],
+)
+def test_a_half_types_dx_is_rounded_once(name, mode, route, first, dtype):
+    case, rng = replace(CASES[name], first=first), np.random.default_rng(0)
+    # Float32 holds the sums of such products, and a half type does not.
+    x, w, bias, dy = inputs = [small_integers(rng, s, dtype, limit=60) for s in case.shapes]
+    layer = partial(case.bind(jg.conv, route, padding_mode=mode), w=w, bias=bias)
+    function = jax.jit(lambda dy: jax.vjp(layer, x)[1](dy)[0])
+    passes = ["conv_input_grad", *["pad_repeat_grad"] * (name == "4-D")]
+    for context in run_modes(route).values():
+        with context, np.errstate(over="ignore"):
+            assert_equal(
+                run_on(route, passes, function, dy), expected(case, mode, *inputs)[1], dtype
+            )
+
+
 def test_cuda_kernels_get_the_padded_input():
-    case = CASES["depthwise"]
-    inputs = arrays(*case.shapes)
+    case, rng = CASES["depthwise"], np.random.default_rng(0)
+    inputs = [small_integers(rng, shape, "bfloat16", limit=60) for shape in case.shapes]
     with cuda_kernels():
         function = with_gradients(case.bind(jg.conv, "native", padding_mode="wrap"))
         got = run_on("native", CONV_PASSES, function, *inputs)
-    assert_equal(got, expected(case, "wrap", *inputs), "float32")
+    assert_equal(got, expected(case, "wrap", *inputs), "bfloat16")
 
 
 @on_modes
@@ -239,6 +268,21 @@ def test_jnp_pad_joins_its_layer_under_enable(mode, widths):
         step.shapes[0] for step in steps if step.operation in ("conv_forward", "conv_weight_grad")
     ]
     assert shapes == [(1, *X)] * 2
+
+
+@pytest.mark.parametrize(
+    ("mode", "shape"),
+    [("edge", (2, 16, 18, 8)), ("edge", (1, 16, 18, 8)), ("wrap", (2, 12, 14, 8))],
+    ids=str,
+)
+def test_a_wide_jnp_pad_of_a_half_type_is_rounded_once_under_enable(mode, shape):
+    case = dense(shape[1:3], 3, 8, 8, padding=128, batch=shape[0])
+    x, w, _, dy = inputs = arrays(*case.shapes, dtype="bfloat16")
+    layer = partial(unedited, w=w, mode=mode, widths=case.padding)
+    with jg.enabled():
+        function = jax.jit(lambda dy: jax.vjp(layer, x)[1](dy)[0])
+        dx = run_on("native", ["conv_input_grad"], function, dy)
+    assert_equal(dx, expected(case, mode, *inputs)[1], "bfloat16")
 
 
 def test_padding_that_cannot_join_a_layer_stays_right():

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import jax
 
+from jax_gradops._core.dtypes import widen
 from jax_gradops._core.geometry import Window
 from jax_gradops._ops.conv.options import ConvOptions
 from jax_gradops._ops.pad.repeats import RepeatOptions, repeat, sum_copies
@@ -37,4 +38,5 @@ def of_padded(run: Pass, options: ConvOptions, x: jax.Array, *others: jax.Array)
 
 def input_grad(run: Pass, options: ConvOptions, dy: jax.Array, w: jax.Array) -> jax.Array:
     padding, plain = split(options)
-    return sum_copies(padding, run(plain, dy, w))
+    # Widened, or each copy would be rounded before it is added.
+    return sum_copies(padding, run(plain, widen(dy), widen(w))).astype(dy.dtype)
