@@ -1,4 +1,4 @@
-"""An inf or NaN reaches the gradients that it has a product in, and no zero of padding spreads it."""
+"""An inf or NaN reaches the gradients that it has a product in, and no others."""
 
 import itertools
 from dataclasses import replace

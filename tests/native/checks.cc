@@ -41,7 +41,8 @@ struct Sliding {
     const Index rank = kind >= kWinograd ? 2 : random.between(1, 3);
     const Index window = random.among({1, 3, 3, 3, 5, 7}), stride = random.among({1, 1, 2});
     const Index winograd_window = random.among({3, 3, 3, 4, 5});
-    const bool small_tiles = kind == kWinograd && random.one_in(5);
+    const bool small_tiles =
+        kind == kWinograd && random.one_in(mode == PaddingMode::kConstant ? 5 : 2);
     for (Index i = 0; i < rank; ++i) {
       const Index size =
           random.between(!random.one_in(30) || mode != PaddingMode::kConstant, rank == 1   ? 150

@@ -178,6 +178,23 @@ def test_winograd_keeps_its_rules(mode, window, stride, first):
     np.testing.assert_allclose(dx, want_dx, atol=WINOGRAD_ERROR * abs(want_dx).max())
 
 
+@pytest.mark.parametrize(
+    ("size", "first"), [((14, 15), False), ((14, 15), True), ((99, 120), False)]
+)
+def test_a_half_types_dx_is_rounded_once_with_winograd_allowed(size, first):
+    case, rng = (
+        dense(size, 3, 17, 19, padding=1, first=first, precision="default"),
+        np.random.default_rng(0),
+    )
+    # Integer weights get the direct method in the end, so that the sums are exact.
+    x, w, bias, dy = inputs = [small_integers(rng, s, "bfloat16", limit=60) for s in case.shapes]
+    layer = partial(case.bind(jg.conv, "native", padding_mode="reflect"), w=w, bias=bias)
+    with forcing_conv_variant("winograd"):
+        dx, runs = run_counting(jax.jit(lambda dy: jax.vjp(layer, x)[1](dy)[0]), dy)
+    assert set(runs) == {"conv_input_grad/winograd"}
+    assert_equal(dx, expected(case, "reflect", *inputs)[1], "bfloat16")
+
+
 def test_the_other_convolutions_take_the_mode():
     x, w, mixer, dy = arrays((2, 5, 6, 4), (3, 3, 4, 1), (1, 1, 4, 3), (2, 5, 6, 4))
     options, padded = (

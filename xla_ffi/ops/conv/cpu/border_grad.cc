@@ -1,6 +1,7 @@
 #include "ops/conv/cpu/border_grad.h"
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include "ops/conv/cpu/dense/plan.h"
@@ -127,15 +128,13 @@ std::vector<Index> list_targets(std::vector<Strip>& strips) {
   return pixels;
 }
 
-// A half type is rounded once, so nothing may be added to what has been stored. The frame of cells
-// that the padding repeats is made again in float32, with its copies, and then replaced.
-void replace_frame(const ConvCall& call, const Machine& machine, const ThreadPool& pool,
-                   const RunPlain& run_plain) {
+// Adds up the strips in float32, and rounds the sums into the pixels of `frame`. Their targets are
+// places in that list.
+void store_frame(const ConvCall& call, const std::vector<Strip>& strips,
+                 const std::vector<Index>& frame, const Machine& machine, const ThreadPool& pool,
+                 const RunPlain& run_plain) {
   const ConvGeometry& geometry = call.geometry;
   const Window& window = geometry.window;
-  std::vector<Strip> strips = strips_around(window, unrepeated_cells);
-  if (strips.empty()) return;
-  const std::vector<Index> frame = list_targets(strips);
   const Index batch = window.axes[0].input, images = geometry.problems * batch;
   const Index channels = geometry.in_channels(), frame_size = std::ssize(frame) * channels;
   const Scratch sums(machine.bytes_of_sums(images * frame_size), 0, 0);
@@ -147,8 +146,6 @@ void replace_frame(const ConvCall& call, const Machine& machine, const ThreadPoo
 
   const Machine wide{machine.isa, Element::kFloat32, machine.threads, machine.work_per_thread};
   ConvCall widened = call;
-  // A strip's own padding no longer shows whether the layer is causal.
-  widened.geometry.flags.winograd = false;
   widened.arrays.weights.data = weights.shared(), widened.arrays.result = {sums.shared()};
   for (const Strip& strip : strips) {
     Box outputs;
@@ -177,6 +174,17 @@ void replace_frame(const ConvCall& call, const Machine& machine, const ThreadPoo
   });
 }
 
+// Whether Winograd's method makes the whole padded image sooner than the direct one makes its
+// frame. Only a centred window will do, since any other might be causal.
+bool has_thick_centred_frame(const Window& window) {
+  double middle = 1;
+  for (const Axis& axis : window.axes) {
+    if (axis.low != axis.high || 2 * axis.low >= axis.extent()) return false;
+    middle *= 1.0 * unrepeated_cells(axis).size() / axis.input;
+  }
+  return 1 - middle > kMostDirectFrame;
+}
+
 }  // namespace
 
 ConvCall with_zero_padding(ConvCall call) {
@@ -184,10 +192,29 @@ ConvCall with_zero_padding(ConvCall call) {
   return call;
 }
 
-void add_border_gradients(const ConvCall& call, const Machine& machine, const ThreadPool& pool,
-                          const RunPlain& run_plain) {
-  if (call.geometry.has_no_products()) return;
-  (machine.sums_in_place() ? add_in_place : replace_frame)(call, machine, pool, run_plain);
+void run_with_border(const ConvCall& call, bool by_winograd, const Machine& machine,
+                     const ThreadPool& pool, const RunPlain& run_plain) {
+  const Window& window = call.geometry.window;
+  if (call.geometry.has_no_products()) return run_plain(with_zero_padding(call), machine);
+  if (machine.sums_in_place()) {
+    run_plain(with_zero_padding(call), machine);
+    return add_in_place(call, machine, pool, run_plain);
+  }
+  // A half type is rounded once, so nothing may be added to what has been stored. The frame of
+  // cells that the padding repeats is made again, with its copies.
+  if (by_winograd && has_thick_centred_frame(window)) {
+    std::vector<Index> all(window.input_pixels() / window.axes[0].input);
+    std::iota(all.begin(), all.end(), 0);
+    const auto strips = strips_around(window, [](const Axis&) { return Range{}; });
+    return store_frame(call, strips, all, machine, pool, run_plain);
+  }
+  run_plain(with_zero_padding(call), machine);
+  std::vector<Strip> strips = strips_around(window, unrepeated_cells);
+  const std::vector<Index> frame = list_targets(strips);
+  // A strip's own padding no longer shows whether the layer is causal.
+  ConvCall direct = call;
+  direct.geometry.flags.winograd = false;
+  if (!frame.empty()) store_frame(direct, strips, frame, machine, pool, run_plain);
 }
 
 }  // namespace gradops

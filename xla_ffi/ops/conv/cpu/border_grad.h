@@ -11,9 +11,9 @@ namespace gradops {
 // Runs an input gradient with zero padding.
 using RunPlain = std::function<void(const ConvCall&, const Machine&)>;
 
-// Completes a result that holds the gradient for zero padding.
-void add_border_gradients(const ConvCall& call, const Machine& machine, const ThreadPool& pool,
-                          const RunPlain& run_plain);
+// `by_winograd` says whether the layer gets that method when it is padded with zeros.
+void run_with_border(const ConvCall& call, bool by_winograd, const Machine& machine,
+                     const ThreadPool& pool, const RunPlain& run_plain);
 
 ConvCall with_zero_padding(ConvCall call);
 

@@ -1,4 +1,6 @@
 // Convolution on the CPU: a call gets a variant, whose planner makes tasks, which are then run.
+#include <string_view>
+
 #include "cpu/runtime/backend.h"
 #include "ops/conv/cpu/border_grad.h"
 #include "ops/conv/cpu/live_taps.h"
@@ -76,6 +78,12 @@ Plan plan(const Op& given, const Machine& whole_machine) {
   return plan;
 }
 
+Choice choose(ConvCall call, const Machine& machine) {
+  if (const auto live = LiveTaps::of(call.geometry, machine.element))
+    call.geometry = live->geometry();
+  return with_variant(call, machine, [](const auto&...) {});
+}
+
 template <class Op>
 Choice run_variant(const Op& call, const Machine& whole_machine, const ThreadPool& pool) {
   return with_variant(call, whole_machine,
@@ -94,10 +102,11 @@ Choice run(const Op& given, const Machine& machine, const ThreadPool& pool) {
   if constexpr (std::is_same_v<Op, ConvCall>) {
     if (given.pass == ConvPass::kInputGrad && given.geometry.window.repeats_cells()) {
       const auto run_plain = [&](const ConvCall& plain, const Machine& own) {
-        return run(plain, own, pool);
+        run(plain, own, pool);
       };
-      const Choice choice = run_plain(with_zero_padding(given), machine);
-      add_border_gradients(given, machine, pool, run_plain);
+      const Choice choice = choose(with_zero_padding(given), machine);
+      run_with_border(given, choice.variant == std::string_view("winograd"), machine, pool,
+                      run_plain);
       return choice;
     }
   }

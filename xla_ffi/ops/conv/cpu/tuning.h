@@ -46,6 +46,10 @@ inline constexpr float kLeastWinogradInput = 0x1p-100f, kLargestWinogradInput = 
 inline constexpr float kLargestDesignedWeight = 256;
 inline constexpr Index kWeightsPerStrayZero = 1 << 17;
 
+// The share of an image that a half type's dx makes again directly, for the sake of a padding mode,
+// in a layer that has Winograd's method.
+inline constexpr double kMostDirectFrame = 0.08;
+
 // With more source channels in a group or a pixel, or a longer stride, staging planes for the
 // kernels with the width in the lanes costs more than they save.
 inline constexpr Index kMostSpatialSources = 4, kMostSpatialStride = 4;
