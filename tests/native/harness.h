@@ -86,9 +86,11 @@ inline std::vector<std::byte> encode(const Array& array, DType dtype) {
   if (dtype == DType::kFloat32) append([](double v) { return float(v); });
   if (dtype == DType::kBFloat16) append([](double v) { return to_bfloat16(float(v)); });
   if (dtype == DType::kFloat16) append([](double v) { return to_float16(float(v)); });
-  if (dtype == DType::kInt32) append([](double v) { return std::int32_t(v); });
+  // A mutation may give an integer type to an array that holds an inf.
+  const auto whole = [](double v) { return std::isfinite(v) ? std::int32_t(v) : 0; };
+  if (dtype == DType::kInt32) append(whole);
   if (dtype == DType::kUInt8 || dtype == DType::kBool)
-    append([](double v) { return std::uint8_t(int(v)); });
+    append([&](double v) { return std::uint8_t(whole(v)); });
   return bytes;
 }
 

@@ -35,10 +35,10 @@ Index cropped_dy_elements(const ConvGeometry& geometry, const Operand& dy, const
 
 Operand crop_dy(const ConvGeometry& geometry, const Operand& dy, const Box& box, void* to,
                 Element to_element, const Machine& machine, const ThreadPool& pool) {
-  const auto& [batch, depth, height, width] = geometry.window.axes;
+  const auto& axes = geometry.window.axes;
   const Index cell = geometry.flags.channels_first ? 1 : geometry.out_channels();
   const Index rows = box.axes[2].size(), length = box.axes[kWidth].size() * cell;
-  const Index row_step = width.output * cell, total = cropped_dy_elements(geometry, dy, box);
+  const Index row_step = axes[kWidth].output * cell, total = cropped_dy_elements(geometry, dy, box);
   const Index bytes = element_bytes(machine.element), to_bytes = element_bytes(to_element);
   // A sheet is the rows at one depth of an image, or of one of its channels if those come first.
   const Index sheets = total / (rows * length), workers = machine.for_moving(2.0 * total).threads;
@@ -49,7 +49,7 @@ Operand crop_dy(const ConvGeometry& geometry, const Operand& dy, const Box& box,
     for (Index sheet = own.begin; sheet < own.end; ++sheet) {
       Index image = sheet;
       const Index d = box.axes[1].begin + take_coordinate(image, box.axes[1].size());
-      const Index row = (image * depth.output + d) * height.output + box.axes[2].begin;
+      const Index row = (image * axes[1].output + d) * axes[2].output + box.axes[2].begin;
       const void* const from =
           advance(dy.data, (row * row_step + box.axes[kWidth].begin * cell) * bytes);
       void* const copy = advance(to, sheet * rows * length * to_bytes);
