@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from support import structured
+from support.backends import emulating, on_gpu
 from support.compare import WINDOW_ERROR, WINOGRAD_ERROR, assert_same_bits, assert_within
 from support.runs import run_counting
 from support.structured import rounded
@@ -26,7 +27,6 @@ class StructuredCase:
         self.inputs = [rounded(make(rng, shape), dtype) for make, shape in makers]
         self.want = self._reference(self.inputs)
         self.allowed = self._allowed_errors()
-        self.spoilt = self._spoilt()
         self.changes = [self._change(0, 0, rng), self._change(-1, 1, rng)]
 
     def _reference(self, inputs):
@@ -51,24 +51,37 @@ class StructuredCase:
             allowed[0] *= self._reference(sizes)[0] > 0
         return allowed
 
-    def _spoilt(self):
-        """Where results may be NaN though they need not be.
+    def _spoilt(self, kernels):
+        """Where results may be NaN though they need not be: on the CPU's kernels, nowhere.
 
-        A weight's gradient may multiply padding, so one NaN or inf can spoil all taps of a channel.
+        Elsewhere a weight gradient may multiply padding, so a NaN or inf can spoil all taps of its
+        channel. XLA's also spreads one in dy to the same filter of every group.
+        In float64, XLA makes a grouped layer a dense one with zero weights.
         """
-        spoilt = [np.zeros(a.shape, bool) for a in self.want]
-        if self.problem.weights and not all(np.isfinite(a).all() for a in self.inputs):
-            marked = list(self.inputs)
-            for place in (0, -1):
-                a = np.float64(marked[place])
-                bad = ~np.isfinite(a).all(tuple(range(a.ndim - 1)))
-                marked[place] = np.where(bad, np.nan, a).astype(self.dtype)
-            gradients = self._reference(marked)
-            for place in range(2, 2 + self.problem.weights):
-                taps = tuple(range(gradients[place].ndim - 2))
-                channels = (~np.isfinite(gradients[place])).any(taps)
-                # If every tap meets only padding, the reference cannot tell which channels.
-                spoilt[place] |= channels if channels.any() else True
+        problem, spoilt = self.problem, [np.zeros(a.shape, bool) for a in self.want]
+        if not problem.weights or (kernels and not (emulating() or on_gpu())):
+            return spoilt
+        x, dy = self.inputs[0], self.inputs[-1]
+        groups = problem.options.get("groups", x.shape[-1])
+        if not kernels and groups > 1 and self.dtype == "float64":
+            marked = [np.where(np.isfinite(a).all(-1, keepdims=True), a, np.nan) for a in (x, dy)]
+            results = self._reference([marked[0], *self.inputs[1:-1], marked[1]])
+            # Of a separable layer, the second step's dw reads what the first has spoilt.
+            for place in (0, 1, 3)[: 1 + problem.weights]:
+                spoilt[place] = np.isnan(results[place])
+        if problem.passes[0] == "conv_input_grad":
+            x, dy = dy, x
+        if problem.weights == 2:
+            # The first step's dy is what the second hands back.
+            mixer = np.float64(self.inputs[2]).reshape(self.inputs[2].shape[-2:])
+            with np.errstate(invalid="ignore"):
+                dy = rounded(np.float64(dy) @ mixer.T, self.dtype)
+        inputs, filters = (
+            ~np.isfinite(a).all(tuple(range(a.ndim - 1))).reshape(groups, -1) for a in (x, dy)
+        )
+        if not kernels:
+            filters |= filters.any(0)
+        spoilt[2] |= (inputs.T[..., None] | filters).reshape(spoilt[2].shape[-2:])
         return spoilt
 
     def _change(self, place, result, rng):
@@ -101,16 +114,15 @@ class StructuredCase:
                 if mixing[place]:
                     allowed[place] = np.maximum(allowed[place], WINDOW_ERROR * scale)
             if mixing[2]:
-                # Tiles also pair values of x and dy that share no window.
-                largest = max(abs(_finite(self.want[2])).max(), x.max() * dy.max())
-                allowed[2] = np.full_like(allowed[2], WINOGRAD_ERROR * largest)
+                largest = abs(_finite(self.want[2])).max()
+                allowed[2] = np.maximum(allowed[2], WINOGRAD_ERROR * largest)
 
         expected = (self._as_results(a, channels_first) for a in (self.want, allowed))
-        spoilt = self._as_results(self.spoilt, channels_first)
+        spoilt = self._as_results(self._spoilt(kernels), channels_first)
         for place, (a, want, error, unsure) in enumerate(zip(got, *expected, spoilt, strict=True)):
             where = f"in result {place} of {context}"
-            assert not np.isfinite(a[~np.isfinite(want)]).any(), where
-            assert_within(a[~unsure], want[~unsure], error[~unsure], where)
+            judged = ~(unsure & np.isnan(a))
+            assert_within(a[judged], want[judged], error[judged], where)
 
         for place, (inputs, untouched) in enumerate(self.changes):
             # Winograd's tiles may change method, and have tests of their own.
