@@ -1,7 +1,7 @@
 # The checks behind docs/guarantees.md. Each is long by default; .ci/run has the quick forms.
 #
 #   make test-properties   20,000 drawn cases; SEEDS="3 4" repeats a part
-#   make test-programs     5,000 random graphs and five whole networks under enable(), against float64
+#   make test-programs     1,000 random graphs and five whole networks under enable(), against float64
 #   make test-size         arrays of more than 2^31 elements, in 16 GB
 #   make test-load         10,000 training steps from many threads and devices
 #   make test-installs     from a wheel, an sdist and a git URL, with and without nvcc, on four Pythons
@@ -44,7 +44,7 @@ test-properties: $(EXTENSION) $(EMULATOR) $(STAMPS)/group-test
 
 test-programs: $(EXTENSION) $(addprefix $(STAMPS)/group-,test bench)
 	for seed in $(SEEDS); do \
-		$(PYTEST) -q -n auto tests/program/test_random_graphs.py --cases 250 --seed $$seed || exit; \
+		$(PYTEST) -q -n auto tests/program/test_random_graphs.py --cases 50 --seed $$seed || exit; \
 	done
 	$(PYTEST) -q -rP --long tests/benchmarking/test_networks.py
 

@@ -91,7 +91,7 @@ def measure(subject: Program, rounds: int) -> Outcome:
     with jax.enable_x64(subject.dtype == "float64"):
         arrays = jax.device_put(random_arrays(subject.dtype, *subject.shapes))
         contenders, temporaries = _compile(subject, arrays)
-        seconds = time_alternately(_check(subject, contenders), rounds, brief=True)
+        seconds = time_alternately(_check(subject, contenders, arrays), rounds, brief=True)
         kernels = "+".join(kernels_run_by(contenders[ENABLED].call)) or "XLA's"
         held = temporaries[contenders[ENABLED]] + scratch_bytes(contenders[ENABLED].call)
     enabled, stock, ours = (seconds[contenders[label]] for label in (ENABLED, STOCK, OURS))
@@ -120,28 +120,32 @@ def _run(compiled: Any, arrays: Sequence[jax.Array]) -> Any:
     return jax.block_until_ready(compiled(*arrays))
 
 
-def _check(subject: Program, contenders: dict[str, Contender]) -> dict[Contender, float]:
+def _check(
+    subject: Program, contenders: dict[str, Contender], arrays: Sequence[jax.Array]
+) -> dict[Contender, float]:
     """Returns how long each first call took."""
     results, seconds = {}, {}
     for contender in dict.fromkeys(contenders.values()):
         start = time.perf_counter()
         result = contender.call()
         seconds[contender] = time.perf_counter() - start
-        results[contender] = jax.tree.leaves(result)
-    size = results[contenders[STOCK]][0].dtype.itemsize
-    # Stock JAX sums half types in themselves, so it is no reference for those.
-    reference = contenders[OURS if size == 2 else STOCK]
+        results[contender] = _finite(result)
+    expected, tolerance = results[contenders[STOCK]], TOLERANCES[arrays[0].dtype.itemsize]
+    if arrays[0].dtype.itemsize == 2:
+        # Stock JAX sums half types in themselves, so it is no reference, but may be as far off.
+        wide = [array.astype("float32") for array in arrays]
+        stock, expected = expected, _finite(jax.jit(partial(subject.function, jg.lax))(*wide))
+        pairs = zip(stock, expected, strict=True)
+        tolerance += 2 * max(abs(a - b).max() / (abs(b).max() or 1) for a, b in pairs)
     for label in (ENABLED, OURS):
-        # In float16, a sum of many products overflows on every route.
-        got, expected = (
-            [
-                np.nan_to_num(np.asarray(a, np.float64), posinf=0, neginf=0)
-                for a in results[contender]
-            ]
-            for contender in (contenders[label], reference)
-        )
-        check_results(f"{subject.name}, {label}", got, expected, TOLERANCES[size])
+        check_results(f"{subject.name}, {label}", results[contenders[label]], expected, tolerance)
     return seconds
+
+
+def _finite(result: Any) -> list[np.ndarray]:
+    """In float16, a sum of many products overflows on every route."""
+    arrays = (np.asarray(array, np.float64) for array in jax.tree.leaves(result))
+    return [np.nan_to_num(array, posinf=0, neginf=0) for array in arrays]
 
 
 def summarise(outcomes: Sequence[Outcome]) -> str:

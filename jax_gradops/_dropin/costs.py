@@ -1,8 +1,7 @@
 """What the families' estimates of time on a CPU share. Times are in nanoseconds.
 
 The rates, here and in each `kernel_time.py` and `xla_time.py`, are fitted to the programs of
-`python -m benchmarks.programs`. XLA's are near the best that it reached, so that a close decision
-goes to XLA.
+`python -m benchmarks.programs`. XLA's are near the best that it reached.
 """
 
 from jax_gradops._backend.native import cpu

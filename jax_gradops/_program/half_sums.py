@@ -1,50 +1,57 @@
-"""Takes sums of half types in float32. XLA rounds after every term, so 4,096 ones make 256."""
+"""Takes XLA's sums of half types in float32. It rounds after every term, so 4,096 ones make 256."""
 
 import math
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.extend.core import primitives
 
 from jax_gradops._dropin.equation import Equation
 from jax_gradops._dropin.jaxprs import unwrapped
 from jax_gradops._dropin.translation import choose
-from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, Var, rewrite
+from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, rewrite, types_of
+from jax_gradops._program.takeovers import traced, write_out
 from jax_gradops._program.views import is_reshape
 
 _HALF_TYPES = (jnp.bfloat16, jnp.float16)
 _SCATTERS = {"scatter-add": lax.add, "scatter-sub": lax.sub}
+# XLA stores the terms of a sum that has more than this along any axis.
+_MOST_STREAMED_TERMS = 32
 
 
-def widen_half_sums(graph: Graph) -> Graph:
-    unrounded: dict[Var, Value] = {}
-
-    def wide(editor: Editor, value: Value) -> Value:
-        is_known = isinstance(value, Var) and value in unrounded
-        return unrounded[value] if is_known else editor.convert(value, "float32")
+def widen_divisors(graph: Graph) -> Graph:
+    """The gradient of a maximum divides by the number of ties, which float16 may not hold."""
 
     def rule(editor: Editor, equation: JaxprEqn) -> list[Value] | None:
-        dtype = getattr(equation.outvars[0].aval, "dtype", None) if equation.outvars else None
-        if dtype not in _HALF_TYPES:
+        if equation.primitive is not primitives.div_p or not _has_type(equation, jnp.float16):
             return None
-        # The gradient of a maximum divides by the number of ties, which float16 may not hold.
-        divisor = equation.invars[1] if equation.primitive is primitives.div_p else None
-        is_quotient = dtype == jnp.float16 and isinstance(divisor, Var) and divisor in unrounded
-        if not (is_quotient or _is_sum(equation)):
+        if not (total := editor.producer(equation.invars[1], primitives.reduce_sum_p)):
             return None
-        operands = [wide(editor, v) if v.aval.dtype == dtype else v for v in equation.invars]
-        combine = _SCATTERS.get(equation.primitive.name)
-        params = {"update_jaxpr": _in_float32(combine)} if combine else {}
-        total = editor.repeat(equation, *operands, dtype="float32", **params)
-        rounded = editor.convert(total, dtype)
-        if equation.primitive is primitives.reduce_sum_p:
-            unrounded[rounded] = total
-        return [rounded]
+        dividend = editor.convert(equation.invars[0], "float32")
+        quotient = editor.repeat(equation, dividend, _widened(editor, total), dtype="float32")
+        return [editor.convert(quotient, jnp.float16)]
 
     return rewrite(graph, rule)
+
+
+def widen_half_sums(graph: Graph, may_reshape: bool) -> Graph:
+    def rule(editor: Editor, equation: JaxprEqn) -> list[Value] | None:
+        if not (_has_type(equation, *_HALF_TYPES) and _is_sum(equation)):
+            return None
+        if may_reshape and equation.primitive is primitives.reduce_sum_p:
+            run = _streamed_sum_along(tuple(equation.params["axes"]))
+            return write_out(editor, traced(run, types_of(equation.invars)), equation.invars)
+        return [editor.convert(_widened(editor, equation), equation.outvars[0].aval.dtype)]
+
+    return rewrite(graph, rule)
+
+
+def _has_type(equation: JaxprEqn, *dtypes: Any) -> bool:
+    return any(getattr(value.aval, "dtype", None) in dtypes for value in equation.outvars)
 
 
 def _is_sum(equation: JaxprEqn) -> bool:
@@ -62,7 +69,35 @@ def _is_sum(equation: JaxprEqn) -> bool:
     return False
 
 
+def _widened(editor: Editor, equation: JaxprEqn) -> Value:
+    dtype = equation.outvars[0].aval.dtype
+    operands = (
+        editor.convert(v, "float32") if v.aval.dtype == dtype else v for v in equation.invars
+    )
+    combine = _SCATTERS.get(equation.primitive.name)
+    params = {"update_jaxpr": _in_float32(combine)} if combine else {}
+    return editor.repeat(equation, *operands, dtype="float32", **params)
+
+
 @cache
 def _in_float32(combine: Any) -> Any:
     scalar = jax.ShapeDtypeStruct((), jnp.float32)
     return unwrapped(jax.make_jaxpr(combine)(scalar, scalar))
+
+
+@cache
+def _streamed_sum_along(axes: tuple[int, ...]) -> Any:
+    return partial(_streamed_sum, axes)
+
+
+def _streamed_sum(axes: tuple[int, ...], terms: jax.Array) -> jax.Array:
+    """Adds short runs first, so that XLA need not store all the terms in float32."""
+    runs = [
+        (n, a) for a in axes for n in range(1, _MOST_STREAMED_TERMS + 1) if terms.shape[a] % n == 0
+    ]
+    length, axis = max(runs, key=lambda run: run[0])
+    before, size, after = terms.shape[:axis], terms.shape[axis], terms.shape[axis + 1 :]
+    wide = terms.astype("float32").reshape(*before, size // length, length, *after)
+    # XLA would give a plain addition to its library, which needs the terms in memory.
+    sums = lax.reduce(wide, np.float32(0), lambda a, b: a - (-b), [axis + 1])
+    return lax.reduce_sum(sums, axes).astype(terms.dtype)

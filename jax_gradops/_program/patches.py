@@ -66,16 +66,17 @@ def _as_copy(editor: Editor, layer: JaxprEqn) -> list[Value] | None:
     if _walk_over_identity(editor, w) not in [(taps, walk) for walk in wanted]:
         return None
 
-    # Only channels first do our columns have the taps innermost, as `lax`'s do.
+    # Only channels first, or with one channel, do our columns have the taps innermost, as `lax`'s do.
     rank = source.aval.ndim
     there, back = (0, 1, rank - 1, *range(2, rank - 1)), (0, 1, *range(3, rank), 2)
-    if options.channels_first:
+    channels_first = options.channels_first or groups > 1
+    if channels_first == options.channels_first:
         there = back = tuple(range(rank))
     copy = editor.add(
         im2col_p if layer.primitive is forward_p else col2im_p,
         [layer.outvars[0].aval.shape[axis] for axis in there],
         editor.transpose(source, there),
-        options=PatchOptions(options.implementation, options.window, channels_first=True),
+        options=PatchOptions(options.implementation, options.window, channels_first),
     )
     return [editor.transpose(copy, back)]
 

@@ -11,7 +11,7 @@ from jax_gradops._program.biases import fold_biases
 from jax_gradops._program.bodies import Body, Place, all_bodies, closed, opened
 from jax_gradops._program.flips import fold_flips
 from jax_gradops._program.graph import Graph, has_plain_types
-from jax_gradops._program.half_sums import widen_half_sums
+from jax_gradops._program.half_sums import widen_divisors, widen_half_sums
 from jax_gradops._program.loops.choice import take_regions
 from jax_gradops._program.loops.in_place import work_in_place
 from jax_gradops._program.masks import select_behind_masks
@@ -42,7 +42,7 @@ def optimise(jaxpr: Any, devices: int) -> Any:
     twins = mark_twins(program)
     unchanged = [body.graph for body in bodies]
 
-    _apply(bodies, widen_layers, widen_half_sums)
+    _apply(bodies, widen_layers, widen_divisors)
     _apply(others, partial(fold_padding, may_reshape=False))
     _apply(others, partial(fold_divisions, twins=twins, may_reshape=False))
     _apply(plain, partial(fold_padding, may_reshape=True), copy_patches)
@@ -56,6 +56,8 @@ def optimise(jaxpr: Any, devices: int) -> Any:
     take_regions(bodies, local, twins)
     _apply(local, order_gradients, work_in_place)
     _apply(plain, partial(hide_reshapes, twins=twins))
+    _apply(local, partial(widen_half_sums, may_reshape=True))
+    _apply(list(set(bodies) - set(local)), partial(widen_half_sums, may_reshape=False))
 
     is_same = all(body.graph is graph for body, graph in zip(bodies, unchanged, strict=True))
     return jaxpr if is_same else closed(program)

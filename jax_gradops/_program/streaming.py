@@ -31,8 +31,25 @@ _UNFUSED += ("optimization_barrier", "psum", "all_", "custom_", "ffi_call")
 _REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_min")
 # XLA computes none of these twice.
 _COSTLY = {*FUNCTIONS, "div", "sqrt", "rsqrt"}
+_LIBRARY_TYPES = set(map(jnp.dtype, ("float32", "float64", "bfloat16")))
 _NOT_IN_LIBRARY = set(
-    "eq ne lt le gt ge is_finite and or not select_n sign erfc bitcast_convert_type gather".split()
+    [
+        "eq",
+        "ne",
+        "lt",
+        "le",
+        "gt",
+        "ge",
+        "is_finite",
+        "and",
+        "or",
+        "not",
+        "select_n",
+        "sign",
+        "erfc",
+        "bitcast_convert_type",
+        "gather",
+    ]
 )
 
 
@@ -109,7 +126,7 @@ class Streaming:
             elif name not in _REDUCTIONS and equation.outvars:
                 size = bytes_of(equation.outvars[0])
                 whole = (v for v in operands if v not in self._stored and bytes_of(v) >= size)
-                if not is_in_library(equation) or not from_loops.isdisjoint(whole):
+                if not _is_in_library(equation) or not from_loops.isdisjoint(whole):
                     from_loops.update(equation.outvars)
 
     def _store_results(self) -> None:
@@ -128,7 +145,7 @@ class Streaming:
                 self._ends[result] = end
                 if not end and readers[result] > 1:
                     self._repeated.add(result)
-                own.add(end if is_in_library(equation) else None)
+                own.add(end if _is_in_library(equation) else None)
             for operand in self._operands(equation):
                 ends[operand] |= own
                 readers[operand] += 1
@@ -167,9 +184,6 @@ def is_product(equation: JaxprEqn) -> bool:
     return is_pointwise and not has_groups and images == results and images[1] == x.ndim - 1
 
 
-def is_in_library(equation: JaxprEqn) -> bool:
-    if equation.primitive.name in _NOT_IN_LIBRARY:
-        return False
-    return all(
-        jnp.issubdtype(getattr(v.aval, "dtype", bool), jnp.floating) for v in equation.outvars
-    )
+def _is_in_library(equation: JaxprEqn) -> bool:
+    types = (getattr(value.aval, "dtype", None) for value in equation.outvars)
+    return equation.primitive.name not in _NOT_IN_LIBRARY and _LIBRARY_TYPES.issuperset(types)

@@ -92,7 +92,9 @@ def test_the_command_line_turns_fusion_off(tmp_path):
 
 def test_explain_says_what_was_fused():
     with jg.enabled():
-        steps = jg.explain(lambda x, w: layer(x, w) @ jnp.ones((16, 64)), X, W)
+        steps = jg.explain(
+            lambda x, w: layer(x, w) @ jnp.ones((16, 64)), np.tile(X, (8, 1, 1, 1)), W
+        )
     assert [step.operation for step in steps] == [
         "conv_forward",
         *["fused_loop"] * 3,

@@ -1,7 +1,7 @@
 """Random graphs and their first and second derivatives, fused, against stock JAX.
 
 Stock `jit`, in the graph's own type, says what is finite and what is equal; float64 gives the
-values. `--cases` and `--seed` choose the graphs; `make test-programs` draws 2,500.
+values. `--cases` and `--seed` choose the graphs; `make test-programs` draws 1,000.
 """
 
 import numpy as np

@@ -12,7 +12,7 @@ from jax_gradops._ops.conv.options import ConvOptions
 from jax_gradops._ops.conv.translate import has_swapped_weights
 
 # Entering the handler and planning, and planning each tap: at stride 1, and at larger strides.
-CALL, TAP, STRIDED_TAP = 4000, 18, 80
+CALL, TAP, STRIDED_TAP = 4000, 36, 80
 # For each vector of weights that is packed, and each weight that must be transposed first.
 PACK, TRANSPOSE = 3.0, 0.55
 # For each weight that XLA must reverse and transpose for us, as in `lax.conv_transpose`.

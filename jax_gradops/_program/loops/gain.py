@@ -22,8 +22,9 @@ LEAST_ELEMENTS = 2**13
 _LARGE_FACTOR = 64
 # A call of ours, one of XLA's, and a move of XLA's, which seldom works in place.
 _CALL, _XLA_CALL, _XLA_MOVE = 16_000, 8_000, 1.25
-# For each element: a function such as `exp`; an array that is stored only for a loop's sake.
-_FUNCTION, _EDGE = 1, 3
+# For each element: a function such as `exp`, an operand that XLA must store for a loop, and a result
+# that it must read back.
+_FUNCTION, _EDGE_IN, _EDGE_OUT = 1, 3, 2
 # A guess at how often a loop or a branch runs.
 _REPEATS = 16
 
@@ -46,8 +47,9 @@ def of_region(plans: Sequence[Plan], streaming: Streaming) -> float:
     added = sum(map(streaming.added_bytes, given))
     if added + max(_added_bytes(plan, streaming) for plan in plans) > streaming.allowance:
         return -math.inf
-    edges = added / 4 + sum(v.aval.size for v in made if streaming.is_streamed_once(v))
-    gain = _xla_time(plans, streaming) - sum(map(_time, plans)) - _EDGE * edges
+    passed_on = sum(map(bytes_of, filter(streaming.is_streamed_once, made)))
+    edges = (_EDGE_IN * added + _EDGE_OUT * passed_on) / 4
+    gain = _xla_time(plans, streaming) - sum(map(_time, plans)) - edges
     return gain if _suits_loops(plans) else min(gain, -_CALL * len(plans))
 
 
