@@ -15,7 +15,7 @@ from jax_gradops._dropin import registry
 from jax_gradops._dropin.equation import Equation
 from jax_gradops._dropin.jaxprs import CONTROL_FLOW, unwrapped
 from jax_gradops._dropin.state import taking_over
-from jax_gradops._dropin.translation import choose, count_operations, equations_of
+from jax_gradops._dropin.translation import choose, equations_of
 from jax_gradops._ops.loop.primitives import fused_loop_p
 from jax_gradops._program.hook import is_fusing, optimise_if_possible
 from jax_gradops._tools.scopes import layer_of
@@ -134,16 +134,15 @@ def _explain(
 ) -> Explanation:
     call, arrays = of_arrays(fn, args, kwargs)
     jaxpr = unwrapped(trace_data(jax.make_jaxpr(call), arrays)[0])
-    # The estimates must count what the lowering will, and it never sees unused operations.
-    used, _ = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
     if platform == "cpu" and is_fusing():
+        # The lowering never sees unused operations.
+        used, _ = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
         optimised = optimise_if_possible(used, devices=_count_devices(arrays.values()))
         jaxpr = jaxpr if optimised is used else optimised
-    operations = count_operations(used)
     return Explanation(
         replace(step, layer=layer_of(stack))
         for equation, in_control_flow, stack in _walk(jaxpr)
-        for step in _steps(equation, in_control_flow, platform, operations)
+        for step in _steps(equation, in_control_flow, platform)
     )
 
 
@@ -163,16 +162,14 @@ def _walk(
             yield from _walk(inner, in_control_flow or equation.primitive in CONTROL_FLOW, stack)
 
 
-def _steps(
-    equation: JaxprEqn, in_control_flow: bool, platform: str, operations: int | None
-) -> Iterator[Step]:
+def _steps(equation: JaxprEqn, in_control_flow: bool, platform: str) -> Iterator[Step]:
     if equation.primitive in route.SPECS:
         yield _own_step(equation, platform)
     elif equation.primitive is fused_loop_p:
         yield replace(_step(equation, kernel="loop"), fused=equation.params["fused"])
     elif equation.primitive in registry.ENTRIES or equation.primitive in registry.DECLINED:
         typed = Equation.from_jaxpr(equation)
-        placed = replace(typed, in_control_flow=in_control_flow, operations=operations)
+        placed = replace(typed, in_control_flow=in_control_flow)
         yield from _lax_steps(equation, placed, platform)
 
 
@@ -206,7 +203,7 @@ def _lax_steps(equation: JaxprEqn, typed: Equation, platform: str) -> list[Step]
     steps = [
         step
         for own, _ in equations_of(run, typed.operands)
-        for step in _steps(own, typed.in_control_flow, platform, typed.operations)
+        for step in _steps(own, typed.in_control_flow, platform)
     ]
     if taking_over.value:
         return steps

@@ -181,10 +181,30 @@ SURROUNDINGS = {
         ("distances", "codebook", lambda y, n: _to_centres(y, n).min(-1), _bins),
         ("distances", "Sinkhorn", _sinkhorn, _pairs),
         ("distances", "scaling", _scaling, _pairs),
-        ("kernels", "Gaussian", lambda y, _: jnp.exp(-_squared_distances(y) / 64).mean(1), _each_pair),
-        ("kernels", "Gaussian by product", lambda y, _: jnp.exp(-_by_product(y) / 64).mean(2), _pairs),
-        ("kernels", "kernel regression", lambda y, _: 1 / (8 + _by_product(y)) @ _tokens(y), _pairs),
-        ("kernels", "features", lambda y, n: jnp.cos(y @ _centres(y, 4 * n).T / 8).mean((1, 2)), _bins),
+        (
+            "kernels",
+            "Gaussian",
+            lambda y, _: jnp.exp(-_squared_distances(y) / 64).mean(1),
+            _each_pair,
+        ),
+        (
+            "kernels",
+            "Gaussian by product",
+            lambda y, _: jnp.exp(-_by_product(y) / 64).mean(2),
+            _pairs,
+        ),
+        (
+            "kernels",
+            "kernel regression",
+            lambda y, _: 1 / (8 + _by_product(y)) @ _tokens(y),
+            _pairs,
+        ),
+        (
+            "kernels",
+            "features",
+            lambda y, n: jnp.cos(y @ _centres(y, 4 * n).T / 8).mean((1, 2)),
+            _bins,
+        ),
         ("attention", "attention", _attention, _pairs),
         ("attention", "heads", _heads, lambda *sizes: 4 * _pairs(*sizes)),
         ("attention", "cross-attention", _cross_attention, _bins),
@@ -194,14 +214,19 @@ SURROUNDINGS = {
         ("slices", "Laplacian", lambda y, _: jnp.tanh(_laplacian(y)), _pixels),
         ("slices", "variation", _variation, _pixels),
         ("slices", "diffusion", _diffusion, _pixels),
-        ("cost-volumes", "correlation", lambda y, n: jnp.stack([(y * s).mean(-1) for s in _shifted(y, n)], -1), _shifts),
+        (
+            "cost-volumes",
+            "correlation",
+            lambda y, n: jnp.stack([(y * s).mean(-1) for s in _shifted(y, n)], -1),
+            _shifts,
+        ),
         ("cost-volumes", "disparity", _disparity, _shifts),
         ("cost-volumes", "all pairs", lambda y, _: lax.tanh(y @ y[::-1].mT / 8).max(-1), _pixels),
         ("mixtures", "Gaussians", _gaussians, _bins),
         ("mixtures", "logistics", _logistics, _shifts),
         ("mixtures", "classes", _classes, _pixels),
     ]
-}  # fmt: skip
+}
 
 
 def surrounded(name: str, shape: Shape, size: int, is_beside: bool = False) -> Program:

@@ -1,21 +1,18 @@
 """What the families' estimates of time on a CPU share. Times are in nanoseconds.
 
 The rates, here and in each `kernel_time.py` and `xla_time.py`, are fitted to the programs of
-`python -m benchmarks.programs`. XLA's are near the best that it reached.
+`python -m benchmarks.programs`. XLA's are near the best that it reached, so that a close decision
+goes to XLA.
 """
 
 from jax_gradops._backend.native import cpu
 from jax_gradops._core.spec import Call
-from jax_gradops._dropin.equation import Equation
 
 AVX512_BYTES = 64
 # For each 4 bytes that a kernel reads or writes. XLA cannot fuse our calls with their neighbours.
 KERNEL_MOVE = 0.13
 # For each element that XLA reads or writes, unless it fuses the operation with its neighbours.
 XLA_MOVE = 0.25
-# XLA hands a program of this many FLOPs to another thread. It does not count those of our kernels.
-# The time is an idle machine's; a busy one takes several times as long.
-HANDOVER, HANDOVER_FLOPS = 3000, 1000
 
 
 def narrowness() -> int:
@@ -36,10 +33,3 @@ def memory_time(call: Call) -> float:
     """For a kernel to read its operands and write its results."""
     arrays = (*call.operands, *call.results)
     return KERNEL_MOVE * sum(a.size * a.dtype.itemsize for a in arrays) / 4
-
-
-def handover_time(equation: Equation, flops: float) -> float:
-    """The equation's part of the time that XLA takes to hand its program to another thread."""
-    if equation.operations and not equation.in_control_flow and flops >= HANDOVER_FLOPS:
-        return HANDOVER / equation.operations
-    return 0

@@ -30,8 +30,6 @@ class Equation:
     differentiated: bool = False
     # It is, or may yet be, inside a loop or a branch, where XLA compiles it differently.
     in_control_flow: bool = False
-    # How many operations of its whole program are ours or could be, once that is known.
-    operations: int | None = None
 
     @staticmethod
     def of(primitive: Primitive, types: Sequence[Any], params: Mapping[str, Any]) -> "Equation":

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import jax
@@ -49,25 +50,19 @@ def replace_rules(
     lowerings: Iterable[tuple[Primitive, str | None, Wrap]],
     jvps: Mapping[Primitive, Wrap],
     batchers: Mapping[Primitive, Wrap],
-    whole_programs: Wrap,
 ) -> ExitStack:
-    """Replaces all of the rules or none. Closing the result puts JAX's own back.
-
-    `whole_programs` wraps the function of a module's name and its jaxpr that lowers the module.
-    """
+    """Replaces all of the rules or none. Closing the result puts JAX's own back."""
     with ExitStack() as undo:
         try:
             # What the functions below need is looked up now, so that it cannot fail later.
             _ = taking_over.set_global, mlir.ModuleContext.__dataclass_fields__["lowering_cache"]
-            _ = Jaxpr.eqns, JaxprEqn.primitive, JaxprEqn.params, JaxprEqn.invars, JaxprEqn.outvars
+            _ = Jaxpr.eqns, attrgetter("primitive", "params", "invars", "outvars")(JaxprEqn)
             for primitive, platform, wrap in lowerings:
                 _replace_lowering(undo, primitive, platform, wrap)
             for primitive, wrap in jvps.items():
                 _replace(undo, ad.primitive_jvps, primitive, wrap)
             for primitive, wrap in batchers.items():
                 _replace(undo, batching.fancy_primitive_batchers, primitive, wrap)
-            private = importlib.import_module("jax._src.interpreters.mlir")
-            _replace(undo, vars(private), "lower_jaxpr_to_module", whole_programs)
         except (ImportError, AttributeError, LookupError, TypeError) as error:
             raise RuntimeError(
                 f"jax_gradops cannot be enabled on jax {jax.__version__}, whose private tables of "

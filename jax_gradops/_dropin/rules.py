@@ -22,12 +22,11 @@ from jax_gradops._dropin import jax_internals, registry
 from jax_gradops._dropin.equation import Equation, Replacement
 from jax_gradops._dropin.jaxprs import CONTROL_FLOW
 from jax_gradops._dropin.state import taking_over
-from jax_gradops._dropin.translation import choose, count_operations
+from jax_gradops._dropin.translation import choose
 
 _Rule = Callable[..., Any]
 
 _in_control_flow = ContextVar("in_control_flow", default=False)
-_operations = ContextVar[int | None]("operations", default=None)
 
 
 def _while_tracing(equation: Equation) -> Replacement | None:
@@ -44,12 +43,7 @@ def _lowering(primitive: Primitive, platform: str, stock: _Rule) -> _Rule:
     def lower(ctx: Any, *operands: Any, **params: Any) -> Any:
         if taking_over.value:
             equation = Equation.of(primitive, ctx.avals_in, params)
-            run = choose(
-                platform,
-                replace(
-                    equation, in_control_flow=_in_control_flow.get(), operations=_operations.get()
-                ),
-            )
+            run = choose(platform, replace(equation, in_control_flow=_in_control_flow.get()))
             if not isinstance(run, str):
                 return mlir.lower_fun(run, multiple_results=False)(ctx, *operands)
         return _without_takeover(stock)(ctx, *operands, **params)
@@ -64,17 +58,6 @@ def _noting_control_flow(stock: _Rule) -> _Rule:
             return stock(*args, **params)
         finally:
             _in_control_flow.reset(before)
-
-    return lower
-
-
-def _counting_operations(stock: _Rule) -> _Rule:
-    def lower(name: str, closed: Any, **options: Any) -> Any:
-        before = _operations.set(count_operations(closed) if taking_over.value else None)
-        try:
-            return stock(name, closed, **options)
-        finally:
-            _operations.reset(before)
 
     return lower
 
@@ -138,4 +121,4 @@ def install() -> ExitStack:
             jvps[primitive] = partial(_jvp, primitive, entry.jvp)
         if isinstance(entry, registry.Takeover) and entry.under_vmap:
             batchers[primitive] = partial(_batcher, primitive)
-    return jax_internals.replace_rules(lowerings, jvps, batchers, _counting_operations)
+    return jax_internals.replace_rules(lowerings, jvps, batchers)

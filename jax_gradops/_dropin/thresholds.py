@@ -13,8 +13,6 @@ from jax_gradops._dropin.registry import Takeover
 
 # Nanoseconds. Entering a handler can take this long, so shorter estimates are not worth quoting.
 _TINY = 4000
-# A first call into a kernel finds its code out of the cache, and a close call goes to XLA.
-_DOUBT = 7000
 _CHOICES = (primitives.reduce_window_max_p, primitives.reduce_window_min_p)
 
 FUSED_ON_CUDA = "on a GPU, XLA fuses this pool with its neighbours"
@@ -26,13 +24,12 @@ def compare_cpu_times(takeover: Takeover, equation: Equation, calls: Sequence[Ca
     if any(jax.export.is_symbolic_dim(size) for array in arrays for size in array.shape):
         return None
     theirs, ours = takeover.xla_time(equation), takeover.kernel_time(equation, calls)
-    if ours + _DOUBT <= theirs:
+    if ours <= theirs:
         return None
     if theirs < _TINY:
         return "it is so small that XLA is faster"
     place = " in a loop or a branch" if equation.in_control_flow else ""
-    verdict = "is faster" if theirs < ours else "is about as fast"
-    return f"XLA {verdict} on this shape{place}: about {theirs / 1e3:.0f} us to {ours / 1e3:.0f}"
+    return f"XLA is faster on this shape{place}: about {theirs / 1e3:.0f} us, not {ours / 1e3:.0f}"
 
 
 def compare_on_cuda(

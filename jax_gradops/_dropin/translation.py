@@ -91,7 +91,7 @@ def equations_of(run: Replacement, types: Sequence[Any]) -> Equations:
     return equations_in(jax.make_jaxpr(run)(*plain))
 
 
-def count_operations(jaxpr: Any) -> int:
-    """Those of a program that have kernels, and those of `lax` that could get them."""
+def has_operations(jaxpr: Any) -> bool:
+    """Whether a program has any with kernels, or any of `lax` that could get them."""
     kinds = {*registry.ENTRIES, *route.SPECS}
-    return sum(equation.primitive in kinds for equation, _ in equations_in(jaxpr))
+    return any(equation.primitive in kinds for equation, _ in equations_in(jaxpr))

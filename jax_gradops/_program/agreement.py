@@ -34,7 +34,7 @@ def agree_on_methods(bodies: Sequence[Body], twins: Twins) -> None:
 
 
 def hide_reshapes(graph: Graph, twins: Twins) -> Graph:
-    """Keeps the shapes of our kernels' results from XLA's twin sums, whose order they would change."""
+    """Hides our results' shapes from XLA's twin sums, whose order they would change."""
 
     def rule(editor: Editor, equation: JaxprEqn) -> list[Value] | None:
         if equation.primitive is not primitives.reduce_sum_p or equation not in twins:

@@ -102,7 +102,7 @@ def in_order(equations: Sequence[JaxprEqn], outputs: Sequence[Value]) -> Graph:
 
 
 def is_ordinary(equation: JaxprEqn) -> bool:
-    """False if it has effects, the user has told XLA something about it, or it is not understood."""
+    """False if it has effects, is not understood, or the user has told XLA about it."""
     # Newer versions of JAX have a primitive for this.
     compute_type = getattr(equation.ctx, "compute_type", None)
     if equation.effects or compute_type or equation.ctx.xla_metadata:

@@ -66,7 +66,7 @@ def _as_copy(editor: Editor, layer: JaxprEqn) -> list[Value] | None:
     if _walk_over_identity(editor, w) not in [(taps, walk) for walk in wanted]:
         return None
 
-    # Only channels first, or with one channel, do our columns have the taps innermost, as `lax`'s do.
+    # `lax` has the taps innermost. Our columns do only channels first, or with one channel.
     rank = source.aval.ndim
     there, back = (0, 1, rank - 1, *range(2, rank - 1)), (0, 1, *range(3, rank), 2)
     channels_first = options.channels_first or groups > 1

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from jax_gradops._dropin.translation import count_operations
+from jax_gradops._dropin.translation import has_operations
 from jax_gradops._program.agreement import agree_on_methods, hide_reshapes
 from jax_gradops._program.averages import fold_divisions
 from jax_gradops._program.biases import fold_biases
@@ -29,7 +29,7 @@ from jax_gradops._program.wide_layers import widen_layers
 
 def optimise(jaxpr: Any, devices: int) -> Any:
     """For a whole CPU program. If there is nothing to gain, the result is `jaxpr` itself."""
-    if not (operations := count_operations(jaxpr)):
+    if not has_operations(jaxpr):
         return jaxpr
     program = opened(jaxpr, Place(is_on_one_device=devices == 1))
     bodies = list(all_bodies(program))
@@ -47,7 +47,7 @@ def optimise(jaxpr: Any, devices: int) -> Any:
     _apply(others, partial(fold_divisions, twins=twins, may_reshape=False))
     _apply(plain, partial(fold_padding, may_reshape=True), copy_patches)
     _apply(local, partial(leave_streamed_layers, twins=twins))
-    write_out_takeovers(plain, twins, operations)
+    write_out_takeovers(plain, twins)
     _apply(plain, partial(fold_divisions, twins=twins, may_reshape=True))
     _apply(local, fold_repeats)
     take_products(bodies, local, twins)

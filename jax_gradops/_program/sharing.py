@@ -28,4 +28,4 @@ def share_duplicates(graph: Graph) -> Graph:
 def _identity_of(value: Value) -> Hashable:
     if not isinstance(value, Literal):
         return value
-    return id(value) if value.aval.ndim else (value.aval, np.asarray(value.val).tobytes())
+    return id(value) if np.ndim(value.val) else (value.aval, np.asarray(value.val).tobytes())

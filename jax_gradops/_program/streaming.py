@@ -26,31 +26,15 @@ from jax_gradops._program.views import is_reshape
 FREE_BYTES, FREE_SHARE = 2**22, 0.5
 
 # By the starts of their names, the primitives that read and write memory.
-_UNFUSED = (PREFIX, "conv_", "reduce_window", "select_and", "scatter", "sort", "cum", "fft")
-_UNFUSED += ("optimization_barrier", "psum", "all_", "custom_", "ffi_call")
+_UNFUSED = (
+    *(PREFIX, "conv_", "reduce_window", "select_and", "scatter", "sort", "cum", "fft"),
+    *("optimization_barrier", "psum", "all_", "custom_", "ffi_call"),
+)
 _REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_min")
 # XLA computes none of these twice.
 _COSTLY = {*FUNCTIONS, "div", "sqrt", "rsqrt"}
 _LIBRARY_TYPES = set(map(jnp.dtype, ("float32", "float64", "bfloat16")))
-_NOT_IN_LIBRARY = set(
-    [
-        "eq",
-        "ne",
-        "lt",
-        "le",
-        "gt",
-        "ge",
-        "is_finite",
-        "and",
-        "or",
-        "not",
-        "select_n",
-        "sign",
-        "erfc",
-        "bitcast_convert_type",
-        "gather",
-    ]
-)
+_NOT_IN_LIBRARY = {"select_n", "sign", "erfc", "bitcast_convert_type", "gather"}
 
 
 def bytes_of(value: Value) -> int:

@@ -18,13 +18,12 @@ from jax_gradops._program.inline import inline_calls, splice
 from jax_gradops._program.twins import Twins
 
 
-def write_out_takeovers(bodies: Sequence[Body], twins: Twins, operations: int) -> None:
+def write_out_takeovers(bodies: Sequence[Body], twins: Twins) -> None:
     """Twins get our kernel if any one of them does."""
 
     @cache
     def kernels_for(equation: Equation, in_control_flow: bool, timed: bool) -> Any:
-        placed = replace(equation, in_control_flow=in_control_flow, operations=operations)
-        run = choose("cpu", placed, timed)
+        run = choose("cpu", replace(equation, in_control_flow=in_control_flow), timed)
         if isinstance(run, str):
             return None
         jaxpr = traced(run, equation.operands)

@@ -66,7 +66,7 @@ def mark_twins(program: Body) -> Twins:
         if counts[expression := origins.find(step.expression)] > 1:
             found[step.body][step.equation] = expression
 
-    expressions = {}
+    expressions: dict[Any, int] = {}
     for body in list(all_bodies(program)):
         if own := found.pop(body, None):
             marked = {e: e.replace(source_info=e.source_info.replace()) for e in own}
@@ -130,7 +130,7 @@ class _Origins:
         def origin_of(value: Value) -> int:
             if not isinstance(value, Literal):
                 return known[value]
-            return self._constant(value.aval.shape or np.asarray(value.val).item())
+            return self._constant(np.shape(value.val) or np.asarray(value.val).item())
 
         for equation in body.graph.equations:
             results = self._results(body, equation, list(map(origin_of, equation.invars)))

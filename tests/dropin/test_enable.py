@@ -300,25 +300,6 @@ def test_the_estimates_know_every_instruction_sets_vectors():
                 assert [step.route for step in steps] == ["native"], isa
 
 
-def test_one_small_operation_gets_a_kernel_but_many_stay_with_xla(monkeypatch):
-    # The size at which that holds depends on the vector width.
-    monkeypatch.setattr(_cpu, "vector_bytes", lambda: 64)
-
-    def repeated(count, x, w):
-        for _ in range(count):
-            x = jnp.sign(jnp.convolve(x, w, "same"))
-        return x
-
-    operands = np.float64(X.ravel()[:3000]), np.float64(W.ravel()[:3])
-    for count, route in ((1, "native"), (30, "xla")):
-        function = jax.jit(partial(repeated, count))
-        with jax.enable_x64(True):
-            want = function(*operands)
-            with jg.enabled():
-                assert {step.route for step in jg.explain(function, *operands)} == {route}
-                assert_equal(run_on(route, ["conv_forward"], function, *operands), want)
-
-
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_a_half_type_sum_left_to_xla_is_still_rounded_once(dtype, monkeypatch):
     monkeypatch.setattr(thresholds, "compare_cpu_times", lambda *_: "XLA is faster")

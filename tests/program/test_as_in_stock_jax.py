@@ -1,6 +1,6 @@
 """Programs that rely on what `jit` does with masks, equal values, half types and random numbers.
 
-They run with the choices that users get, on arrays large enough for loops.
+Their large arrays get loops whatever the gain, and their small ones stay with XLA.
 """
 
 from functools import partial
@@ -16,10 +16,12 @@ from support.fusion import conv, errors, fresh, in_float64, normal, run_enabled,
 from support.graphs import saving_maxima
 
 import jax_gradops as jg
+from jax_gradops._program.loops.gain import LEAST_ELEMENTS
 
 SHAPE = (4, 16, 16, 32)
 X, W, B, T = normal(SHAPE, (1, 1, 32, 32), (32,), SHAPE)
 W /= 4
+run_all_fused = partial(run_fused, least_elements=LEAST_ELEMENTS, weigh=lambda plans: 1)
 LABELS = np.where(T > 1, np.nan, T)
 
 
@@ -64,16 +66,46 @@ MASKED = {
     "root": (lambda y, t: jnp.sqrt(y * (y > 0)).sum(), True, True),
     "one-hot labels": (cross_entropy, True, True),
     "nothing known": (none_known, False, True),
-    "weights of nothing": (lambda y, t: (jnp.tanh(y) * ((t > 9) / (t > 9).sum())).sum(), True, True),
+    "weights of nothing": (
+        lambda y, t: (jnp.tanh(y) * ((t > 9) / (t > 9).sum())).sum(),
+        True,
+        True,
+    ),
     "a dot product": (lambda y, t: jnp.vdot(jnp.tanh(y) - t, as_float(y + t < 9)), True, None),
-    "stop_gradient": (lambda y, t: (jnp.tanh(y - t) * lax.stop_gradient(as_float(known(t)))).sum(), True, None),
+    "stop_gradient": (
+        lambda y, t: (jnp.tanh(y - t) * lax.stop_gradient(as_float(known(t)))).sum(),
+        True,
+        None,
+    ),
     "transposed": (lambda y, t: ((jnp.tanh(y) - t).T * known(t).T).sum(), True, True),
-    "a scan of one step": (lambda y, t: in_one_step(lambda d, m: jnp.tanh(d * m), y - t, as_float(known(t))).sum(), True, None),
-    "a known branch": (lambda y, t: lax.cond(True, lambda d, m: jnp.tanh(d * m), jnp.add, y - t, as_float(known(t))).sum(), True, None),
-    "a checkpoint": (lambda y, t: jax.checkpoint(lambda d, m: jnp.tanh(d * m))(y - t, as_float(known(t))).sum(), True, None),
-    "broadcast": (lambda y, t: jnp.tanh((y - t) * known(t).all(-1, keepdims=True)).sum(), False, False),
-    "one less a mask": (lambda y, t: jnp.tanh((y - t) * (1 - as_float(~known(t)))).sum(), False, False),
-}  # fmt: skip
+    "a scan of one step": (
+        lambda y, t: in_one_step(lambda d, m: jnp.tanh(d * m), y - t, as_float(known(t))).sum(),
+        True,
+        None,
+    ),
+    "a known branch": (
+        lambda y, t: lax.cond(
+            True, lambda d, m: jnp.tanh(d * m), jnp.add, y - t, as_float(known(t))
+        ).sum(),
+        True,
+        None,
+    ),
+    "a checkpoint": (
+        lambda y, t: jax.checkpoint(lambda d, m: jnp.tanh(d * m))(y - t, as_float(known(t))).sum(),
+        True,
+        None,
+    ),
+    "broadcast": (
+        lambda y, t: jnp.tanh((y - t) * known(t).all(-1, keepdims=True)).sum(),
+        False,
+        False,
+    ),
+    "one less a mask": (
+        lambda y, t: jnp.tanh((y - t) * (1 - as_float(~known(t)))).sum(),
+        False,
+        False,
+    ),
+}
 
 
 @pytest.mark.parametrize("name", MASKED)
@@ -84,7 +116,7 @@ def test_nan_and_inf_behind_a_mask(name):
         of_bias = lambda b: loss(layer(x, w, b), t)  # noqa: E731
         return of_bias(b), jax.grad(of_bias)(b)
 
-    got, runs = run_fused(program, X, W, B, LABELS, least_elements=2**13)
+    got, runs = run_all_fused(program, X, W, B, LABELS)
     want = fresh(program)(X, W, B, LABELS)
     assert "fused_loop" in runs
     for own, is_finite in zip(want, expected, strict=True):
@@ -107,7 +139,7 @@ def test_what_xla_cancels_overflows_no_sooner(function):
     def program(x, w):
         return function(conv(x, w) + 200)
 
-    assert errors(run_fused(program, X, W)[0], fresh(program)(X, W)) < 1e-4
+    assert errors(run_all_fused(program, X, W)[0], fresh(program)(X, W)) < 1e-4
 
 
 def scaled(b, y):
@@ -155,9 +187,7 @@ RECOMPUTED = {
 }
 
 
-@pytest.mark.parametrize(
-    "run", [run_enabled, partial(run_fused, least_elements=2**13)], ids=["weighed", "eager"]
-)
+@pytest.mark.parametrize("run", [run_enabled, run_all_fused], ids=["weighed", "all"])
 @pytest.mark.parametrize("name", RECOMPUTED)
 def test_a_recomputed_maximum_keeps_its_gradient(name, run):
     gradient = jax.grad(lambda b, x, w: RECOMPUTED[name](b, conv(x, w)).sum())
@@ -173,12 +203,20 @@ TWINS = {
     "large and small": lambda y: (jnp.tanh(y).max((1, 2)), jnp.tanh(y.max((1, 2)))),
     "a pool": lambda y: (jg.max_pool(jnp.exp(y), 8), jnp.exp(jg.max_pool(y, 8))),
     "a slice": lambda y: (jax.nn.gelu(y)[1, 2], jax.nn.gelu(y[1, 2])),
-    "a gather": lambda y: (jnp.tanh(y * 0.3 + 1)[0, 0, jnp.arange(3)], jnp.tanh(y[0, 0, jnp.arange(3)] * 0.3 + 1)),
+    "a gather": lambda y: (
+        jnp.tanh(y * 0.3 + 1)[0, 0, jnp.arange(3)],
+        jnp.tanh(y[0, 0, jnp.arange(3)] * 0.3 + 1),
+    ),
     "a minimum": lambda y: (jnp.tanh(y).min(), jnp.tanh(-(-y).max())),
-    "widened": lambda y: [jnp.tanh(own.astype("bfloat16")).astype("float32")[0, 0] for own in (y, y[:1, :1])],
+    "widened": lambda y: [
+        jnp.tanh(own.astype("bfloat16")).astype("float32")[0, 0] for own in (y, y[:1, :1])
+    ],
     "row by row": lambda y: (centred(y), lax.map(centred, y)),
-    "a carry": lambda y: (jnp.tanh(y).max(0)[0], jnp.tanh(lax.scan(lambda c, a: (jnp.maximum(c, a[0]), None), y[0, 0], y)[0])),
-}  # fmt: skip
+    "a carry": lambda y: (
+        jnp.tanh(y).max(0)[0],
+        jnp.tanh(lax.scan(lambda c, a: (jnp.maximum(c, a[0]), None), y[0, 0], y)[0]),
+    ),
+}
 
 
 @pytest.mark.parametrize("name", TWINS)
@@ -186,7 +224,7 @@ def test_one_expression_has_one_value(name):
     def program(x, w, b):
         return TWINS[name](layer(x, w, b))
 
-    assert_same_bits(*run_fused(program, X, W, B, least_elements=2**13)[0])
+    assert_same_bits(*run_all_fused(program, X, W, B)[0])
 
 
 def test_a_small_twin_gets_a_loop_so_that_the_large_one_may():
@@ -194,7 +232,7 @@ def test_a_small_twin_gets_a_loop_so_that_the_large_one_may():
         y = conv(x, w)
         return jnp.tanh(y) == jnp.tanh(y.max((1, 2), keepdims=True))
 
-    found, runs = run_fused(program, X, W, least_elements=2**13)
+    found, runs = run_all_fused(program, X, W)
     assert (found.sum(), runs["fused_loop"]) == (4 * 32, 2)
 
 
@@ -203,7 +241,7 @@ def test_levels_that_the_data_makes_equal_stay_equal():
         levels = jnp.round(255 * jax.nn.sigmoid(conv(x, w))) / 255
         return (levels[..., None] == jnp.arange(256.0) / 255).sum(-1)
 
-    assert (run_fused(program, X[:1], W, least_elements=2**13)[0] == 1).all()
+    assert (run_all_fused(program, X[:1], W)[0] == 1).all()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -219,7 +257,7 @@ def test_layers_and_sums_in_a_checkpoint_give_the_saved_maximum(axes, dtype):
         return jax.grad(loss)(jnp.zeros((), dtype))
 
     x, w, b = normal((4, 19, 19, 48), (3, 3, 48, 48), (48,), dtype=jnp.dtype(dtype))
-    got, runs = run_fused(gradient, x, w / 16, b)
+    got, runs = run_all_fused(gradient, x, w / 16, b)
     assert np.isfinite(got) and runs["fused_loop"] >= 4
 
 
@@ -248,7 +286,7 @@ def test_a_bfloat16_value_that_is_widened_at_once_is_not_rounded(name):
     arrays = (
         HALVES if name in ("a convolution", "a product") else [np.round(2 * a) / 2 for a in HALVES]
     )
-    got, runs = run_fused(WIDENED[name], *arrays)
+    got, runs = run_all_fused(WIDENED[name], *arrays)
     assert runs
     want = in_float64(WIDENED[name], *arrays)
     # To round first would be off by a hundred times this.
@@ -275,11 +313,17 @@ SUMS = {
     "segments": (lambda x: jax.ops.segment_sum(x, jnp.arange(4096) % 2 * 0, 2)[0], 4096),
     "subtracted": (lambda x: x[:1].at[jnp.zeros(4096, int)].subtract(x), -4095),
     "cumulative": (lambda x: lax.cumsum(x.ravel()[:4001] * 1.0078125)[-1], 4001 * 1.0078125),
-    "a cumulative window": (lambda x: lax.reduce_window(x, 0.0, lax.add, (4096, 1), (1, 1), [(4095, 0), (0, 0)])[-1], 4096),
-    "a dilated base": (lambda x: lax.reduce_window(x, 0.0, lax.add, (8191, 1), (1, 1), "VALID", (2, 1)), 4096),
+    "a cumulative window": (
+        lambda x: lax.reduce_window(x, 0.0, lax.add, (4096, 1), (1, 1), [(4095, 0), (0, 0)])[-1],
+        4096,
+    ),
+    "a dilated base": (
+        lambda x: lax.reduce_window(x, 0.0, lax.add, (8191, 1), (1, 1), "VALID", (2, 1)),
+        4096,
+    ),
     "a pool's gradient": (pool_gradient, 2048),
     "ties": (lambda x: jax.grad(jnp.max)(jnp.tile(x, (4, 1))), 2**-17),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
@@ -303,6 +347,6 @@ def test_random_numbers_have_the_same_bits(draw):
         noise = draw(key, shape=SHAPE)
         return noise, jnp.tanh(conv(x, w) + noise).sum((0, 1, 2))
 
-    got, runs = run_fused(program, X, W, jax.random.key(0))
+    got, runs = run_all_fused(program, X, W, jax.random.key(0))
     assert "fused_loop" in runs
     assert_same_bits(got[0], fresh(program)(X, W, jax.random.key(0))[0])

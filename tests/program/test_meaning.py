@@ -84,17 +84,16 @@ def test_the_switch_is_part_of_the_cache_key_and_the_innermost_wins():
 
 def test_the_command_line_turns_fusion_off(tmp_path):
     script = tmp_path / "script.py"
-    script.write_text(f"from {__name__} import *\nprint('fused_loop' in text_of(layer, X, W))")
+    script.write_text(f"from {__name__} import *\nprint('fused_loop' in text_of(gradients, X, W))")
     for options, printed in [([], "True\n"), (["--no-fuse"], "False\n")]:
         result = run_python("-m", "jax_gradops", "run", *options, script)
         assert result.stdout == printed, result.stderr
 
 
 def test_explain_says_what_was_fused():
+    x, w = normal((32, 16, 16, 128), (1, 1, 128, 128))
     with jg.enabled():
-        steps = jg.explain(
-            lambda x, w: layer(x, w) @ jnp.ones((16, 64)), np.tile(X, (8, 1, 1, 1)), W
-        )
+        steps = jg.explain(lambda x, w: layer(x, w) @ w[0, 0], x, w)
     assert [step.operation for step in steps] == [
         "conv_forward",
         *["fused_loop"] * 3,

@@ -1,4 +1,4 @@
-"""The list of what `enable()` understands is true of the installed JAX, and all else is declined."""
+"""The list of what `enable()` understands fits the installed JAX, and all else is declined."""
 
 import inspect
 from functools import partial
@@ -40,17 +40,62 @@ def every_primitive(x):
     return [
         *(getattr(lax, name)(x) for name in one_operand.split()),
         *(getattr(lax, name)(x, x) for name in two_operands.split()),
-        *(if_new("one_minus_square", x), if_new("fmuladd", x, x, x), if_new("polynomial", x, [1.0, 2.0])),
-        *(lax.clamp(x, x, x), x**3, jnp.where(mask & ~mask | mask, x, 0), x.astype(int), x.view("int32")),
-        *(jnp.copy(x), lax.stop_gradient(x), checkpoint_name(x, "x"), x.reshape(-1), x[0], x.T, x[::-1]),
-        *(jnp.pad(x, 1), jnp.concatenate(jnp.split(x, 2)), jnp.tile(x, 2), jnp.arange(3), x.sum(), x.cumsum(0)),
-        *(x.at[rows].add(1), x.at[rows].subtract(1), x @ x.mT, conv(x, W), jax.nn.relu(x), ruled(x)),
-        *(lax.reduce_window(x, *own, *WINDOW) for own in [(0.0, lax.add), (np.inf, lax.min), (1.0, lax.mul)]),
-        *(jax.jvp(pool, [x], [x]), jax.grad(lambda x: (pool(x) * x).sum())(x), jax.checkpoint(jnp.sin)(x)),
-        *(lax.map(jnp.sin, x), lax.while_loop(jnp.any, jnp.sin, x), lax.cond(True, jnp.sin, jnp.cos, x)),
+        *(
+            if_new("one_minus_square", x),
+            if_new("fmuladd", x, x, x),
+            if_new("polynomial", x, [1.0, 2.0]),
+        ),
+        *(
+            lax.clamp(x, x, x),
+            x**3,
+            jnp.where(mask & ~mask | mask, x, 0),
+            x.astype(int),
+            x.view("int32"),
+        ),
+        *(
+            jnp.copy(x),
+            lax.stop_gradient(x),
+            checkpoint_name(x, "x"),
+            x.reshape(-1),
+            x[0],
+            x.T,
+            x[::-1],
+        ),
+        *(
+            jnp.pad(x, 1),
+            jnp.concatenate(jnp.split(x, 2)),
+            jnp.tile(x, 2),
+            jnp.arange(3),
+            x.sum(),
+            x.cumsum(0),
+        ),
+        *(
+            x.at[rows].add(1),
+            x.at[rows].subtract(1),
+            x @ x.mT,
+            conv(x, W),
+            jax.nn.relu(x),
+            ruled(x),
+        ),
+        *(
+            lax.reduce_window(x, *own, *WINDOW)
+            for own in [(0.0, lax.add), (np.inf, lax.min), (1.0, lax.mul)]
+        ),
+        *(
+            jax.jvp(pool, [x], [x]),
+            jax.grad(lambda x: (pool(x) * x).sum())(x),
+            jax.checkpoint(jnp.sin)(x),
+        ),
+        *(
+            lax.map(jnp.sin, x),
+            lax.while_loop(jnp.any, jnp.sin, x),
+            lax.cond(True, jnp.sin, jnp.cos, x),
+        ),
         lax.platform_dependent(x, cpu=jnp.sin, default=jnp.cos),
-        jax.shard_map(lambda x: x + lax.psum(x, "a"), mesh=mesh, in_specs=jax.P("a"), out_specs=jax.P("a"))(x),
-    ]  # fmt: skip
+        jax.shard_map(
+            lambda x: x + lax.psum(x, "a"), mesh=mesh, in_specs=jax.P("a"), out_specs=jax.P("a")
+        )(x),
+    ]
 
 
 def test_jax_gives_no_listed_primitive_a_new_parameter():
@@ -113,7 +158,7 @@ def test_operations_that_take_several_instructions(name):
         return getattr(lax, name)(*[y] * (3 if name == "fmuladd" else 1))
 
     x = np.tile(np.float32([0, -0.0, 1, -1, 0.5, -3, np.inf, -np.inf, np.nan]), (2, 1))
-    got, runs = run_fused(program, x)
+    got, runs = run_fused(program, x, weigh=lambda plans: 1)
     assert runs["fused_loop"] == 1
     assert_equal(got, program(x))
     assert_equal(

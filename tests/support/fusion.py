@@ -18,11 +18,11 @@ NHWC = ("NHWC", "HWIO", "NHWC")
 
 
 @contextlib.contextmanager
-def fusing_at_any_size(least_elements=8, weigh=lambda plans, streaming: 1):
-    """`weigh` gives a region's gain."""
+def fusing_at_any_size(least_elements=8, weigh=gain.suits_loops):
+    """From a region's plans, `weigh` gives its gain."""
 
     def of_region(plans, streaming):
-        return weigh(plans, streaming) if plans[0].elements >= least_elements else 0
+        return weigh(plans) if plans[0].elements >= least_elements else 0
 
     with pytest.MonkeyPatch.context() as patch, at_any_size():
         patch.setattr(gain, "LEAST_ELEMENTS", least_elements)

@@ -5,7 +5,7 @@ It either generates a loop or calls a library's matrix product. See `_dropin/cos
 
 import math
 
-from jax_gradops._dropin.costs import XLA_MOVE, handover_time, narrowness
+from jax_gradops._dropin.costs import XLA_MOVE, narrowness
 from jax_gradops._dropin.equation import Equation
 
 # A convolution as a generated loop, for each multiply-add: with every tap unrolled, with many
@@ -26,16 +26,6 @@ COPIED_PATCH, GATHERED_PATCH = 0.12, 0.9
 
 
 def estimate(equation: Equation) -> float:
-    return _convolution(equation) + handover_time(equation, _flops(equation))
-
-
-def _flops(equation: Equation) -> float:
-    params, result = equation.params, equation.result
-    rhs, filters = equation.operands[1], params["dimension_numbers"].rhs_spec[0]
-    return 2 * result.size * rhs.size / rhs.shape[filters] / math.prod(params["lhs_dilation"])
-
-
-def _convolution(equation: Equation) -> float:
     params, (lhs, rhs), result = equation.params, equation.operands, equation.result
     numbers, rank = params["dimension_numbers"], lhs.ndim - 2
     groups = params["feature_group_count"] * params["batch_group_count"]

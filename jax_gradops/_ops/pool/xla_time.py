@@ -7,7 +7,7 @@ import math
 
 from jax.extend.core import primitives
 
-from jax_gradops._dropin.costs import XLA_MOVE, handover_time
+from jax_gradops._dropin.costs import XLA_MOVE
 from jax_gradops._dropin.equation import Equation
 
 # For each cell of a window: where neighbouring results fill a vector, in half types, one by one.
@@ -23,12 +23,6 @@ CONVERT = 0.5
 
 
 def estimate(equation: Equation) -> float:
-    windows = min(equation.result.size, equation.operands[0].size)
-    flops = windows * (math.prod(equation.params["window_dimensions"]) - 1)
-    return _window(equation) + handover_time(equation, flops)
-
-
-def _window(equation: Equation) -> float:
     """With the gradient, if it is differentiated."""
     params, x = equation.params, equation.operands[-1]
     window, strides, padding = (

@@ -22,8 +22,8 @@ LEAST_ELEMENTS = 2**13
 _LARGE_FACTOR = 64
 # A call of ours, one of XLA's, and a move of XLA's, which seldom works in place.
 _CALL, _XLA_CALL, _XLA_MOVE = 16_000, 8_000, 1.25
-# For each element: a function such as `exp`, an operand that XLA must store for a loop, and a result
-# that it must read back.
+# For each element: a function such as `exp`, an operand that XLA must store for a loop, and a
+# result that it must read back.
 _FUNCTION, _EDGE_IN, _EDGE_OUT = 1, 3, 2
 # A guess at how often a loop or a branch runs.
 _REPEATS = 16
@@ -50,10 +50,10 @@ def of_region(plans: Sequence[Plan], streaming: Streaming) -> float:
     passed_on = sum(map(bytes_of, filter(streaming.is_streamed_once, made)))
     edges = (_EDGE_IN * added + _EDGE_OUT * passed_on) / 4
     gain = _xla_time(plans, streaming) - sum(map(_time, plans)) - edges
-    return gain if _suits_loops(plans) else min(gain, -_CALL * len(plans))
+    return gain if suits_loops(plans) else min(gain, -_CALL * len(plans))
 
 
-def _suits_loops(plans: Sequence[Plan]) -> bool:
+def suits_loops(plans: Sequence[Plan]) -> bool:
     """XLA is as fast on the rest: on an optimiser's step, or on nothing but broadcasts."""
     reads = {read for plan in plans for read in plan.operands}
     nodes = {node for plan in plans for node in plan.nodes}
