@@ -1,7 +1,8 @@
 """Takes XLA's sums of half types in float32. It rounds after every term, so 4,096 ones make 256."""
 
 import math
-from functools import cache, partial
+from functools import cache, lru_cache, partial, reduce
+from itertools import product
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from jax.extend.core import primitives
 from jax_gradops._dropin.equation import Equation
 from jax_gradops._dropin.jaxprs import unwrapped
 from jax_gradops._dropin.translation import choose
+from jax_gradops._ops.pool.xla_time import MOST_SLICES
 from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, rewrite, types_of
 from jax_gradops._program.takeovers import traced, write_out
 from jax_gradops._program.views import is_reshape
@@ -40,14 +42,31 @@ def widen_divisors(graph: Graph) -> Graph:
 
 def widen_half_sums(graph: Graph, may_reshape: bool) -> Graph:
     def rule(editor: Editor, equation: JaxprEqn) -> list[Value] | None:
+        if may_reshape and (sliced := _as_slices(editor, equation)):
+            return sliced
         if not (_has_type(equation, *_HALF_TYPES) and _is_sum(equation)):
             return None
         if may_reshape and equation.primitive is primitives.reduce_sum_p:
-            run = _streamed_sum_along(tuple(equation.params["axes"]))
+            run = _fixed(_streamed_sum, tuple(equation.params["axes"]))
             return write_out(editor, traced(run, types_of(equation.invars)), equation.invars)
         return [editor.convert(_widened(editor, equation), equation.outvars[0].aval.dtype)]
 
     return rewrite(graph, rule)
+
+
+def _as_slices(editor: Editor, window: JaxprEqn) -> list[Value] | None:
+    """For a short window over a half type. XLA would store its whole operand in float32."""
+    if window.primitive is not primitives.reduce_window_sum_p:
+        return None
+    (x,), params, dtype = window.invars, window.params, window.outvars[0].aval.dtype
+    if dtype == np.float32 and (widening := editor.producer(x, primitives.convert_element_type_p)):
+        (x,) = widening.invars
+    is_short = math.prod(params["window_dimensions"]) <= MOST_SLICES
+    is_empty = not (x.aval.size and window.outvars[0].aval.size)
+    if x.aval.dtype not in _HALF_TYPES or not is_short or is_empty:
+        return None
+    run = _fixed(_sum_of_slices, tuple(params.items()), window.outvars[0].aval.shape, dtype)
+    return write_out(editor, traced(run, (x.aval,)), [x])
 
 
 def _has_type(equation: JaxprEqn, *dtypes: Any) -> bool:
@@ -85,9 +104,23 @@ def _in_float32(combine: Any) -> Any:
     return unwrapped(jax.make_jaxpr(combine)(scalar, scalar))
 
 
-@cache
-def _streamed_sum_along(axes: tuple[int, ...]) -> Any:
-    return partial(_streamed_sum, axes)
+# Equal arguments give one function, which `traced` can then know again.
+_fixed = lru_cache(maxsize=4096)(partial)
+
+
+def _sum_of_slices(items: Any, shape: tuple[int, ...], dtype: Any, x: jax.Array) -> jax.Array:
+    params = dict(items)
+    strides, gaps = params["window_strides"], np.subtract(params["base_dilation"], 1)
+    lows = np.array([low for low, _ in params["padding"]])
+    sizes, spans = x.shape + (np.array(x.shape) - 1) * gaps, (np.array(shape) - 1) * strides + 1
+    terms = []
+    for tap in product(*map(range, params["window_dimensions"])):
+        # Each tap pads for itself, since XLA would store a padded array that several read.
+        before = lows - np.multiply(tap, params["window_dilation"])
+        edges = np.stack([before, spans - sizes - before, gaps], 1).tolist()
+        padded = lax.pad(x, x.dtype.type(0), list(map(tuple, edges)))
+        terms.append(lax.slice(padded, [0] * x.ndim, padded.shape, strides))
+    return reduce(lax.add, (term.astype("float32") for term in terms)).astype(dtype)
 
 
 def _streamed_sum(axes: tuple[int, ...], terms: jax.Array) -> jax.Array:

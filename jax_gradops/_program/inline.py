@@ -47,7 +47,11 @@ def _inline(known: Rule | None, editor: Editor, equation: JaxprEqn) -> Sequence[
         """A scan's operands and results have an axis for its one step."""
         if equation.primitive is not primitives.scan_p:
             return values
-        return [editor.reshape(v, own.aval.shape) for v, own in zip(values, like, strict=True)]
+        results = [Var(own.aval) for own in like]
+        for value, result in zip(values, results, strict=True):
+            params = {"new_sizes": result.aval.shape, "dimensions": None, "sharding": None}
+            editor.define([result], primitives.reshape_p, value, **params)
+        return results
 
     operands = equation.invars[equation.primitive is primitives.cond_p :]
     made = splice(editor, body, shaped(operands, unwrapped(body).invars), placed, known)

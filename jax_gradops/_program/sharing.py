@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 
+import jax
 import numpy as np
 from jax.extend.core import Literal
 
@@ -28,4 +29,6 @@ def share_duplicates(graph: Graph) -> Graph:
 def _identity_of(value: Value) -> Hashable:
     if not isinstance(value, Literal):
         return value
-    return id(value) if np.ndim(value.val) else (value.aval, np.asarray(value.val).tobytes())
+    if isinstance(value.val, jax.Array) or np.ndim(value.val):
+        return id(value.val)
+    return value.aval, np.asarray(value.val).tobytes()

@@ -18,6 +18,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax.extend.core import Literal, jaxprs_in_params
 
@@ -130,7 +131,10 @@ class _Origins:
         def origin_of(value: Value) -> int:
             if not isinstance(value, Literal):
                 return known[value]
-            return self._constant(np.shape(value.val) or np.asarray(value.val).item())
+            # Elsewhere such an array may be a jaxpr's constant, of which only the shape is known.
+            if isinstance(value.val, jax.Array) or np.ndim(value.val):
+                return self._constant(np.shape(value.val))
+            return self._constant(np.asarray(value.val).item())
 
         for equation in body.graph.equations:
             results = self._results(body, equation, list(map(origin_of, equation.invars)))

@@ -235,6 +235,19 @@ def test_random_keys_may_be_transposed():
     assert_equal(run_fused(program, *inputs)[0][1], program(*inputs)[1])
 
 
+def test_a_scan_of_one_step_may_take_keys_and_close_over_one():
+    own = jax.random.key(1)
+
+    def noisy(x, key):
+        return x + jax.random.normal(key, x.shape), jax.random.key_data(jax.jit(lambda: own)())
+
+    def program(x, w, keys):
+        return lax.scan(noisy, conv(x, w), keys)
+
+    inputs = *normal((2, 6, 6, 8), (1, 1, 8, 8)), jax.random.split(own, 1)
+    assert errors(run_fused(program, *inputs)[0], fresh(program)(*inputs)).max() < 1e-5
+
+
 def test_a_users_own_rounding_of_a_window_sum_stays():
     def program(x):
         sums = lax.reduce_window(x, 0.0, lax.add, (1, 3), (1, 1), "VALID")

@@ -17,6 +17,7 @@ from support.runs import run_counting
 
 import jax_gradops as jg
 from jax_gradops import _cpu
+from jax_gradops._dropin import thresholds
 
 
 def operations(function, *inputs):
@@ -89,6 +90,26 @@ def test_a_float16_average_does_not_overflow(shape, count_include_pad, different
     with jg.enabled():
         result = fresh(with_vjp(pool) if differentiated else pool)(np.full(shape, 2000, np.float16))
     assert (jax.tree.leaves(result)[0] == 2000).all()
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ((1, 1), "SAME"),
+        ((3, 2), "VALID", None, (2, 3)),
+        ((2, 1), [(-1, 4), (2, 0)], (1, 2)),
+    ],
+    ids=["padded", "dilated", "cropped"],
+)
+def test_a_short_window_sum_that_xla_keeps_needs_no_wide_copy(steps, dtype, monkeypatch):
+    monkeypatch.setattr(thresholds, "compare_cpu_times", lambda *_: "XLA is faster")
+    x = np.random.default_rng(0).integers(500, size=(40, 50)).astype(jnp.dtype(dtype))
+    sums = fresh(lambda x: lax.reduce_window(x, 0.0, lax.add, (3, 2), *steps))
+    want = sums(np.float32(x))
+    with jg.enabled():
+        assert_equal(sums(x), want, x.dtype)
+        assert sums.lower(x).compile().memory_analysis().temp_size_in_bytes < 4 * x.size
 
 
 @pytest.mark.parametrize("channels", [1, 16])

@@ -19,8 +19,8 @@ GROUPED_PRODUCT = 0.1
 TRIVIAL_WORK = 700
 # With at most this many rows, the product reads the weights where they lie, at this rate.
 FEW_ROWS, READ = 4, 0.08
-# A 1x1 layer with at most this many channels becomes an elementwise loop, at this rate per element.
-FEW_CHANNELS, ELEMENTWISE = 3, 0.1
+# A 1x1 layer with at most this many weights becomes an elementwise loop, at this rate per element.
+FEW_WEIGHTS, ELEMENTWISE = 12, 0.1
 # Gathering its patches, for each tap of up to 8 channels: plain copies for one filter, and others.
 COPIED_PATCH, GATHERED_PATCH = 0.12, 0.9
 
@@ -55,8 +55,10 @@ def estimate(equation: Equation) -> float:
         return loop * work + moves
     unpadded = dilated_cells == 1 and not any(low or high for low, high in params["padding"])
     is_plain, is_wide = is_canonical and groups == 1, filters >= WIDE_FILTERS
-    if is_plain and unpadded and taps == 1 and max(channels, filters) <= FEW_CHANNELS:
-        return ELEMENTWISE * (lhs.size / math.prod(params["window_strides"]) + result.size)
+    is_few = is_plain and channels * filters <= FEW_WEIGHTS and result.dtype != "float16"
+    if unpadded and taps == 1 and (is_few or rhs.size == 1):
+        elements = lhs.size / math.prod(params["window_strides"]) + result.size
+        return ELEMENTWISE * elements * min(result.dtype.itemsize / 4, 1)
     if is_plain and unpadded and is_wide and not is_double and result.size <= FEW_ROWS * filters:
         return moves + READ * work
     # In a weight gradient the result is transposed too.

@@ -18,8 +18,10 @@ UNROLLED_CELL, UNROLLED_TAPS = 0.03, 8
 # The same in a gradient: of a max or min at stride 1 along one axis, of any other max or min,
 # and of a strided sum.
 SLIDING_CHOICE, CHOICE, SPREAD = 2.5, 6.0, 0.42
-# For each element of a sum in a half type, which we have XLA convert to float32 and back.
-CONVERT = 0.5
+# For a sum in a half type, which we have XLA convert to float32 and back: each element, and once.
+CONVERT, CONVERT_CALLS = 0.5, 5000
+# Up to this many taps, such a sum is one of slices, and needs no float32 copy.
+MOST_SLICES = 9
 
 
 def estimate(equation: Equation) -> float:
@@ -52,8 +54,8 @@ def estimate(equation: Equation) -> float:
         rate = SCALAR_CELL
     work = results * taps
     time = rate * work + XLA_MOVE * (x.size + results) / 2
-    if is_sum and x.dtype.itemsize == 2:
-        time += CONVERT * (x.size + results)
+    if is_sum and x.dtype.itemsize == 2 and taps > MOST_SLICES:
+        time += CONVERT_CALLS + CONVERT * (x.size + results)
     if equation.primitive is primitives.select_and_gather_add_p:
         return time + CHOICE * work
     if not (is_gradient or equation.differentiated):
