@@ -41,6 +41,17 @@ def _by_product(y: Array) -> Array:
     return (a * a).sum(-1)[:, :, None] + (b * b).sum(-1)[:, None] - 2 * a @ b.mT
 
 
+def _gram(y: Array, _: int) -> Array:
+    """The mean kernel of one image's pixels, with its gradient."""
+
+    def mean(points: Array) -> Array:
+        norms = (points**2).sum(1)
+        return jnp.exp((2 * points @ points.T - norms - norms[:, None]) / 64).mean()
+
+    value, gradient = jax.value_and_grad(mean)(_tokens(y)[0])
+    return value + gradient
+
+
 def _to_centres(y: Array, count: int) -> Array:
     return ((y[..., None, :] - _centres(y, count)) ** 2).sum(-1)
 
@@ -205,6 +216,7 @@ SURROUNDINGS = {
             lambda y, n: jnp.cos(y @ _centres(y, 4 * n).T / 8).mean((1, 2)),
             _bins,
         ),
+        ("kernels", "Gram", _gram, _pairs),
         ("attention", "attention", _attention, _pairs),
         ("attention", "heads", _heads, lambda *sizes: 4 * _pairs(*sizes)),
         ("attention", "cross-attention", _cross_attention, _bins),

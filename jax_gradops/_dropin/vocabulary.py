@@ -59,7 +59,7 @@ _SCATTER = "update_jaxpr dimension_numbers indices_are_sorted unique_indices mod
 # Primitives by name, and their parameters in any supported release of JAX.
 _ELEMENTWISE = {
     "add add_any sub div neg abs sign max min clamp square one_minus_square fmuladd polynomial "
-    "erf eq ne lt le gt ge is_finite and or not select_n": _taking(),
+    "pow erf eq ne lt le gt ge is_finite and or not select_n": _taking(),
     "mul": _taking(out_dtype=_none),
     "integer_pow": _taking("y"),
     "exp": _taking(accuracy=_no_tolerance),
@@ -75,6 +75,7 @@ _MOVES = {
     "squeeze rev": _taking("dimensions"),
     "broadcast_in_dim": _taking("shape broadcast_dimensions sharding"),
     "transpose": _taking("permutation"),
+    "stack": _taking("axis"),
     "slice": _taking("start_indices limit_indices strides"),
     "pad": _taking("padding_config"),
     "concatenate": _taking("dimension"),

@@ -213,8 +213,8 @@ class Editor:
 Rule = Callable[[Editor, JaxprEqn], Sequence[Value] | None]
 
 
-def rewrite(graph: Graph, rule: Rule) -> Graph:
-    """Shows `rule` each ordinary equation. If it replaces none, the result is `graph` itself."""
+def rewrite(graph: Graph, rule: Rule, is_shown: Callable[[JaxprEqn], bool] = is_ordinary) -> Graph:
+    """Shows `rule` each such equation. If it replaces none, the result is `graph` itself."""
     editor, replaced = Editor(), dict[Var, Value]()
 
     def current(values: Sequence[Value]) -> list[Value]:
@@ -224,7 +224,7 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
         if replaced and not replaced.keys().isdisjoint(variables(equation.invars)):
             equation = equation.replace(invars=current(equation.invars))
         editor.origin = equation
-        values = rule(editor, equation) if is_ordinary(equation) else None
+        values = rule(editor, equation) if is_shown(equation) else None
         if values is None:
             editor.keep(equation)
         else:

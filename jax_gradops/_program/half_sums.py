@@ -49,6 +49,10 @@ def widen_half_sums(graph: Graph, may_reshape: bool) -> Graph:
         if may_reshape and equation.primitive is primitives.reduce_sum_p:
             run = _fixed(_streamed_sum, tuple(equation.params["axes"]))
             return write_out(editor, traced(run, types_of(equation.invars)), equation.invars)
+        if may_reshape and _adds_few_rows(equation):
+            clips = equation.params["mode"] == lax.GatherScatterMode.CLIP
+            run = _fixed(_add_rows, equation.primitive.name == "scatter-sub", clips)
+            return write_out(editor, traced(run, types_of(equation.invars)), equation.invars)
         return [editor.convert(_widened(editor, equation), equation.outvars[0].aval.dtype)]
 
     return rewrite(graph, rule)
@@ -88,6 +92,17 @@ def _is_sum(equation: JaxprEqn) -> bool:
     return False
 
 
+def _adds_few_rows(equation: JaxprEqn) -> bool:
+    """Whether it scatters whole rows to a far larger table, as an embedding's gradient does."""
+    if equation.primitive.name not in _SCATTERS:
+        return False
+    table, indices, rows = types_of(equation.invars)
+    row_axes = tuple(range(indices.ndim - 1, rows.ndim))
+    by_rows = equation.params["dimension_numbers"] == (row_axes, (0,), (0,), (), ())
+    is_whole = rows.shape[indices.ndim - 1 :] == table.shape[1:]
+    return by_rows and is_whole and 0 < 4 * rows.size < table.size and table.shape[0] < 2**31 - 1
+
+
 def _widened(editor: Editor, equation: JaxprEqn) -> Value:
     dtype = equation.outvars[0].aval.dtype
     operands = (
@@ -121,6 +136,20 @@ def _sum_of_slices(items: Any, shape: tuple[int, ...], dtype: Any, x: jax.Array)
         padded = lax.pad(x, x.dtype.type(0), list(map(tuple, edges)))
         terms.append(lax.slice(padded, [0] * x.ndim, padded.shape, strides))
     return reduce(lax.add, (term.astype("float32") for term in terms)).astype(dtype)
+
+
+def _add_rows(
+    subtracts: bool, clips: bool, table: jax.Array, indices: jax.Array, rows: jax.Array
+) -> jax.Array:
+    """Widens only the rows of the table that change."""
+    count, places = len(table), indices.ravel()
+    places = places.astype("int32") if places.dtype.itemsize < 4 else places
+    places = jnp.clip(places, 0, count - 1) if clips else jnp.where(places < 0, count, places)
+    unique, inverse = jnp.unique(places, return_inverse=True, size=places.size, fill_value=count)
+    terms = rows.reshape(-1, *table.shape[1:]).astype("float32")
+    before = table.at[unique].get(mode="clip").astype("float32")
+    totals = before.at[inverse].add(-terms if subtracts else terms)
+    return table.at[unique].set(totals.astype(table.dtype), mode="drop")
 
 
 def _streamed_sum(axes: tuple[int, ...], terms: jax.Array) -> jax.Array:

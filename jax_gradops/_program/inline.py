@@ -21,15 +21,31 @@ from jax_gradops._program.graph import (
 )
 from jax_gradops._program.views import constant_of
 
+# Those that name no operand, and so hold wherever their equation stands.
+_PLAIN_EFFECTS = {
+    "DebugEffect",
+    "OrderedDebugEffect",
+    "IOEffect",
+    "OrderedIOEffect",
+    "NamedAxisEffect",
+}
+
 
 def inline_calls(graph: Graph, known: Rule | None = None) -> Graph:
     """`known` may give the results of a call that it recognises as a whole."""
-    return rewrite(graph, partial(_inline, known))
+    return rewrite(graph, partial(_inline, known), _may_be_inlined)
+
+
+def _may_be_inlined(equation: JaxprEqn) -> bool:
+    if not equation.effects:
+        return is_ordinary(equation)
+    are_plain = all(type(effect).__name__ in _PLAIN_EFFECTS for effect in equation.effects)
+    return are_plain and is_ordinary(equation.replace(effects=frozenset()))
 
 
 def _inline(known: Rule | None, editor: Editor, equation: JaxprEqn) -> Sequence[Value] | None:
     body = _body_that_runs_once(editor, equation)
-    if body is None or body.effects:
+    if body is None:
         return None
     outer, editor.origin = editor.origin, equation
     if results := known and known(editor, equation):
@@ -104,7 +120,7 @@ def splice(
 
     for inner in jaxpr.eqns:
         equation = placed(inner, current(inner.invars))
-        results = _inline(known, editor, equation) if is_ordinary(equation) else None
+        results = _inline(known, editor, equation) if _may_be_inlined(equation) else None
         if results is None:
             editor.keep(equation)
         values.update(

@@ -2,7 +2,8 @@
 
 A mask is a bool that was converted to a float. XLA's simplifier selects if it finds the conversion
 right at the product. It first moves a product of two broadcasts ahead of them, and drops `* 1`. It
-does not select in bfloat16, which it has widened by then.
+does not select in bfloat16, which it has widened by then. Whether it sees through a reshape, a slice
+or the like depends on what is next to that, so here those always keep a mask.
 """
 
 from collections.abc import Sequence
@@ -10,6 +11,9 @@ from collections.abc import Sequence
 import numpy as np
 from jax.extend.core import Literal, primitives
 
+from jax_gradops._core.meshes import retyped
+from jax_gradops._dropin.jaxprs import count_scan_operands, unwrapped
+from jax_gradops._program.bodies import Body, bodies_of
 from jax_gradops._program.graph import (
     Editor,
     Graph,
@@ -25,9 +29,10 @@ from jax_gradops._program.views import constant_of, is_broadcast, is_reshape, lo
 
 _TYPES = (np.float32, np.float16)
 # The operand that changes nothing: on the right, and for the first three also on the left.
-_NEUTRAL = {"mul": 1, "add": 0, "add_any": 0, "sub": 0, "div": 1}
+_NEUTRAL = {"mul": 1, "add": 0, "add_any": 0, "sub": 0, "div": 1, "pow": 1}
 # XLA divides by one of these, or by a broadcast, by multiplying with its reciprocal.
-_INVERTED = ("sqrt", "rsqrt", "exp")
+_INVERTED = ("sqrt", "rsqrt", "exp", "pow")
+_MOVES = ("broadcast_in_dim", "transpose", "slice", "rev", "concatenate", "stack")
 
 
 def select_behind_masks(graph: Graph) -> Graph:
@@ -46,6 +51,8 @@ class _Masks:
         self._varying: dict[Var, set[int]] = {}  # the axes along which a broadcast is not repeated
 
     def rule(self, editor: Editor, equation: JaxprEqn) -> list[Value] | None:
+        if equation.primitive is primitives.scan_p:
+            self._pass_into_unrolled(equation)
         if len(equation.outvars) != 1 or not equation.invars:
             return None
         result = equation.outvars[0]
@@ -62,6 +69,16 @@ class _Masks:
             terms = _select(editor, *found, like=found[1])
             return [editor.sum(terms, sorted(equation.params["dimension_numbers"][0][0]))]
         return None
+
+    def _pass_into_unrolled(self, scan: JaxprEqn) -> None:
+        """XLA sees no loop there, so its constants are masks in the body too."""
+        if 0 < scan.params["unroll"] < scan.params["length"]:
+            return
+        for body in bodies_of(scan):
+            constants, _ = count_scan_operands(scan, body.jaxpr)
+            pairs = zip(scan.invars[:constants], unwrapped(body.jaxpr).invars, strict=False)
+            for inner in (inner for outer, inner in pairs if self._mask(outer)):
+                _remake_mask(body, inner)
 
     def _axes_of(self, value: Value) -> set[int]:
         known = None if isinstance(value, Literal) else self._varying.get(value)
@@ -91,11 +108,16 @@ class _Masks:
         bools, result = self._mask(operands[0]), equation.outvars[0].aval
         if bools and (is_reshape(equation) or equation.params.get("y") == 1):
             return editor.reshape(bools, result.shape)
-        if bools and (is_broadcast(equation) or name == "transpose"):
-            return editor.repeat(equation, bools, dtype=bool)
+        if name in _MOVES and all(parts := list(map(self._mask, operands))):
+            return editor.repeat(equation, *parts, dtype=bool)
+        if bools and name == "pad" and constant_of(editor, operands[1]) == 0:
+            false = Literal(np.False_, retyped(bools.aval, shape=()))
+            return editor.repeat(equation, bools, false, dtype=bool)
+        if name == "select_n" and (chosen := constant_of(editor, operands[0])) is not None:
+            return self._mask(operands[1 + int(chosen)])
         if name not in _NEUTRAL:
             return None
-        for mask, other in (operands, operands[::-1])[: 1 if name in ("sub", "div") else 2]:
+        for mask, other in (operands, operands[::-1])[: 1 if name in ("sub", "div", "pow") else 2]:
             if (bools := self._mask(mask)) and constant_of(editor, other) == _NEUTRAL[name]:
                 return _with_shape(editor, bools, result.shape)
         return None
@@ -126,6 +148,18 @@ class _Masks:
         return None
 
 
+def _remake_mask(body: Body, given: Var) -> None:
+    """Has the body convert one of its inputs to bools and back."""
+    editor = Editor()
+    readers = [e for e in body.graph.equations if any(value is given for value in e.invars)]
+    if readers:
+        editor.origin = readers[0]
+        mask = editor.convert(editor.convert(given, bool), given.aval.dtype)
+        changed = {e: e.replace([mask if v is given else v for v in e.invars]) for e in readers}
+        equations = [changed.get(equation, equation) for equation in body.graph.equations]
+        body.graph = Graph(editor.equations + equations, body.graph.outputs)
+
+
 def _is_inner_product(equation: JaxprEqn) -> bool:
     """Of two arrays of one shape. XLA writes that as a product and a sum."""
     if equation.primitive is not primitives.dot_general_p:
@@ -138,7 +172,7 @@ def _is_inner_product(equation: JaxprEqn) -> bool:
 
 
 def _select(editor: Editor, bools: Value, kept: Value, like: Value) -> Var:
-    shape, scalar = like.aval.shape, like.aval.update(shape=(), sharding=None)
+    shape, scalar = like.aval.shape, retyped(like.aval, shape=())
     operands = bools, Literal(scalar.dtype.type(0), scalar), kept
     whole = (_with_shape(editor, value, shape) for value in operands)
     editor.define([selected := Var(like.aval)], primitives.select_n_p, *whole)

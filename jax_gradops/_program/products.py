@@ -36,7 +36,13 @@ def leave_streamed_layers(graph: Graph, twins: Twins) -> Graph:
     if not layers:
         return graph
     streaming = Streaming(graph)
-    left = {e.outvars[0] for e in layers if streaming.added_by_product(e) > streaming.allowance}
+
+    def is_left(layer: JaxprEqn) -> bool:
+        """A loop can write over a result that ends in as large an array."""
+        shrinks = bytes_of(streaming.end_of(layer.outvars[0])) < bytes_of(layer.outvars[0])
+        return shrinks and streaming.added_by_product(layer) > streaming.allowance
+
+    left = {layer.outvars[0] for layer in layers if is_left(layer)}
 
     def rule(editor: Editor, layer: JaxprEqn) -> list[Value] | None:
         if left.isdisjoint(layer.outvars):

@@ -31,7 +31,6 @@ _UNFUSED = (
     *("optimization_barrier", "psum", "all_", "custom_", "ffi_call"),
 )
 _REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_min")
-# XLA computes none of these twice.
 _COSTLY = {*FUNCTIONS, "div", "sqrt", "rsqrt"}
 _LIBRARY_TYPES = set(map(jnp.dtype, ("float32", "float64", "bfloat16")))
 _NOT_IN_LIBRARY = {"select_n", "sign", "erfc", "bitcast_convert_type", "gather"}
@@ -85,10 +84,8 @@ class Streaming:
         return max(bytes_of(value), self._behind.get(self._source(value), 0))
 
     def added_by_product(self, product: JaxprEqn) -> int:
-        """By holding its operands and its result, which may lie where it would have ended."""
-        (result,), added = product.outvars, sum(map(self.added_bytes, product.invars))
-        has_room = bytes_of(self.end_of(result)) >= bytes_of(result)
-        return added if has_room else added + self.added_bytes(result)
+        """By holding its operands and its result."""
+        return sum(map(self.added_bytes, (*product.invars, *product.outvars)))
 
     def _source(self, value: Var) -> Var:
         return self._sources.get(value, value)
@@ -114,12 +111,12 @@ class Streaming:
                     from_loops.update(equation.outvars)
 
     def _store_results(self) -> None:
-        """A product or reduction is stored unless the library takes all of its readers at once."""
+        """What is costly is stored, unless the library takes all of its readers at once."""
         ends: dict[Var, set[Var | None]] = defaultdict(set)
         readers: Counter[Var] = Counter()
         for equation in reversed(self._equations):
             own: set[Var | None] = set()
-            is_costly = is_product(equation) or equation.primitive.name in _REDUCTIONS
+            is_costly = _is_costly(equation) or equation.primitive.name in _REDUCTIONS
             for result in equation.outvars:
                 found = ends.pop(result, {None})
                 end = found.pop() if len(found) == 1 else None
@@ -138,9 +135,7 @@ class Streaming:
         for equation in self._equations:
             sizes = [self._behind.get(value, 0) for value in self._operands(equation)]
             for result in set(equation.outvars) - self._stored:
-                is_costly = is_product(equation) or equation.primitive.name in _COSTLY
-                own = bytes_of(result) if is_costly and self._ends[result] else 0
-                self._behind[result] = max([own, *sizes])
+                self._behind[result] = max([_is_costly(equation) * bytes_of(result), *sizes])
 
     def _peak(self) -> int:
         """The most bytes of temporaries that are needed at one time."""
@@ -166,6 +161,11 @@ def is_product(equation: JaxprEqn) -> bool:
     is_pointwise = set(steps) == {1} and not any(map(any, params["padding"]))
     has_groups = params["feature_group_count"] * params["batch_group_count"] > 1
     return is_pointwise and not has_groups and images == results and images[1] == x.ndim - 1
+
+
+def _is_costly(equation: JaxprEqn) -> bool:
+    """XLA computes none of these twice."""
+    return is_product(equation) or equation.primitive.name in _COSTLY
 
 
 def _is_in_library(equation: JaxprEqn) -> bool:

@@ -22,9 +22,9 @@ import jax
 import numpy as np
 from jax.extend.core import Literal, jaxprs_in_params
 
-from jax_gradops._dropin.jaxprs import unwrapped
+from jax_gradops._dropin.jaxprs import count_scan_operands, unwrapped
 from jax_gradops._program.bodies import Body, Place, all_bodies, bodies_of
-from jax_gradops._program.graph import Graph, JaxprEqn, Value, Var
+from jax_gradops._program.graph import Graph, JaxprEqn, Value
 from jax_gradops._program.loops.operations import COMPARISONS, ROUNDING
 from jax_gradops._program.views import is_square, pattern_of
 
@@ -179,11 +179,9 @@ class _Origins:
         (body,) = inner
         if name != "scan":
             return self.follow(body, operands)
-        # The operands are constants, carried values and scanned ones, which have one more axis.
-        end = _count_unscanned(equation.invars, unwrapped(body.jaxpr).invars)
-        count = _count_unscanned(equation.outvars, body.graph.outputs)
-        carried = [self._either([self.new(), origin]) for origin in operands[end - count : end]]
-        results = self.follow(body, operands[: end - count] + carried + operands[end:])
+        first, count = count_scan_operands(equation, body.jaxpr)
+        carried = [self._either([self.new(), origin]) for origin in operands[first:][:count]]
+        results = self.follow(body, operands[:first] + carried + operands[first + count :])
         return [*map(self._either, zip(carried, results, strict=False)), *results[count:]]
 
     def join_twins(self) -> None:
@@ -203,15 +201,20 @@ class _Origins:
 
     def _join_compared(self) -> None:
         """The data may make operands equal too, as in `round(y) / 255 == arange(256) / 255`."""
-        makers = {
-            self.find(s.result): s for s in self.steps if s.equation.primitive.name in ROUNDING
-        }
-        pending = [s.operands for s in self.steps if s.operation[0] in COMPARISONS]
+        makers: dict[int, dict[Hashable, list[_Step]]] = defaultdict(lambda: defaultdict(list))
+        for step in self.steps:
+            if step.operation[0] in ROUNDING:
+                makers[self.find(step.result)][step.operation].append(step)
+        pending = [tuple(step.operands) for step in self.steps if step.operation[0] in COMPARISONS]
+        seen = set()
         while pending:
-            first, second = (makers.get(self.find(origin)) for origin in pending.pop())
-            is_alike = first and second and first.operation == second.operation
-            if first and second and is_alike and self._join(first.expression, second.expression):
-                pending += map(list, zip(first.operands, second.operands, strict=True))
+            left, right = pair = tuple(map(self.find, pending.pop()))
+            for operation in () if pair in seen else makers[left].keys() & makers[right].keys():
+                first, *others = *makers[left][operation], *makers[right][operation]
+                for other in others:
+                    if self._join(first.expression, other.expression):
+                        pending += zip(first.operands, other.operands, strict=True)
+            seen.add(pair)
 
 
 def _operation_of(equation: JaxprEqn) -> tuple[Hashable, ...] | None:
@@ -246,11 +249,6 @@ def _example_size(layer: JaxprEqn) -> Any:
 
 def _dtype_of(value: Value) -> Any:
     return getattr(value.aval, "dtype", None)  # A token has none.
-
-
-def _count_unscanned(outside: Sequence[Value], inside: Sequence[Var]) -> int:
-    ranks = ([getattr(v.aval, "ndim", 0) for v in own] for own in zip(outside, inside, strict=True))
-    return sum(a == b for a, b in ranks)
 
 
 def _as_it_is(closed: Any) -> Body:

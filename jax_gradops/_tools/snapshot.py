@@ -26,7 +26,10 @@ _CONTAINERS = (OrderedDict, dict, list, deque, set)
 # The state of these packages' objects is their own affair, apart from that of _PLAIN_OBJECTS.
 _MACHINERY = sys.stdlib_module_names | {"jax", "jaxlib", "jax_gradops"}
 _PLAIN_OBJECTS = {"argparse", "collections", "types"}
-_FOLDERS = *site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")
+_FOLDERS = (
+    *(*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")),
+    Path(jax.__file__).parents[1],  # PYTHONPATH may name another folder of packages.
+)
 _LIBRARIES = tuple(f"{folder}{os.sep}" for folder in (*_FOLDERS, Path(__file__).parents[1]))
 
 

@@ -57,6 +57,31 @@ def none_known(y, t):
     return (jnp.tanh(y) * mask).sum() / mask.sum()
 
 
+def behind_mask(product):
+    return lambda y, t: jnp.tanh(product(jnp.tanh(y) - t, as_float(known(t)))).sum()
+
+
+def noted(d, mask):
+    jax.debug.callback(lambda _: None, mask[0, 0, 0, 0])
+    return d * mask
+
+
+def unrolled(d, mask):
+    return lax.scan(
+        lambda total, d: (total + d * mask, None), 0 * mask, jnp.stack([d, d]), unroll=True
+    )[0]
+
+
+def on_a_mesh(y, t):
+    mesh = jax.make_mesh((1,), ("a",), (jax.sharding.AxisType.Auto,))
+    return jax.shard_map(
+        lambda y, t: lax.psum(jnp.tanh((y - t) * known(t)).sum(), "a"),
+        mesh=mesh,
+        in_specs=jax.P("a"),
+        out_specs=jax.P(),
+    )(y, t)
+
+
 # For each, whether stock JAX has a finite loss and finite gradients.
 MASKED = {
     "missing labels": (lambda y, t: (((y - t) * known(t)) ** 2).mean(), True, True),
@@ -95,6 +120,15 @@ MASKED = {
         True,
         None,
     ),
+    "a call with an effect": (behind_mask(jax.jit(noted)), True, None),
+    "an unrolled scan": (behind_mask(unrolled), True, None),
+    "a shard_map": (on_a_mesh, True, True),
+    "joined and sliced": (
+        behind_mask(lambda d, m: d * jnp.concatenate([m, m])[: len(m)]),
+        True,
+        None,
+    ),
+    "no-ops": (behind_mask(lambda d, m: d * jnp.pad(jnp.where(True, m**1.0, 1), 0)), True, None),
     "broadcast": (
         lambda y, t: jnp.tanh((y - t) * known(t).all(-1, keepdims=True)).sum(),
         False,
@@ -244,6 +278,14 @@ def test_levels_that_the_data_makes_equal_stay_equal():
     assert (run_all_fused(program, X[:1], W)[0] == 1).all()
 
 
+def test_a_tie_between_a_large_and_a_small_array_stays_a_tie():
+    def program(x, w, b):
+        large, small = jnp.tanh(conv(0 * x, w) + b), jnp.tanh(b)
+        return jnp.where(large >= small, large, -0.5 * small), large == small
+
+    assert run_all_fused(program, X, W, B)[0][1].all()
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("axes", [(0, 1, 2), (1, 2), 3], ids=str)
 def test_layers_and_sums_in_a_checkpoint_give_the_saved_maximum(axes, dtype):
@@ -332,6 +374,28 @@ def test_every_sum_of_a_half_type_is_rounded_once(name, dtype):
     function, total = SUMS[name]
     _, got = run_enabled(beside_a_layer(function), ONES.astype(dtype))[0]
     assert_equal(got, np.full(got.shape, total), jnp.dtype(dtype))
+
+
+@pytest.mark.parametrize("on_mesh", [False, True])
+@pytest.mark.parametrize("mode", ["clip", "drop"])
+@pytest.mark.parametrize("method", ["add", "subtract"])
+def test_a_few_rows_added_to_a_large_half_table_need_no_wide_copy(method, mode, on_mesh):
+    def update(table, rows):
+        changed = getattr(table.at[rows], method)(1, mode=mode, wrap_negative_indices=False)
+        return changed, lax.reduce_sum(changed[3:], [1])
+
+    if on_mesh:
+        mesh = jax.make_mesh((1,), ("a",), (jax.sharding.AxisType.Auto,))
+        update = jax.shard_map(update, mesh=mesh, in_specs=jax.P("a"), out_specs=jax.P("a"))
+    table, rows = (
+        np.full((50_000, 8), 3, "float16"),
+        np.int32([[7, 7, 9, -1, 60_000, 49_999]] * 1500),
+    )
+    want = update(jnp.float32(table), rows)[0].astype("float16")
+    with jg.enabled():
+        compiled = fresh(beside_a_layer(update)).lower(table, rows).compile()
+    assert_equal(compiled(table, rows)[1][0], want)
+    assert compiled.memory_analysis().temp_size_in_bytes < 4 * table.size
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ def if_new(name, *operands):
 
 def every_primitive(x):
     one_operand = "neg abs sign square erf erfc exp expm1 log log1p logistic tanh sqrt rsqrt"
-    two_operands = "add sub mul div max min eq ne lt le gt ge"
+    two_operands = "add sub mul div max min pow eq ne lt le gt ge"
     mask, rows = lax.is_finite(x), jnp.array([0, 0])
     mesh = jax.make_mesh((1,), ("a",), (jax.sharding.AxisType.Auto,))
     ruled = jax.custom_vjp(lambda x: x)
@@ -65,6 +65,7 @@ def every_primitive(x):
             jnp.pad(x, 1),
             jnp.concatenate(jnp.split(x, 2)),
             jnp.tile(x, 2),
+            jnp.stack([x, x]),
             jnp.arange(3),
             x.sum(),
             x.cumsum(0),

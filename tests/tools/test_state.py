@@ -276,3 +276,15 @@ def test_equinox_state_is_not_used_up(tool):
 def test_the_tools_do_not_import_keras():
     code = "import sys, jax_gradops as jg; jg.explain(abs, 1); print('keras' in sys.modules)"
     assert run_python("-c", code).stdout == "False\n"
+
+
+def test_jax_keeps_its_own_state_wherever_it_is_installed():
+    result = run_python(
+        "-c",
+        "import site; site.getsitepackages = lambda: []\n"
+        "import jax, jax_gradops as jg\n"
+        "x, w = jax.numpy.ones((8, 16, 32, 32)), jax.numpy.ones((16, 16, 3, 3))\n"
+        "def conv(x, w): return jax.lax.conv(x, w, (1, 1), 'SAME')\n"
+        "jg.enable(), jg.profile(conv, x, w), print(jax.jit(conv)(x[:2], w).max())",
+    )
+    assert result.stdout == "144.0\n", result.stderr
