@@ -2,8 +2,8 @@
 
 A mask is a bool that was converted to a float. XLA's simplifier selects if it finds the conversion
 right at the product. It first moves a product of two broadcasts ahead of them, and drops `* 1`. It
-does not select in bfloat16, which it has widened by then. Whether it sees through a reshape, a slice
-or the like depends on what is next to that, so here those always keep a mask.
+does not select in bfloat16, which it has widened by then. Whether it sees through a reshape, a
+slice or the like depends on what is next to that, so here those always keep a mask.
 """
 
 from collections.abc import Sequence

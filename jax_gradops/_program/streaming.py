@@ -58,7 +58,7 @@ class Streaming:
         self._stored = set(self._given)
         # The stored array into which each streamed one flows; None if there are several.
         self._ends: dict[Var, Var | None] = {}
-        self._repeated: set[Var] = set()
+        self._repeated: set[Var] = set()  # computed again for each of their readers
         # The largest costly array that XLA would store, were a kernel to cut its stream here.
         self._behind: dict[Var, int] = {}
         self._store_operands()
@@ -94,6 +94,7 @@ class Streaming:
         return list(map(self._source, variables(equation.invars)))
 
     def _store_operands(self) -> None:
+        """Of what is not fused. A product is, unless XLA's own loops make its operand."""
         from_loops: set[Var] = set()
         for equation in self._equations:
             operands, name = self._operands(equation), equation.primitive.name
