@@ -8,7 +8,7 @@ import numpy as np
 import optax
 import pytest
 from flax import linen as nn
-from support.fusion import fresh, in_float64
+from support.fusion import fresh, fusing_at_any_size, in_float64
 from support.runs import calls_per_pass, run_counting
 
 import jax_gradops as jg
@@ -87,7 +87,8 @@ def test_each_batchs_gradients_are_within_twice_the_noise_floor(name, request):
         want, near_ties = in_float64(gradient, model.params, model.statistics, images)
         assert all(mask.mean() < 0.1 for mask in near_ties)
         batch = model.statistics, images, near_ties
-        with jg.enabled():
+        # The narrowest of the cut-down networks would gain nothing from loops.
+        with jg.enabled() if is_long else fusing_at_any_size():
             (ours, _), runs = run_counting(gradient, model.params, *batch)
         assert {"fused_loop", "conv_weight_grad"} <= set(calls_per_pass(runs))
         moved = jax.tree.map(partial(one_ulp_away, rng), model.params)
