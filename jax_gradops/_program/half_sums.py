@@ -145,11 +145,13 @@ def _add_rows(
     count, places = len(table), indices.ravel()
     places = places.astype("int32") if places.dtype.itemsize < 4 else places
     places = jnp.clip(places, 0, count - 1) if clips else jnp.where(places < 0, count, places)
-    unique, inverse = jnp.unique(places, return_inverse=True, size=places.size, fill_value=count)
-    terms = rows.reshape(-1, *table.shape[1:]).astype("float32")
-    before = table.at[unique].get(mode="clip").astype("float32")
-    totals = before.at[inverse].add(-terms if subtracts else terms)
-    return table.at[unique].set(totals.astype(table.dtype), mode="drop")
+    # Not `jnp.unique`, whose primitives newer releases of JAX cannot lower this late.
+    places, order = lax.sort_key_val(places, lax.iota("int32", places.size))
+    groups = lax.cumsum((places != jnp.roll(places, 1)).astype("int32")) % places.size
+    terms = rows.reshape(-1, *table.shape[1:])[order].astype("float32")
+    sums = jnp.zeros_like(terms).at[groups].add(-terms if subtracts else terms)
+    totals = table.at[places].get(mode="clip").astype("float32") + sums[groups]
+    return table.at[places].set(totals.astype(table.dtype), mode="drop")
 
 
 def _streamed_sum(axes: tuple[int, ...], terms: jax.Array) -> jax.Array:
