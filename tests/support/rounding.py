@@ -32,11 +32,15 @@ def _disturbed(name, value, dtype, seed):
     """Equal results of one operation get equal errors, and exact ones none."""
     if dtype is None or value.dtype != np.float64 or name in _EXACT | _MOVES:
         return value
+    rounded = value.astype(dtype).astype(np.float64)
+    # Only real rounding can make two near values equal.
+    if seed == 0:
+        return rounded
     key = np.uint64(zlib.crc32(f"{name} {seed}".encode()) << 1 | 1)
     mixed = (abs(value).view(np.uint64) ^ key << np.uint64(20)) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ mixed >> np.uint64(31)) * np.uint64(0xBF58476D1CE4E5B9)
     error = (mixed / 2.0**63 - 1) * float(jnp.finfo(dtype).eps)
-    return np.where(value.astype(dtype).astype(np.float64) == value, value, value * (1 + error))
+    return np.where(rounded == value, value, value * (1 + error))
 
 
 def _run(closed, operands, finish):
