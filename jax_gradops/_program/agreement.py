@@ -8,9 +8,19 @@ from jax.extend.core import primitives
 
 from jax_gradops._ops.conv.primitives import forward_p, input_grad_p
 from jax_gradops._program.bodies import Body
-from jax_gradops._program.graph import Editor, Graph, JaxprEqn, Value, Var, is_ours, rewrite
+from jax_gradops._program.graph import (
+    Editor,
+    Graph,
+    JaxprEqn,
+    Value,
+    Var,
+    is_ours,
+    rewrite,
+    variables,
+)
+from jax_gradops._program.loops.operations import is_elementwise
 from jax_gradops._program.twins import Twins
-from jax_gradops._program.views import before_reshapes
+from jax_gradops._program.views import before_reshapes, is_reshape
 
 
 def agree_on_methods(bodies: Sequence[Body], twins: Twins) -> None:
@@ -35,15 +45,25 @@ def agree_on_methods(bodies: Sequence[Body], twins: Twins) -> None:
 
 def hide_reshapes(graph: Graph, twins: Twins) -> Graph:
     """Hides our results' shapes from XLA's twin sums, whose order they would change."""
+    summed: set[Var] = set()
+    read: set[Var] = set()  # by more than a reshape
+    for equation in reversed(graph.equations):
+        is_sum = equation.primitive is primitives.reduce_sum_p and equation in twins
+        leads_to_sum = not summed.isdisjoint(equation.outvars)
+        if is_sum or (leads_to_sum and is_elementwise(equation)):
+            summed.update(variables(equation.invars))
+            read.update(variables(equation.invars))
+        elif leads_to_sum and is_reshape(equation):
+            summed.update(variables(equation.invars))
 
     def rule(editor: Editor, equation: JaxprEqn) -> list[Value] | None:
-        if equation.primitive is not primitives.reduce_sum_p or equation not in twins:
+        if read.isdisjoint(equation.outvars) or not is_reshape(equation):
             return None
-        (terms,) = equation.invars
-        kernel = editor.producer(source := before_reshapes(editor, terms))
-        if source is terms or not (kernel and is_ours(kernel)):
+        kernel = editor.producer(before_reshapes(editor, equation.invars[0]))
+        if not (kernel and is_ours(kernel)):
             return None
-        editor.define([hidden := Var(terms.aval)], lax.optimization_barrier_p, terms)
-        return [editor.repeat(equation, hidden)]
+        reshaped = editor.repeat(equation, *equation.invars)
+        editor.define([hidden := Var(reshaped.aval)], lax.optimization_barrier_p, reshaped)
+        return [hidden]
 
-    return rewrite(graph, rule)
+    return rewrite(graph, rule) if read else graph

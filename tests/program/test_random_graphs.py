@@ -14,6 +14,7 @@ PARTS = 4
 # Of an array's largest magnitude.
 ALLOWED = {"float32": 2e-5, "bfloat16": 2**-4, "float16": 2**-7}
 DISTURBED_RUNS = 16
+WEIGHT_GRADIENTS = (4, 8)
 
 
 def check_graph(seed, case):
@@ -51,9 +52,10 @@ def check_graph(seed, case):
             sure = [own & ~off for own, off in zip(sure, is_off(disturbed, 1 / 2), strict=True)]
     for place, off in enumerate(is_off(got)):
         assert not (off & sure[place]).any(), f"result {place} is wrong"
-        assert (np.isfinite(got[place]) == np.isfinite(stock[place])).all(), (
-            f"result {place} finite"
-        )
+        ours, theirs = np.isfinite(got[place]), np.isfinite(stock[place])
+        # XLA's weight gradient also spreads a NaN to the taps that pair it with padding.
+        agrees = ours >= theirs if place in WEIGHT_GRADIENTS else ours == theirs
+        assert agrees.all(), f"result {place} is finite in other places"
     return "fused_loop" in runs, 1 - sum(own.sum() for own in sure) / max(total, 1)
 
 
