@@ -36,7 +36,8 @@ def may_include(source, header):
 def test_includes_point_downwards_and_no_family_knows_another():
     includes = {
         (path.relative_to(NATIVE).as_posix(), header)
-        for path in NATIVE.rglob("*.*")
+        for suffix in ("h", "cc", "cu")
+        for path in NATIVE.rglob(f"*.{suffix}")
         for header in re.findall(r'^#include [<"](.+/.+)[>"]', path.read_text("utf-8"), re.M)
     }
     assert {pair for pair in includes if not may_include(*pair)} == EXCEPTIONS
