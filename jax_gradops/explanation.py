@@ -11,10 +11,10 @@ from jax.interpreters import partial_eval
 
 from jax_gradops._backend import route
 from jax_gradops._backend.ffi import PREFIX
+from jax_gradops._core.switches import taking_over
 from jax_gradops._dropin import registry
 from jax_gradops._dropin.equation import Equation
 from jax_gradops._dropin.jaxprs import CONTROL_FLOW, unwrapped
-from jax_gradops._dropin.state import taking_over
 from jax_gradops._dropin.translation import choose, equations_of
 from jax_gradops._ops.loop.primitives import fused_loop_p
 from jax_gradops._program.hook import is_fusing, optimise_if_possible

@@ -4,10 +4,10 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
+from jax_gradops._core import jax_internals
 from jax_gradops._core.arguments import parse_flag
-from jax_gradops._core.switches import Switches, switches
-from jax_gradops._dropin import jax_internals, rules
-from jax_gradops._dropin.state import taking_over
+from jax_gradops._core.switches import Switches, switches, taking_over
+from jax_gradops._dropin import rules
 from jax_gradops._program import hook
 
 _lock = threading.Lock()

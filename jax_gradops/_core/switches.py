@@ -1,4 +1,4 @@
-"""The options of `enable()` and `enabled()`, which hold for the operators too."""
+"""Whether `enable()` is on, and its options, which hold for the operators too."""
 
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ class Switches(NamedTuple):
     fuse: bool = True
 
 
-# Part of jit's cache keys. Read it while lowering: a primitive's options and our own caches must
-# not hold its value, since they outlive a change.
+# Both are part of jit's cache keys. Read them while lowering: a primitive's options and our own
+# caches must not hold their values, since they outlive a change.
+taking_over = jax.make_user_context(default_value=False)
 switches = jax.make_user_context(default_value=Switches())

@@ -18,10 +18,11 @@ from jax.interpreters import ad, mlir
 
 from jax_gradops._backend import route
 from jax_gradops._backend.backends import BACKENDS
-from jax_gradops._dropin import jax_internals, registry
+from jax_gradops._core import jax_internals
+from jax_gradops._core.switches import taking_over
+from jax_gradops._dropin import registry
 from jax_gradops._dropin.equation import Equation, Replacement
 from jax_gradops._dropin.jaxprs import CONTROL_FLOW
-from jax_gradops._dropin.state import taking_over
 from jax_gradops._dropin.translation import choose
 
 _Rule = Callable[..., Any]

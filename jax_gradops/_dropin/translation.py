@@ -7,10 +7,11 @@ from typing import Any
 import jax
 
 from jax_gradops._backend import route
+from jax_gradops._core import jax_internals
 from jax_gradops._core.meshes import call_on_mesh
 from jax_gradops._core.options import Options
 from jax_gradops._core.spec import Call
-from jax_gradops._dropin import jax_internals, registry, thresholds
+from jax_gradops._dropin import registry, thresholds
 from jax_gradops._dropin.equation import Equation, Replacement, Translation
 from jax_gradops._dropin.jaxprs import Equations, equations_in
 from jax_gradops._dropin.vocabulary import is_understood

@@ -1,6 +1,5 @@
 """The primitives, parameters and values that `enable()` understands. All else stays with XLA."""
 
-import os
 import warnings
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -10,6 +9,7 @@ import jax
 from jax import lax
 from jax.extend.core import Primitive
 
+from jax_gradops._core.jax_internals import is_written_by_jax
 from jax_gradops._dropin.jaxprs import unwrapped
 
 # Whether a parameter's value is understood.
@@ -42,7 +42,7 @@ def _before_xla(inline: Any) -> bool:
 def _no_sampler(closed: Any) -> bool:
     """The functions of `jax.random` stay whole, so that they give the same bits."""
     jaxpr = unwrapped(closed)
-    if not (jaxpr.debug_info.func_filename or "").startswith(jax.__path__[0] + os.sep):
+    if not is_written_by_jax(jaxpr):
         return True
     dtypes = (getattr(value.aval, "dtype", bool) for value in jaxpr.invars)
     return not any(jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) for dtype in dtypes)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 
+from jax_gradops._core.jax_internals import is_mapped
 from jax_gradops._core.options import Options
 from jax_gradops._primitives.reverse_only import reverse_only
 
@@ -44,7 +45,7 @@ class Rule(NamedTuple):
         # For grad(vmap(f)), custom_vjp would compute a weight gradient per example and then add
         # them up; the bare primitives compute the sum directly. Only speed and memory depend
         # on this guess.
-        mapped = any(hasattr(operand, "batch_dim") for operand in operands)
+        mapped = any(map(is_mapped, operands))
         return self.bare if _forward_mode.value or mapped else self.with_vjp
 
 

@@ -9,9 +9,8 @@ from functools import wraps
 from typing import Any
 
 from jax_gradops._backend.partition import devices_of
-from jax_gradops._core.switches import switches
-from jax_gradops._dropin import jax_internals
-from jax_gradops._dropin.state import taking_over
+from jax_gradops._core import jax_internals
+from jax_gradops._core.switches import switches, taking_over
 from jax_gradops._program.pipeline import optimise
 
 # JAX lowers bodies and helper functions through the same function as the program itself.

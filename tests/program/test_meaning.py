@@ -18,7 +18,7 @@ from support.fusion import conv, errors, fresh, in_float64, lowered, normal, run
 from support.runs import calls_per_pass, exported, run_counting, run_python
 
 import jax_gradops as jg
-from jax_gradops._dropin import jax_internals
+from jax_gradops._core import jax_internals
 from jax_gradops._ops.loop import code
 from jax_gradops._program import pipeline
 

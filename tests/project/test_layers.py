@@ -71,7 +71,7 @@ def test_the_package_needs_only_jax_and_numpy():
 
 def test_private_jax_api_is_in_one_file():
     users = [name for name, path in MODULES.items() if "jax._src" in path.read_text("utf-8")]
-    assert users == ["jax_gradops._dropin.jax_internals"]
+    assert users == ["jax_gradops._core.jax_internals"]
 
 
 def test_only_an_operators_own_folder_names_its_targets():

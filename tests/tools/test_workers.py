@@ -10,7 +10,7 @@ SCRIPT = """
 import ctypes, multiprocessing, os, resource, sys
 from concurrent.futures import ProcessPoolExecutor
 from jax_gradops._core.switches import switches
-from jax_gradops._dropin.state import taking_over
+from jax_gradops._core.switches import taking_over
 
 AT_IMPORT = (taking_over.value, *switches.value)
 

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
@@ -14,8 +15,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, Literal, Primitive, Var, primitives
 from jax.interpreters import ad, batching, mlir
 
 from jax_gradops._core.dtypes import cast
-from jax_gradops._core.switches import Switches, switches
-from jax_gradops._dropin.state import taking_over
+from jax_gradops._core.switches import Switches, switches, taking_over
 
 # From a primitive's present rule, the rule that replaces it.
 Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -25,6 +25,14 @@ _FIELDS: dict[type, str] = {
     Literal: "val aval",
     Var: "aval",
 }
+# Those that name no operand, and so hold wherever their equation stands.
+_PLAIN_EFFECTS = [
+    "DebugEffect",
+    "OrderedDebugEffect",
+    "IOEffect",
+    "OrderedIOEffect",
+    "NamedAxisEffect",
+]
 
 
 def _replace(undo: ExitStack, table: dict[Any, Any], key: Any, wrap: Wrap) -> None:
@@ -109,6 +117,36 @@ def _warn_of_no_fusion(cause: str) -> None:
 def set_in_all_threads(on: bool, chosen: Switches) -> None:
     switches.set_global(chosen)
     taking_over.set_global(on)
+
+
+def is_mapped(array: Any) -> bool:
+    """Whether the innermost transformation of it is `vmap`."""
+    return hasattr(array, "batch_dim")
+
+
+def is_written_by_jax(jaxpr: Jaxpr) -> bool:
+    """Whether it was traced from one of JAX's own functions, and at most transformed since."""
+    return (jaxpr.debug_info.func_filename or "").startswith(jax.__path__[0] + os.sep)
+
+
+def is_jnp_pad(name: str, jaxpr: Jaxpr) -> bool:
+    """For the name and the body of a `jit`."""
+    return name == "_pad" and is_written_by_jax(jaxpr)
+
+
+def has_plain_effects(effects: Iterable[Any]) -> bool:
+    return all(type(effect).__name__ in _PLAIN_EFFECTS for effect in effects)
+
+
+def is_unspecified(sharding: Any) -> bool:
+    """For one of the shardings of a `jit`."""
+    return type(sharding).__name__ == "UnspecifiedValue"
+
+
+def is_annotated(equation: JaxprEqn) -> bool:
+    """Whether the user has told XLA where or how to run it."""
+    # Newer versions of JAX have a primitive for the first.
+    return bool(getattr(equation.ctx, "compute_type", None) or equation.ctx.xla_metadata)
 
 
 def with_own_cache(ctx: Any) -> Any:
