@@ -20,7 +20,7 @@ ARGS ?=
 GRADOPS_CUDA ?= AUTO
 GRADOPS_WERROR ?= OFF
 # The dependency groups that `make test` installs. A part of the suite may need fewer.
-TEST_EXTRAS ?= test bench demo models
+TEST_GROUPS ?= test bench demo models
 
 VENV := .venv
 BIN := $(VENV)/bin
@@ -67,7 +67,7 @@ demo: $(RUNNABLE) $(STAMPS)/group-demo
 test: test-setup
 	$(PYTEST) -n auto $(ARGS)
 
-test-setup: $(addprefix $(STAMPS)/group-,$(TEST_EXTRAS)) $(EXTENSION) $(EMULATOR)
+test-setup: $(addprefix $(STAMPS)/group-,$(TEST_GROUPS)) $(EXTENSION) $(EMULATOR)
 
 bench: $(RUNNABLE) $(STAMPS)/group-bench
 	@$(BIN)/python -m benchmarks $(ARGS)

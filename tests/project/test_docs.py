@@ -1,6 +1,9 @@
 """The code in the README and the manual runs, and the commands and files that they name exist."""
 
+import ast
 import doctest
+import inspect
+import operator
 import re
 import subprocess
 import sys
@@ -86,6 +89,21 @@ def test_links_and_paths_lead_somewhere(page):
 def test_the_api_manual_names_every_function():
     functions = [name for name in jg.__all__ if name[0].islower() and callable(getattr(jg, name))]
     assert [name for name in functions if f"{name}(" not in read("docs/api.md")] == []
+
+
+def test_the_names_that_the_docs_show_exist():
+    names = {name for page in PAGES for name in re.findall(r"\bjg\.(\w+(?:\.\w+)*)", read(page))}
+    assert {name.split(".")[0] for name in names} <= set(jg.__all__)
+    assert all(operator.attrgetter(*names)(jg))
+
+
+def test_the_api_manuals_tables_have_the_functions_own_defaults():
+    rows = re.findall(r"^\| `(\w+)(\(.*)", read("docs/api.md"), re.MULTILINE)
+    assert rows
+    for name, row in rows:
+        parameters = inspect.signature(getattr(jg, name)).parameters
+        for option, default in re.findall(r'(\w+)=("\w+"|\(.*?\)|\w+)', row):
+            assert parameters[option].default == ast.literal_eval(default), (name, option)
 
 
 if __name__ == "__main__":

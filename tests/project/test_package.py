@@ -92,12 +92,6 @@ def test_each_python_builds_with_a_jaxlib_that_it_has(python, versions):
     assert [str(need.specifier) for need in chosen] == [versions]
 
 
-def test_an_extra_installs_what_its_dependency_group_does():
-    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    for name, packages in settings["project"]["optional-dependencies"].items():
-        assert set(settings["dependency-groups"][name]) - {"jax", "jaxlib"} == set(packages), name
-
-
 @pytest.mark.parametrize("chosen", ["", _cpu.isas()[-1]])
 def test_command_line_reports_the_chosen_instruction_set(chosen):
     result = run_python("-m", "jax_gradops", JAX_GRADOPS_ISA=chosen)

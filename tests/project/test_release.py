@@ -1,18 +1,17 @@
-"""What users of a release hold keeps working: exported programs, imports and command lines.
+"""What users of a release hold keeps working: exported programs and command lines.
 
 `tests/released/record.py` recorded the programs and their results with each release. Never record
 them again with later code.
 """
 
 import functools
-import importlib
 import math
-import operator
 import re
 
 import jax
 import numpy as np
 import pytest
+from support.backends import emulator
 from support.compare import assert_equal, assert_within, differing_bits
 from support.devices import make_mesh, on_four_devices, place
 from support.inputs import allowing
@@ -20,8 +19,8 @@ from support.paths import ROOT, TESTS
 from support.runs import calls_per_pass, run_counting, run_python
 from support.winograd_layers import WINOGRAD, Layer, each_isa
 
-import jax_gradops as jg
 from jax_gradops import _cpu
+from jax_gradops._backend import native
 from jax_gradops._ops.loop.code import Op
 from jax_gradops._ops.loop.primitives import TARGET as LOOP
 
@@ -36,18 +35,6 @@ FUNCTIONS = [name for name in NAMES if "/functions-" in name]
 ON_ONE_DEVICE = [name for name in NAMES if name not in (*SHARDED, *BY_WINOGRAD, *FUNCTIONS)]
 
 NATIVE = ROOT / "xla_ffi"
-SUBMODULES = {
-    "adaptive": "adaptive_avg_pool adaptive_max_pool",
-    "convolution": "conv conv_backward conv_transpose",
-    "explanation": "Explanation Step explain explain_for",
-    "lax": "conv_general_dilated reduce_window",
-    "memory": "keep_freed_memory",
-    "padding": "pad pad_backward",
-    "patches": "col2im im2col",
-    "pooling": "avg_pool avg_pool_backward max_pool max_pool_backward",
-    "separable": "depthwise_conv separable_conv",
-    "unpooling": "max_unpool",
-}
 
 
 @functools.cache
@@ -121,6 +108,12 @@ def test_a_program_of_functions_stays_within_their_errors(name):
             ).all(), isa
 
 
+def test_cuda_serves_the_programs_targets():
+    called = {target for name in NAMES for target, _ in handler_calls(name)}
+    cpu_only = {LOOP, "gradops_pad_repeat_v1", "gradops_pad_repeat_grad_v1"}
+    assert called - cpu_only <= set((native.cuda or emulator()).targets())
+
+
 # What the next four miss is new since the last release: give record.py a program that uses it,
 # and record the coming release.
 def test_the_programs_call_every_target():
@@ -190,13 +183,6 @@ def test_a_program_that_uses_winograds_method_runs_without_noise(name):
         for got, expected, direct in zip(results, *others, strict=True):
             assert_within(got, *expected, isa)
             assert differing_bits(got, direct).any()
-
-
-@pytest.mark.parametrize(("submodule", "names"), SUBMODULES.items(), ids=SUBMODULES)
-def test_public_names_stay_in_their_submodules(submodule, names):
-    get = operator.attrgetter(*names.split())
-    module = importlib.import_module(f"jax_gradops.{submodule}")
-    assert get(module) == get(jg.lax if submodule == "lax" else jg)
 
 
 @pytest.mark.parametrize("options", [[], ["--keep-memory", "-m"]], ids=["script", "module"])

@@ -89,7 +89,7 @@ def cuda_kernels(resize=int):
 
 
 def cuda_has(passes):
-    """An operator need not have CUDA kernels. test_interface.py pins those that were released."""
+    """An operator need not have CUDA kernels. test_release.py checks those that were released."""
     targets = (native.cuda or emulator()).targets()
     return set(passes) <= {re.sub(r"^gradops_|_v\d+$", "", target) for target in targets}
 
