@@ -1,7 +1,6 @@
 """Times training steps of Flax models as stock JAX and under enable(), beside PyTorch."""
 
 import argparse
-import importlib
 import resource
 import statistics
 import sys
@@ -23,7 +22,6 @@ from benchmarks.steps import chart
 from benchmarks.steps.training import (
     COMPILED_TORCH,
     NETWORKS,
-    Network,
     Task,
     Trainer,
     check_first_steps,
@@ -72,7 +70,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         trainers = [task.torch_trainer(layout) for layout in LAYOUTS]
         trainers.append(enabled := task.jax_trainer(OURS, task.in_flax(), fuse=not options.no_fuse))
         if options.libraries and name == "mobilenetv2":
-            trainers += _in_other_libraries(task, network, options)
+            trainers += [
+                task.jax_trainer(library, task.in_library(library), fuse=not options.no_fuse)
+                for library in OTHER_LIBRARIES
+            ]
         if options.torch_compile:
             trainers.append(task.torch_trainer(CHANNELS_LAST, compiled=True))
         if not options.no_stock:
@@ -104,16 +105,6 @@ def main(argv: Sequence[str] | None = None) -> None:
         print("", breakdown, sep="\n")
     if options.chart:
         options.chart.write_text(chart.draw(drawn))
-
-
-def _in_other_libraries(task: Task, network: Network, options: argparse.Namespace) -> list[Trainer]:
-    trainers = []
-    for library in OTHER_LIBRARIES:
-        # The other benchmarks run without these libraries.
-        module = importlib.import_module(f"benchmarks.steps.{library.lower()}_networks")
-        model = module.mobilenet_v2(network.stages, task.weights)
-        trainers.append(task.jax_trainer(library, model, fuse=not options.no_fuse))
-    return trainers
 
 
 def time_in_turns(

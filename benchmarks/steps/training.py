@@ -1,6 +1,7 @@
 """One training step of a network in each library, from the same weights and the same batch."""
 
 import copy
+import importlib
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -77,7 +78,7 @@ class Task:
 
     def __init__(self, network: Network, batch: int, size: int, mixed: bool = False) -> None:
         """`mixed` computes in bfloat16, from float32 weights and with a float32 loss."""
-        self.mixed = mixed
+        self.network, self.mixed = network, mixed
         rng = np.random.default_rng(0)
         self.images = rng.standard_normal((batch, size, size, 3), np.float32)
         if network.labels_pixels:
@@ -107,18 +108,27 @@ class Task:
         others = {name: tree for name, tree in self.shapes.items() if name != "params"}
         return Model(params, _zeros(others), apply, in_flax_form)
 
-    def jax_trainer(self, library: str, model: Model, fuse: bool = True) -> Trainer:
-        """Under `enable()`, unless `library` is stock JAX."""
+    def in_library(self, library: str) -> Model:
+        """MobileNetV2 in Equinox or Keras, which the other benchmarks run without."""
+        module = importlib.import_module(f"benchmarks.steps.{library.lower()}_networks")
+        return module.mobilenet_v2(self.network.stages, self.weights)
+
+    def forward(self, model: Model, params: Any, statistics: Any, images: jax.Array) -> Any:
+        """The logits in float32, and the new statistics."""
+        dtype = jnp.bfloat16 if self.mixed else jnp.float32
+        params, images = jax.tree.map(lambda a: a.astype(dtype), (params, images))
+        logits, updated = model.apply(params, statistics, images)
+        return logits.astype(jnp.float32), updated
+
+    def jax_step(self, model: Model) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        """A training step, and its first state, images and labels."""
         optimizer = optax.sgd(LEARNING_RATE, MOMENTUM)
 
         def train_step(state: Any, images: jax.Array, labels: jax.Array) -> tuple[Any, jax.Array]:
             params, statistics, optimizer_state = state
 
             def loss_of(params: Any) -> tuple[jax.Array, Any]:
-                dtype = jnp.bfloat16 if self.mixed else jnp.float32
-                params, inputs = jax.tree.map(lambda a: a.astype(dtype), (params, images))
-                logits, updated = model.apply(params, statistics, inputs)
-                logits = logits.astype(jnp.float32)
+                logits, updated = self.forward(model, params, statistics, images)
                 losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
                 return losses.mean(), updated
 
@@ -128,8 +138,12 @@ class Task:
 
         first = model.params, model.statistics, _zeros(jax.eval_shape(optimizer.init, model.params))
         images = self.images.transpose(0, 3, 1, 2) if model.channels_first else self.images
-        # Copies, as the step donates them.
-        state, *batch = jax.tree.map(jnp.array, (first, images, self.labels))
+        return train_step, (first, images, self.labels)
+
+    def jax_trainer(self, library: str, model: Model, fuse: bool = True) -> Trainer:
+        """Under `enable()`, unless `library` is stock JAX."""
+        train_step, arrays = self.jax_step(model)
+        state, *batch = jax.tree.map(jnp.array, arrays)  # Copies, as the step donates them.
         start = time.perf_counter()
         with nullcontext() if library == STOCK else jg.enabled(fuse=fuse):
             compiled = jax.jit(train_step, donate_argnums=0).lower(state, *batch).compile()

@@ -1,0 +1,117 @@
+"""The programs on which two builds of the package are compared. They use only its public API."""
+
+import argparse
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+from unittest import mock
+
+import jax
+import numpy as np
+
+from benchmarks.case import random_arrays
+from benchmarks.programs.draw import draw_programs
+from benchmarks.programs.kinds import Program
+from benchmarks.programs.listed import LISTED
+
+STEPS = ("resnet18", "mobilenetv2", "efficientnet_b0", "convnext_t", "unet")
+GROUPS = {
+    "steps": STEPS,
+    "variants": (
+        *("mobilenetv2-equinox", "mobilenetv2-keras", "resnet18-bfloat16", "unet-bfloat16"),
+        "convnext_t-forward",
+    ),
+    "graphs": [f"graph-{number}" for number in range(60)],
+    "listed": [f"listed-{number}" for number in range(len(LISTED))],
+    "drawn": [f"drawn-{number}" for number in range(150)],
+}
+_NETWORK = rf"({'|'.join(STEPS)}|mobilenetv2-equinox|mobilenetv2-keras)(-bfloat16)?(-forward)?"
+_NUMBERED = rf"(graph|drawn)-\d+|{'|'.join(GROUPS['listed'])}"
+# The tests' own shapes are so small that `enable()` would leave them to XLA.
+_GRAPH_SHAPES = [(4, 16, 16, 32), (3, 21, 21, 24), (8, 28, 28, 48)]
+
+
+class Subject(NamedTuple):
+    title: str
+    function: Callable[..., Any]
+    arrays: Sequence[Any]
+    # A training step takes its state first, and returns the next one and the loss.
+    trains: bool = False
+
+    def lower(self) -> jax.stages.Lowered:
+        return jax.jit(self.function, donate_argnums=(0,) * self.trains).lower(*self.arrays)
+
+
+def add_names(parser: argparse.ArgumentParser, default: Sequence[str]) -> None:
+    """Each argument becomes a list of programs' names."""
+
+    def names(text: str) -> Sequence[str]:
+        if text not in GROUPS and not re.fullmatch(f"{_NETWORK}|{_NUMBERED}", text):
+            raise argparse.ArgumentTypeError(f"no program or group {text!r}; see --help")
+        return GROUPS.get(text, [text])
+
+    parser.add_argument(
+        "names",
+        nargs="*",
+        type=names,
+        default=list(map(names, default)),
+        metavar="NAME",
+        help=f"a group, of {', '.join(GROUPS)}; graph-N, listed-N or drawn-N; or a network, as in "
+        f"{_NETWORK} (default: {', '.join(default)})",
+    )
+
+
+@contextmanager
+def subject(name: str, batch: int | None = None, size: int | None = None) -> Iterator[Subject]:
+    """Lower and run it inside the block. Only networks take a batch and a size."""
+    kind, *rest = name.split("-")
+    if kind == "graph":
+        yield _graph(int(rest[0]))
+    elif kind in ("listed", "drawn"):
+        programs = LISTED if kind == "listed" else draw_programs(seed=0)
+        program = next(islice(programs, int(rest[0]), None))
+        with jax.enable_x64(program.dtype == "float64"):
+            yield _program(program)
+    else:
+        yield _network(kind, rest, batch, size)
+
+
+def _network(name: str, variants: Sequence[str], batch: int | None, size: int | None) -> Subject:
+    from benchmarks.steps.training import NETWORKS, Task  # Seconds that other programs are spared.
+
+    network = NETWORKS[name]
+    task = Task(network, batch or network.batch, size or network.size, "bfloat16" in variants)
+    library = next((own for own in variants if own in ("equinox", "keras")), None)
+    model = task.in_library(library) if library else task.in_flax()
+    step, (state, images, labels) = task.jax_step(model)
+    title = "x".join(map(str, task.images.shape))
+    if "forward" in variants:
+        return Subject(title, lambda *own: task.forward(model, *own)[0], [*state[:2], images])
+    return Subject(title, step, [state, images, labels], trains=True)
+
+
+def _program(program: Program) -> Subject:
+    arrays = random_arrays(program.dtype, *program.shapes)
+    return Subject(f"{program.name}, {program.dtype}", partial(program.function, jax.lax), arrays)
+
+
+def _graph(number: int) -> Subject:
+    def conv(x: jax.Array, w: jax.Array) -> jax.Array:
+        numbers = ("NHWC", "HWIO", "NHWC")
+        return jax.lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=numbers)
+
+    # The graphs take only `conv` from this module, which imports one build's private names.
+    sys.modules.setdefault("support.fusion", SimpleNamespace(conv=conv))  # type: ignore[arg-type]
+    from support import graphs  # type: ignore[import-not-found]
+
+    with mock.patch.object(graphs, "SHAPES", _GRAPH_SHAPES):
+        graph = graphs.draw_graph(np.random.default_rng([0, number]))
+    title = f"{'x'.join(map(str, graph.arrays[0].shape))}, {graph.arrays[0].dtype}"
+    return Subject(
+        title, lambda *own: (graph.derivatives(*own), graph.equalities(*own)), graph.arrays
+    )

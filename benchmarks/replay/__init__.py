@@ -1,0 +1,1 @@
+"""Shows how the programs that a commit lowers differ from those of the working tree."""
