@@ -23,30 +23,29 @@ def plan(
     results: Sequence[tuple[Sequence[int], str]],
     attributes: dict[str, Any],
     threads: int = 1,
-) -> tuple[str, str, int | None, int, int]:
+) -> tuple[str, int | None, int, int]:
     """What the handler would do with arrays of these shapes and dtype names.
 
     Attributes are plain Python values.
 
     Returns:
         kernel: The name that `explain` shows.
-        variant: The internal name of the code that runs. A kernel may have several.
         workspace_bytes: None, since the CPU's handlers allocate their own scratch.
         tasks: How many pieces of work a convolution's threads draw from; otherwise 0.
         scratch_bytes: What a convolution allocates; otherwise 0.
     """
 
-def conv_variants() -> list[str]:
-    """The variants of convolution, in the order in which they are considered."""
+def conv_kernels() -> list[str]:
+    """The kernels of convolution, in the order in which they are considered."""
 
-def force_conv_variant(name: str | None) -> None:
-    """For tests: later convolutions use this variant if it can serve them. None undoes it."""
+def force_conv_kernel(name: str | None) -> None:
+    """For tests: later convolutions use this kernel if it can serve them. None undoes it."""
 
 def kernel_runs() -> dict[str, int]:
     """How many handler calls each kernel has served, keyed "<target>/<kernel>"."""
 
-def variant_runs() -> dict[str, int]:
-    """The same for each variant, keyed "<target>/<variant>"."""
+def chains_chosen() -> int:
+    """For tests: how many compiled chains of operations the fused loops have been given."""
 
 def take_scratch_peak() -> int:
     """The most scratch bytes that one handler call has used since this was last called."""

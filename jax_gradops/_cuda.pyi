@@ -15,8 +15,8 @@ def plan(
     results: Sequence[tuple[Sequence[int], str]],
     attributes: dict[str, Any],
     threads: int = 1,
-) -> tuple[str, str, int | None, int, int]:
-    """As in `_cpu.pyi`: the kernel, its variant, the bytes of workspace that it wants, 0 and 0.
+) -> tuple[str, int | None, int, int]:
+    """As in `_cpu.pyi`: the kernel, the bytes of workspace that it wants, 0 and 0.
 
     The workspace is a last result of that many uint8, left out of `results`; None means that the
     target takes none. Any size gives right answers.
@@ -27,6 +27,3 @@ def probe(device: int) -> str:
 
 def kernel_runs() -> dict[str, int]:
     """How many handler calls each kernel has served, keyed "<target>/<kernel>"."""
-
-def variant_runs() -> dict[str, int]:
-    """The same for each variant, keyed "<target>/<variant>"."""

@@ -17,7 +17,6 @@ class Plan(NamedTuple):
     """What a handler would do with a call. `_cpu.pyi` describes the fields."""
 
     kernel: str
-    variant: str
     workspace_bytes: int | None
     tasks: int
     scratch_bytes: int
@@ -66,8 +65,7 @@ class Backend(abc.ABC):
         own = self.spec_for(call)
         default = own.default
         if not isinstance(default, DefaultRoute):
-            plan = self.plan(call)
-            default = default.get(plan.variant) or default[plan.kernel]
+            default = default[self.plan(call).kernel]
         if not default.reason_for_xla and own.exception:
             default = own.exception(call) or default
         return default.reason_for_xla and f"the default on {self.name}: {default.reason_for_xla}"

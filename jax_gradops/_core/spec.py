@@ -100,7 +100,7 @@ NATIVE = DefaultRoute(reason_for_xla=None)
 class BackendSpec:
     """How one backend serves a target, if its extension has that target."""
 
-    # One for all calls, or one for each kernel, and for any variant of it that differs.
+    # One for all calls, or one for each kernel.
     default: DefaultRoute | Mapping[str, DefaultRoute]
     # Those that only this backend's handler takes.
     attributes: Callable[[Any], Attributes] = no_attributes

@@ -42,7 +42,7 @@ def compare_on_cuda(
         equation.primitive in _CHOICES and not equation.differentiated
     ):
         return FUSED_ON_CUDA
-    if not all(backend.plan(call).variant.endswith("_stencil") for call in calls):
+    if not all(backend.plan(call).kernel.endswith("_stencil") for call in calls):
         return "on a GPU, only common windows on channels-last arrays have kernels built for speed"
     if any(map(_moves_data, steps)):
         return "on a GPU, the transposes that the kernels need would cost more than they save"

@@ -284,7 +284,7 @@ def test_estimates_for_a_cpu_do_not_decide_for_a_gpu():
 
     with using_backend("cuda", Cuda(emulator())), jg.enabled():
         assert [step.route for step in jg.explain_for("cpu", function)] == ["xla"]
-        assert [step.kernel for step in jg.explain_for("cuda", function)] == ["depthwise"]
+        assert [step.kernel for step in jg.explain_for("cuda", function)] == ["depthwise_stencil"]
 
 
 def test_the_estimates_know_every_instruction_sets_vectors():
@@ -392,7 +392,7 @@ def test_cuda_kernels_take_only_what_they_get_by_default():
     with cuda_kernels(), jg.enabled():
         got, runs = run_counting(jax.jit(function), X, W)
     assert_equal(got, want)
-    assert runs["conv_forward/depthwise"] == 1
+    assert runs["conv_forward/depthwise_stencil"] == 1
 
 
 def test_export_with_a_symbolic_batch():

@@ -168,22 +168,22 @@ LAYERS = {
         dense((9, 8), 1, stride=2),
     ],
     "conv_input_grad/few_channels": [
-        dense((32, 32), 3, 3, 32, padding=1),
         dense((65, 63), 7, 3, 24, stride=2, padding=3),
         dense((4, 4), 3, 3, 16, padding=1),
-        dense((5, 5), 5, 1, 8, padding=2),
-        dense((700,), 81, 1, stride=4, padding=40),
     ],
     "conv_input_grad/scatter": [
         dense((12, 12), 5, 6, 32),
         dense((40, 41), 21, 6, 48),
+        dense((32, 32), 3, 3, 32, padding=1),
+        dense((5, 5), 5, 1, 8, padding=2),
+        dense((700,), 81, 1, stride=4, padding=40),
     ],
     "conv_input_grad/": [
         dense((40, 41), 5, 6, 24, padding=2),
         dense((16, 16), 4, 5, 64, stride=4),
     ],
     # With few result channels, these run as their mirror images.
-    "conv_forward/few_channels": [
+    "conv_forward/scatter": [
         dense((48, 50), 5, 64, 1, padding=2),
         dense((13, 14), 3, 37, 1, padding=1),
     ],
@@ -191,6 +191,7 @@ LAYERS = {
         dense((48, 50), 5, 16, 3, padding=2),
         dense((3, 3), 3, 32, 2, padding=1),
         grouped((3, 3), 4, 8, 8, padding=1),
+        depthwise((7, 10), multiplier=3, padding=1),
     ],
     "conv_forward/depthwise": [
         depthwise((9, 17), channels=37, padding=1),
@@ -199,7 +200,6 @@ LAYERS = {
         depthwise((2, 2), 7, padding=3),
         depthwise((14, 14), 7, channels=64, padding=3),
         depthwise((19, 35), dilation=(3, 2), padding=(3, 2)),
-        depthwise((7, 10), multiplier=3, padding=1),
         depthwise((300,), 31, padding=15),
         depthwise((5, 6, 7), padding=1),
     ],

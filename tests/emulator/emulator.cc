@@ -158,7 +158,7 @@ Settings& settings() {
   return current;
 }
 
-Choice with_buffers(const Call& call, const std::function<Choice()>& body) {
+KernelName with_buffers(const Call& call, const std::function<KernelName()>& body) {
   extents.clear();
   for (const auto* buffers : {&call.operands, &call.results}) {
     const bool writable = buffers == &call.results;
@@ -171,7 +171,7 @@ Choice with_buffers(const Call& call, const std::function<Choice()>& body) {
   return body();
 }
 
-Choice run(const Handler<cuda::Stream>& handler, Call& call) {
+KernelName run(const Handler<cuda::Stream>& handler, Call& call) {
   return with_buffers(call, [&] { return handler.run(call, {}); });
 }
 

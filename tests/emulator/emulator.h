@@ -21,10 +21,10 @@ Settings& settings();
 
 // Poisons the call's results, and lets the kernels that `body` launches touch its buffers alone.
 // What they do wrong throws std::runtime_error.
-Choice with_buffers(const Call& call, const std::function<Choice()>& body);
+KernelName with_buffers(const Call& call, const std::function<KernelName()>& body);
 
 // Runs a CUDA handler on host buffers.
-Choice run(const Handler<cuda::Stream>& handler, Call& call);
+KernelName run(const Handler<cuda::Stream>& handler, Call& call);
 
 void run_grid(Index blocks, int threads, Index shared_bytes,
               const std::function<void(Index block, void* shared)>& thread_body);

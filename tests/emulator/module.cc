@@ -67,7 +67,7 @@ std::vector<float> run_planted(const std::string& name, std::vector<float> value
   call.results = {{values.data() + 2 * size, {&size, 1}, DType::kFloat32}};
   with_buffers(call, [&] {
     cuda::launch({}, Planted{fault, values.data(), values.data() + 2 * size}, 1);
-    return Choice{"planted"};
+    return "planted";
   });
   return {values.begin() + 2 * size, values.begin() + 3 * size};
 }

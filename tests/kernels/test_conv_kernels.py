@@ -46,7 +46,7 @@ CASES = {
     ],
     "few_channels": [
         dense((15, 17), (5, 7), 3, 35, stride=2, padding=(2, 3)),
-        *(dense((6, 7), 3, 1 + n % 3, n, padding=1) for n in LANES[1::2]),
+        *(dense((6, 7), 3, 1 + n % 3, n, padding=1) for n in LANES[3::2]),
         *(dense((3, n), 3, 2, padding=1, batch=1) for n in PIXELS[::2]),
         *(dense((33, 35), k, 3, stride=s) for k, s in [(16, 16), (8, 4), (4, 5), (11, 1)]),
         dense((9, 12), 3, 3, padding=((-1, 4), (5, -2))),
@@ -58,7 +58,7 @@ CASES = {
         grouped((9, 8), 13, 2, 2, stride=(2, 1), padding=1),
         *(grouped((5, 6), n, 2, 2, padding=1) for n in (2, 3, 4, 5, 7, 8, 9, 17, 33)),
         *(grouped((n,), 9, 4, 4, padding=1, batch=1) for n in PIXELS[::2]),
-        *(grouped((7, 6), 5, i, o, padding=1) for i, o in [(2, 1), (3, 2), (9, 2), (40, 1)]),
+        *(grouped((7, 6), 5, i, o, padding=1) for i, o in [(2, 1), (3, 2)]),
         grouped((9, 9), 6, 2, 2, window=1),
         grouped((6, 17), 7, 2, 2, window=5, padding=2),
         grouped((5, 6, 7), 5, 2, 2, stride=(1, 2, 3), padding=2, dilation=(2, 1, 2)),
@@ -70,7 +70,7 @@ CASES = {
         *(depthwise((3, n), padding=1, batch=1) for n in PIXELS),
         *(depthwise((4, 33), (2, k), padding=(0, k // 2)) for k in [*range(1, 12), 13, 15, 31]),
         *(depthwise((11, 31), k, stride=s, padding=k // 2) for k in (3, 5, 7) for s in (1, 2, 3)),
-        *(depthwise((7, 10), multiplier=m, stride=(1, 2), padding=1) for m in (2, 3, 8, 17)),
+        depthwise((7, 10), multiplier=2, stride=(1, 2), padding=1),
         depthwise((19, 35), dilation=(3, 2), padding=(3, 2)),
         depthwise((19, 35), 5, stride=2, dilation=(2, 3), padding=((-2, 7), (9, -1))),
         depthwise((300,), dilation=100, padding=100),
@@ -86,6 +86,9 @@ CASES = {
 
 # The kernel that these get depends on the vector width or on the pass.
 BORDERLINE = [
+    dense((6, 7), 3, 3, 2, padding=1),
+    *(grouped((7, 6), 5, i, o, padding=1) for i, o in [(9, 2), (40, 1)]),
+    *(depthwise((7, 10), multiplier=m, stride=(1, 2), padding=1) for m in (3, 8, 17)),
     *(grouped((7, 6), 5, i, o, padding=1) for i, o in [(3, 3), (2, 9), (5, 7), (8, 8), (16, 16)]),
     *(dense((7, 8), 3, n, 5, stride=2, padding=1) for n in (4, 5, 6, 7, 8, 9)),
     dense((12, 13), 3, 3, dilation=(2, 3), padding=2),
@@ -175,7 +178,7 @@ def test_shapes_between_kernels(case):
 def test_the_width_in_the_lanes(case, first):
     replace(case, first=first).check("native")
     if case in ALONG_WIDTH:
-        assert {plan.variant for plan in case.cpu_plans()} == {"spatial"}
+        assert {plan.kernel for plan in case.cpu_plans()} == {"along_width"}
 
 
 @pytest.mark.parametrize("dtype", FLOATS[1:])

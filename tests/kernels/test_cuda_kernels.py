@@ -345,6 +345,6 @@ def test_the_default_mixes_our_kernels_with_xla():
 
     inputs = arrays((2, 6, 6, 3), (1, 1, 3, 8), (8,), (5, 5, 8, 1), (2, 3, 3, 8))
     got, runs = run_counting(jax.jit(with_gradients(partial(network, None))), *inputs)
-    assert {key.split("/")[1] for key in runs} == {"depthwise", "pool"}
+    assert {key.split("/")[1] for key in runs} == {"depthwise_stencil", "pool_stencil"}
     with jax.default_device(jax.devices("cpu")[0]):
         assert_equal(got, jax.jit(with_gradients(partial(network, "xla")))(*inputs))

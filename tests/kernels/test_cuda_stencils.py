@@ -26,13 +26,13 @@ POOL_WINDOWS = [(2, 1), (2, 2), (3, 1), (3, 2), (5, 1)]
 
 
 @contextmanager
-def running(variant, *passes):
-    """Checks that `variant` served these passes, and no others."""
-    before = Counter(native_extension().variant_runs())
+def running(kernel, *passes):
+    """Checks that `kernel` served these passes, and no others."""
+    before = Counter(native_extension().kernel_runs())
     yield
-    runs = Counter(native_extension().variant_runs()) - before
-    assert {key for key in runs if key.endswith(f"/{variant}")} == {
-        f"gradops_{name}_v1/{variant}" for name in passes
+    runs = Counter(native_extension().kernel_runs()) - before
+    assert {key for key in runs if key.endswith(f"/{kernel}")} == {
+        f"gradops_{name}_v1/{kernel}" for name in passes
     }
 
 

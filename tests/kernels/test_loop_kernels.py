@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 from support.backends import run_modes
 from support.compare import assert_equal, assert_same_bits
-from support.runs import run_counting, run_counting_variants, run_python
+from support.runs import run_counting, run_python
 
+from jax_gradops import _cpu
 from jax_gradops._backend import ffi
 from jax_gradops._ops.loop.code import MOST_INSTRUCTIONS, Code, Loop, Op
 from jax_gradops._ops.loop.primitives import TARGET
@@ -163,11 +164,12 @@ def test_a_compiled_chain_gives_the_bits_of_its_operations():
 
     for isa, context in run_modes("native").items():
         with context:
-            (joined, chained), (apart, generic) = (
-                run_counting_variants(elementwise(write, *operands), *operands)
-                for write in (chains, reading_every_value)
-            )
-        assert ([*chained], [*generic]) == (["fused_loop/loop_chains"], ["fused_loop/loop_generic"])
+            before = _cpu.chains_chosen()
+            apart, generic = run_counting(elementwise(reading_every_value, *operands), *operands)
+            assert _cpu.chains_chosen() == before
+            joined, chained = run_counting(elementwise(chains, *operands), *operands)
+            assert _cpu.chains_chosen() > before
+        assert [*chained] == [*generic] == ["fused_loop/loop"]
         for a, b in zip(joined, apart, strict=True):
             assert_same_bits(a, b, context=isa)
 

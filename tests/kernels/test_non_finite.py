@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from jax import lax
 from support import reference
-from support.backends import run_modes
+from support.backends import run_modes, whatever_the_vector_width
 from support.cases import dense, depthwise, grouped, with_gradients
 from support.compare import assert_equal
 from support.inputs import allowing, arrays
@@ -23,6 +23,7 @@ LAYERS = {
     "few_channels": dense((13, 14), 3, 37, 1),
     "pointwise": dense((5, 6), 1, 17, 19, stride=2, padding=1),
     "depthwise": depthwise((9, 17), 5, stride=2, padding=((2, 3), (-1, 4))),
+    "along_width": depthwise((9, 17), 5, stride=2, padding=((2, 3), (-1, 4))),
     "narrow_groups": grouped((4, 3, 5), 5, 2, 2, dilation=2, padding=2),
 }
 FORMS = [(False, "float32"), (True, "float32"), (False, "float16")]
@@ -43,7 +44,7 @@ def test_weight_gradients(kernel, first, dtype):
         with np.errstate(invalid="ignore"):
             want = reference.conv(*inputs, **case.options)[2]
         for isa, context in run_modes("native").items():
-            with context:
+            with context, whatever_the_vector_width(kernel):
                 (_, _, dw, _), runs = run_counting(function, *inputs)
             assert f"conv_weight_grad/{kernel}" in runs
             assert_equal(dw, want, dtype, f"{isa}, {value} in operand {place}")

@@ -79,7 +79,7 @@ def test_a_batch_gives_every_core_a_task(layer):
 
 @each_layer
 def test_the_kernel_does_not_depend_on_the_threads(layer):
-    one, many = ([(plan.kernel, plan.variant) for plan in plans(layer, n)] for n in (1, CORES))
+    one, many = ([plan.kernel for plan in plans(layer, n)] for n in (1, CORES))
     assert one == many
 
 

@@ -5,7 +5,7 @@ import pytest
 from support.backends import emulating, on_gpu
 from support.cases import Adaptive, Pool
 from support.inputs import FLOATS
-from support.runs import run_counting_variants
+from support.runs import run_counting
 
 import jax_gradops as jg
 
@@ -75,9 +75,9 @@ def test_xla_encodes_winners_of_large_windows_alike(case):
     case.check_max("xla")
 
 
-def variants_of(check):
-    """The CPU's variants that a check runs. Elsewhere, it only runs."""
-    _, runs = run_counting_variants(lambda: check() and None)
+def kernels_of(check):
+    """The CPU's kernels that a check runs. Elsewhere, it only runs."""
+    _, runs = run_counting(lambda: check() and None)
     return None if on_gpu() or emulating() else {key.split("/")[1] for key in runs}
 
 
@@ -106,7 +106,7 @@ def test_large_windows_go_one_axis_at_a_time(case, dtype):
         case.check_avg("native", dtype, count_include_pad=False, divisor=8)
         case.check_avg("native", dtype, count_include_pad=case.channels == 1)
 
-    assert variants_of(check) in (None, {"pool_separable"})
+    assert kernels_of(check) in (None, {"pool_separable"})
 
 
 def test_a_moving_average_neither_drifts_nor_spreads_an_outlier():
@@ -120,7 +120,7 @@ def test_a_moving_average_neither_drifts_nor_spreads_an_outlier():
 
 
 @pytest.mark.parametrize(
-    ("case", "variant"),
+    ("case", "kernel"),
     [
         (Pool((70000,), 100, 1, stride=100, batch=1), "pool_runs"),
         (Pool((70, 75), 32, 3, stride=32, padding=5, rounding="ceil"), "pool_runs"),
@@ -132,9 +132,9 @@ def test_a_moving_average_neither_drifts_nor_spreads_an_outlier():
     ],
     ids=str,
 )
-def test_wide_averages_of_few_channels(case, variant):
-    served = variants_of(lambda: case.check_avg("native"))
-    assert served is None or variant in served
+def test_wide_averages_of_few_channels(case, kernel):
+    served = kernels_of(lambda: case.check_avg("native"))
+    assert served is None or kernel in served
 
 
 ADAPTIVE_MEDIUM = Adaptive((57, 59), (13, 29), 72, batch=3)

@@ -64,8 +64,8 @@ def test_large_patches_need_no_temporary_copy(layout):
 @pytest.mark.parametrize(
     ("case", "dtype", "kernel"),
     [
-        (ConvTranspose((3072,), 1024, 1, stride=256, filters=33), "float32", "few_channels"),
-        (Conv((64, 64), 16, 3, stride=16, filters=96), "float32", "few_channels"),
+        (ConvTranspose((3072,), 1024, 1, stride=256, filters=33), "float32", "scatter"),
+        (Conv((64, 64), 16, 3, stride=16, filters=96), "float32", "scatter"),
         (Conv((20, 20), 3, 8, filters=8, padding=1), "float64", "dense"),
     ],
     ids=str,

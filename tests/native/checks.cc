@@ -285,7 +285,7 @@ struct Drawer {
     if (problems * std::ssize(window.links) * groups * inputs * outputs > 20'000'000)
       return winograd_conv();
     for (Check& check : conv(window, groups, inputs, outputs, true, /*structured=*/true))
-      check.for_cpu_only = true, check.variant = "winograd";
+      check.for_cpu_only = true, check.kernel = "winograd";
   }
 
   // Small arrays alone would seldom get some of these.
@@ -297,7 +297,7 @@ struct Drawer {
     for (Check& check : conv(window, groups, 1, 1, false)) {
       const bool channels_first = check.attributes["channels_first"][0];
       check.for_cpu_only = true,
-      check.variant = channels_first ? "depthwise_planar" : "depthwise_staged";
+      check.kernel = channels_first ? "depthwise_along_width" : "depthwise";
     }
   }
 
@@ -539,13 +539,13 @@ struct Drawer {
 
 std::vector<Check> random_checks(Index seed) {
   Drawer drawer{Random(seed)};
-  const bool variant = seed % 2;
+  const bool is_odd = seed % 2;
   drawer.any_conv();
   seed % 3 ? drawer.any_conv() : drawer.winograd_conv();
   drawer.depthwise_conv();
-  drawer.max_pools(variant);
-  drawer.avg_pools(variant);
-  drawer.patches(variant);
+  drawer.max_pools(is_odd);
+  drawer.avg_pools(is_odd);
+  drawer.patches(is_odd);
   drawer.pad();
   if (seed % 4 == 1) drawer.hopping_conv();
   for (int i = 0; i < 4; ++i) drawer.checks.push_back(random_loop(drawer.random));

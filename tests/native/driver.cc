@@ -9,7 +9,7 @@
 #include "cpu/gemm/gemm.h"
 #include "cpu/runtime/backend.h"
 #include "harness.h"
-#include "ops/conv/cpu/variants.h"
+#include "ops/conv/cpu/kernel_table.h"
 
 #ifdef GRADOPS_DRIVER_CUDA
 #include "emulator/emulator.h"
@@ -33,7 +33,7 @@ constexpr Index kMutationsPerCheck = 4;
 struct Backend {
   std::string name;
   std::function<bool(const std::string&)> has;
-  std::function<Choice(const std::string&, Call&, Index seed)> run;
+  std::function<KernelName(const std::string&, Call&, Index seed)> run;
   std::function<Plan(const std::string&, const Call&)> plan;
   bool is_cpu;
 };
@@ -116,15 +116,15 @@ class Trial {
     return backend.has(target_) && (backend.is_cpu || !check_.for_cpu_only);
   }
 
-  // The name of the variant, or "refused".
+  // The name of the kernel, or "refused".
   std::string run(const Backend& backend, Index seed) {
     for (size_t i = 0; i < results_.size(); ++i) {
       std::transform(wanted_[i].begin(), wanted_[i].end(), results_[i].begin(), std::bit_not());
     }
     FakeCall call = call_;
-    force_conv_variant(check_.variant);
+    force_conv_kernel(check_.kernel);
     try {
-      return backend.run(target_, call, seed).variant;
+      return backend.run(target_, call, seed);
     } catch (const std::invalid_argument&) {
       return "refused";
     }
@@ -137,7 +137,7 @@ class Trial {
 
   // "planned" or "refused". UBSan reports any overflow on the way.
   std::string plan(const Backend& backend) const {
-    force_conv_variant({});
+    force_conv_kernel({});
     try {
       const Plan plan = backend.plan(target_, call_);
       if (min(plan.workspace_bytes.value_or(0), plan.scratch_bytes) < 0) {

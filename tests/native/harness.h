@@ -110,8 +110,8 @@ struct Check {
   std::string target;  // without prefix and version
   std::vector<Array> operands, results;
   std::map<std::string, Sizes> attributes = {};
-  bool for_cpu_only = false;                // too much work for the emulator, or not for CUDA
-  std::optional<std::string> variant = {};  // of convolution, forced where it can serve
+  bool for_cpu_only = false;               // too much work for the emulator, or not for CUDA
+  std::optional<std::string> kernel = {};  // of convolution, forced where it can serve
 };
 
 // Every target, on shapes drawn from the seed.

@@ -11,7 +11,7 @@ import pytest
 from jax import lax
 from jax.test_util import check_grads
 from support import reference, structured
-from support.backends import cuda_kernels, forcing_conv_variant, run_modes
+from support.backends import cuda_kernels, forcing_conv_kernel, run_modes
 from support.cases import CONV_PASSES, dense, depthwise, grouped, with_gradients
 from support.compare import WINOGRAD_ERROR, assert_equal
 from support.inputs import FLOATS, allowing, arrays, small_integers
@@ -20,7 +20,6 @@ from support.runs import (
     calls_per_pass,
     exported,
     run_counting,
-    run_counting_variants,
     run_on,
 )
 
@@ -168,9 +167,9 @@ def test_winograd_keeps_its_rules(mode, window, stride, first):
     )
     x, w, bias, dy = (np.float32(structured.learned(rng, shape)) for shape in case.shapes)
     x[0, :9, 10:], x[1, 0, 0, 3] = 0, np.nan
-    with forcing_conv_variant("winograd"), np.errstate(invalid="ignore"):
+    with forcing_conv_kernel("winograd"), np.errstate(invalid="ignore"):
         function = with_gradients(case.bind(jg.conv, "native", padding_mode=mode))
-        (y, dx, *_), runs = run_counting_variants(function, x, w, 0 * bias, dy)
+        (y, dx, *_), runs = run_counting(function, x, w, 0 * bias, dy)
         want_y, want_dx, *_ = expected(case, mode, x, w, 0 * bias, dy)
     assert {"conv_forward/winograd", "conv_input_grad/winograd"} <= set(runs)
     np.testing.assert_array_equal(y == 0, want_y == 0)
@@ -189,7 +188,7 @@ def test_a_half_types_dx_is_rounded_once_with_winograd_allowed(size, first):
     # Integer weights get the direct method in the end, so that the sums are exact.
     x, w, bias, dy = inputs = [small_integers(rng, s, "bfloat16", limit=60) for s in case.shapes]
     layer = partial(case.bind(jg.conv, "native", padding_mode="reflect"), w=w, bias=bias)
-    with forcing_conv_variant("winograd"):
+    with forcing_conv_kernel("winograd"):
         dx, runs = run_counting(jax.jit(lambda dy: jax.vjp(layer, x)[1](dy)[0]), dy)
     assert set(runs) == {"conv_input_grad/winograd"}
     assert_equal(dx, expected(case, "reflect", *inputs)[1], "bfloat16")

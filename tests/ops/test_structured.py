@@ -5,7 +5,7 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from support.backends import run_modes
+from support.backends import run_modes, whatever_the_vector_width
 from support.cases import ConvTranspose, Pool, dense, depthwise, grouped, with_gradients
 from support.operators.conv import conv_problem, conv_transpose_problem
 from support.operators.pool import avg_pool_problem, max_pool_problem
@@ -19,7 +19,7 @@ LAYERS = {
     "strided": (dense((12, 13), 3, 21, 35, stride=2, padding=1), "conv_forward/dense"),
     "pointwise": (dense((9, 11), 1, 37, 21), "conv_forward/pointwise"),
     "few channels": (dense((15, 17), 5, 3, 19, stride=2, padding=2), "conv_forward/few_channels"),
-    "few filters": (dense((13, 14), 3, 37, 1, padding=1), "conv_forward/few_channels"),
+    "few filters": (dense((13, 14), 3, 37, 1, padding=1), "conv_forward/scatter"),
     "scatter": (dense((4, 6), 3, 6, 48), "conv_input_grad/scatter"),
     "wide steps": (dense((640,), 128, 1, stride=64, padding=64), "conv_forward/few_channels"),
     "narrow groups": (grouped((9, 8), 13, 2, 2, padding=CAUSAL), "conv_forward/narrow_groups"),
@@ -27,6 +27,7 @@ LAYERS = {
     "depthwise": (depthwise((9, 17), channels=37, padding=CAUSAL), "conv_forward/depthwise"),
     "depthwise, staged": (depthwise((9, 17), 5, padding=2), "conv_forward/depthwise"),
     "multiplier": (depthwise((40,), multiplier=3, padding=((2, 0),)), "conv_forward/depthwise"),
+    "along the width": (depthwise((9, 17), channels=3, padding=CAUSAL), "conv_forward/along_width"),
     "winograd": (dense((12, 12), 3, 32, 32, padding=1), "conv_weight_grad/winograd"),
 }
 POOLS = {
@@ -58,7 +59,8 @@ def kernels_on_all_data(problem, channels_first):
 @on_both_layouts
 @pytest.mark.parametrize(("layer", "kernel"), LAYERS.values(), ids=LAYERS)
 def test_convolutions(layer, kernel, channels_first):
-    assert kernel in kernels_on_all_data(conv_problem(layer), channels_first)
+    with whatever_the_vector_width(kernel.split("/")[1]):
+        assert kernel in kernels_on_all_data(conv_problem(layer), channels_first)
 
 
 @pytest.mark.parametrize("name", ["strided", "scatter", "depthwise", "winograd"])

@@ -21,9 +21,10 @@ from support.fusion import (
     run_fused,
     with_vjp,
 )
-from support.runs import run_counting, run_counting_variants
+from support.runs import run_counting
 
 import jax_gradops as jg
+from jax_gradops import _cpu
 
 ACTIVATIONS = {
     "relu": jax.nn.relu,
@@ -207,9 +208,10 @@ def test_the_statistics_of_millions_of_equal_terms():
 @pytest.mark.parametrize("name", ["relu6", "silu", "exact gelu"])
 def test_common_chains_run_compiled(name):
     function = block(NORMS["batch"], ACTIVATIONS[name], 3)
+    before = _cpu.chains_chosen()
     with fusing_at_any_size():
-        _, runs = run_counting_variants(fresh(function), *block_inputs(3))
-    assert runs["fused_loop/loop_chains"] >= 2
+        run_counting(fresh(function), *block_inputs(3))
+    assert _cpu.chains_chosen() >= before + 2
 
 
 def test_float64_and_small_arrays_stay_with_xla():

@@ -8,10 +8,11 @@ NATIVE = ROOT / "xla_ffi"
 SYSTEM = ("sys/", "sanitizer/")
 # Each layer of the CPU backend may include itself and those before it.
 CPU_LAYERS = ("cpu/runtime/", "cpu/simd/", "cpu/gemm/", "cpu/reduce/")
-# An instruction set holds its matrix products, and the module lets tests force a variant.
+# An instruction set holds its matrix products, and the module has two hooks for tests.
 EXCEPTIONS = {
     ("cpu/runtime/isa.cc", "cpu/gemm/gemm.h"),
-    ("cpu/module.cc", "ops/conv/cpu/variants.h"),
+    ("cpu/module.cc", "ops/conv/cpu/kernel_table.h"),
+    ("cpu/module.cc", "ops/loop/cpu/steps.h"),
 }
 
 

@@ -123,12 +123,17 @@ def using_isa(name):
 
 
 @contextlib.contextmanager
-def forcing_conv_variant(name):
-    _cpu.force_conv_variant(name)
+def forcing_conv_kernel(name):
+    _cpu.force_conv_kernel(name)
     try:
         yield
     finally:
-        _cpu.force_conv_variant(None)
+        _cpu.force_conv_kernel(None)
+
+
+def whatever_the_vector_width(kernel):
+    """Forces these two, since the number of lanes decides which of them a small layer gets."""
+    return forcing_conv_kernel(kernel if kernel in ("depthwise", "along_width") else None)
 
 
 @contextlib.contextmanager

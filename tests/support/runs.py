@@ -16,22 +16,13 @@ from support.paths import TESTS
 ROUTES = ("native", "xla")
 
 
-def _run_and_count(counts, function, args):
-    jax.block_until_ready(jax.live_arrays())
-    before = Counter(counts())
-    result = jax.block_until_ready(function(*args))
-    runs = Counter(counts()) - before
-    return result, {re.sub(r"^gradops_|_v\d+(?=/)", "", key): n for key, n in runs.items()}
-
-
 def run_counting(function, *args):
     """The function's result, and the handler calls that it made, keyed "<pass>/<kernel>"."""
-    return _run_and_count(native_extension().kernel_runs, function, args)
-
-
-def run_counting_variants(function, *args):
-    """The same, keyed "<pass>/<variant>"."""
-    return _run_and_count(native_extension().variant_runs, function, args)
+    jax.block_until_ready(jax.live_arrays())
+    before = Counter(native_extension().kernel_runs())
+    result = jax.block_until_ready(function(*args))
+    runs = Counter(native_extension().kernel_runs()) - before
+    return result, {re.sub(r"^gradops_|_v\d+(?=/)", "", key): n for key, n in runs.items()}
 
 
 def calls_per_pass(runs):

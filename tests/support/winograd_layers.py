@@ -15,7 +15,7 @@ from jax import lax
 
 import jax_gradops as jg
 from support import reference, structured
-from support.backends import forcing_conv_variant, run_modes
+from support.backends import forcing_conv_kernel, run_modes
 from support.cases import Conv, channels_first
 from support.compare import WINDOW_ERROR, assert_same_bits, assert_within, differing_bits
 from support.runs import run_counting
@@ -25,7 +25,7 @@ WINOGRAD = {"conv_forward/winograd", "conv_input_grad/winograd"}
 
 def despite_dot_instructions(dtype):
     """With those, the direct method would win small bfloat16 layers."""
-    return forcing_conv_variant("winograd" if dtype == "bfloat16" else None)
+    return forcing_conv_kernel("winograd" if dtype == "bfloat16" else None)
 
 
 def _lax_conv(x, w, bias, *, transposed, stride, padding, dilation, groups, precision, layout=None):

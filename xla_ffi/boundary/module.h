@@ -6,13 +6,13 @@
 
 namespace gradops {
 
-// Calls served, keyed "<target>/<kernel or variant>".
-template <class Context, const char* Choice::* kName>
+// Calls served, keyed "<target>/<kernel>".
+template <class Context>
 std::map<std::string, Index> count_calls() {
   std::map<std::string, Index> counts;
   for (const Handler<Context>& handler : handlers<Context>()) {
-    handler.counts.for_each([&](Choice choice, Index calls) {
-      counts[std::string(handler.target) + "/" + choice.*kName] += calls;
+    handler.counts.for_each([&](KernelName kernel, Index calls) {
+      counts[std::string(handler.target) + "/" + kernel] += calls;
     });
   }
   return counts;
@@ -24,8 +24,7 @@ void define_backend(nb::module_& module, Context (*context_for)(Index)) {
   using namespace nb::literals;
   module.attr("version") = GRADOPS_VERSION;
   module.attr("ffi_api_version") = std::pair(XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR);
-  module.def("kernel_runs", count_calls<Context, &Choice::kernel>);
-  module.def("variant_runs", count_calls<Context, &Choice::variant>);
+  module.def("kernel_runs", count_calls<Context>);
   module.def("targets", [] {
     nb::dict capsules;
     for (const auto& [name, entry] : entry_points<Context, kBind>()) {
@@ -40,8 +39,8 @@ void define_backend(nb::module_& module, Context (*context_for)(Index)) {
     require(handler != nullptr, "unknown target '", target, "'");
     const Plan made =
         handler->plan(DescribedCall(operands, results, attributes), context_for(threads));
-    return std::tuple(std::string(made.choice.kernel), std::string(made.choice.variant),
-                      made.workspace_bytes, made.tasks, made.scratch_bytes);
+    return std::tuple(std::string(made.kernel), made.workspace_bytes, made.tasks,
+                      made.scratch_bytes);
   };
   module.def("plan", plan, "target"_a, "operands"_a, "results"_a, "attributes"_a, "threads"_a = 1);
 }

@@ -7,38 +7,34 @@
 
 namespace gradops {
 
-// Both are string literals.
-struct Choice {
-  const char* kernel;            // the released name, which explain() shows
-  const char* variant = kernel;  // the internal one, where a kernel has several
-};
+// What explain() shows: a string literal.
+using KernelName = const char*;
 
 // A list that only grows, so that counting takes no lock.
 class CallCounts {
  public:
-  void add(Choice choice) {
+  void add(KernelName kernel) {
     for (Entry* entry = first_.load(); entry; entry = entry->next) {
-      if (entry->choice.kernel != choice.kernel || entry->choice.variant != choice.variant)
-        continue;
+      if (entry->kernel != kernel) continue;
       entry->calls.fetch_add(1, std::memory_order_relaxed);
       return;
     }
-    auto* const entry = new Entry{choice, 1, first_.load()};
+    auto* const entry = new Entry{kernel, 1, first_.load()};
     while (!first_.compare_exchange_weak(entry->next, entry)) {
     }
   }
 
-  // Calls visit(choice, calls). A choice may come more than once.
+  // Calls visit(kernel, calls). A kernel may come more than once.
   template <class Visit>
   void for_each(Visit visit) const {
     for (Entry* entry = first_.load(); entry; entry = entry->next) {
-      visit(entry->choice, entry->calls.load());
+      visit(entry->kernel, entry->calls.load());
     }
   }
 
  private:
   struct Entry {
-    Choice choice;
+    KernelName kernel;
     std::atomic<Index> calls;
     Entry* next;
   };

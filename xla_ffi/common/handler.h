@@ -25,7 +25,7 @@ struct Target {
 
 // What a call would run as.
 struct Plan {
-  Choice choice;
+  KernelName kernel;
   // Device memory that it would like as a last result, if its target takes that.
   std::optional<Index> workspace_bytes = {};
   Index tasks = 0, scratch_bytes = 0;  // on the CPU, where a family reports them
@@ -36,7 +36,7 @@ template <class Context>
 struct Handler {
   const char* target;
   std::function<Plan(const Call&, const Context&)> plan;
-  std::function<Choice(Call&, const Context&)> run;
+  std::function<KernelName(Call&, const Context&)> run;
   CallCounts counts = {};
 };
 

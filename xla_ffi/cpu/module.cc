@@ -3,7 +3,8 @@
 
 #include "cpu/runtime/backend.h"
 #include "cpu/runtime/scratch.h"
-#include "ops/conv/cpu/variants.h"
+#include "ops/conv/cpu/kernel_table.h"
+#include "ops/loop/cpu/steps.h"
 
 namespace gradops {
 namespace {
@@ -51,7 +52,8 @@ NB_MODULE(_cpu, module) {
   module.def("isa", [] { return current_isa().name; });
   module.def("vector_bytes", [] { return current_isa().vector_bytes; });
   module.def("set_isa", set_isa, "name"_a);
-  module.def("conv_variants", conv_variant_names);
-  module.def("force_conv_variant", force_conv_variant, "name"_a.none());
+  module.def("conv_kernels", conv_kernel_names);
+  module.def("force_conv_kernel", force_conv_kernel, "name"_a.none());
+  module.def("chains_chosen", chains_chosen);
   module.def("take_scratch_peak", take_scratch_peak);
 }

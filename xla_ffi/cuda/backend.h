@@ -12,7 +12,7 @@ struct Stream {
 
 template <class Op>
 struct Launcher {
-  Choice (*choose)(const Op&, Element);
+  KernelName (*choose)(const Op&, Element);
   // Only enqueues: no allocation and no synchronisation. The workspace has room for `slices`.
   void (*launch)(const Op&, Index slices, const Device&);
   // Null unless the target takes a workspace, as its last result.

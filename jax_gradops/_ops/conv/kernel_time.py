@@ -18,8 +18,8 @@ PACK, TRANSPOSE = 3.0, 0.55
 # For each weight that XLA must reverse and transpose for us, as in `lax.conv_transpose`.
 REARRANGE = 1.7
 
-# For each vector multiply-add, by what a vector holds: neighbouring pixels ("spatial" and planar
-# variants), the channels of one group, or those of many groups.
+# For each vector multiply-add, by what a vector holds: neighbouring pixels (the kernels
+# along the width), the channels of one group, or those of many groups.
 ALONG_WIDTH, DENSE, ACROSS_GROUPS = 0.2, 0.09, 0.6
 # For each row of a channel, each vector of channels, and each piece of a scattered window.
 ROW, PIXEL, SCATTER = 13, 2.8, 0.9
@@ -28,7 +28,7 @@ ROW, PIXEL, SCATTER = 13, 2.8, 0.9
 def estimate(equation: Equation, calls: Sequence[Call]) -> float:
     """For the calls that take the equation's place."""
     # In a simulation's loop, XLA would also fuse the slices and updates round a stencil.
-    is_stencil = equation.in_control_flow and CPU.plan(calls[0]).variant == "spatial"
+    is_stencil = equation.in_control_flow and CPU.plan(calls[0]).kernel == "along_width"
     time = sum(map(memory_time, calls)) * (3 if is_stencil else 1) + sum(map(_arithmetic, calls))
     numbers = equation.params["dimension_numbers"]
     if calls[0].spec is specs.INPUT_GRAD and not has_swapped_weights(numbers):
@@ -50,18 +50,24 @@ def _arithmetic(call: Call) -> float:
     terms = images * math.prod(window.output_size) * window.taps * sources
     time = CALL + window.taps * (TAP if max(window.stride) == 1 else STRIDED_TAP)
 
-    kernel, variant, *_ = CPU.plan(call)
-    if variant in ("spatial", "depthwise_planar"):
+    kernel = CPU.plan(call).kernel
+    if kernel.endswith("along_width"):
         width = math.prod(size) if window.taps == 1 else window.output_size[-1]
         vectors = terms / width * count_vectors(width, lanes) * groups * max(results, 1.5)
         rows = images * math.prod(size) / width * groups * (sources + results)
         return time + ALONG_WIDTH * vectors + ROW * rows
-    if backward and kernel in ("few_channels", "scatter"):
+    is_single = groups > 1 and (results if backward else sources) == 1
+    is_narrow = groups > 1 and (
+        (sources == results and lanes % max(results, 1) == 0) or 2 * results <= lanes
+    )
+    if backward and (
+        kernel == "scatter" or (kernel == "few_channels" and not (is_single or is_narrow))
+    ):
         vectors = groups * sources * count_vectors(window.taps * results, lanes)
         pieces = groups * window.taps // window.shape[-1] * min(window.shape[-1] * results, 4)
         outputs = images * math.prod(window.output_size)
         return time + outputs * (DENSE * vectors + SCATTER * pieces) + PACK * vectors
-    across = kernel == "narrow_groups" or (kernel == "depthwise" and results < lanes)
+    across = kernel not in ("winograd", "empty") and (results < lanes if is_single else is_narrow)
     vectors = (
         count_vectors(groups * results, lanes) if across else groups * count_vectors(results, lanes)
     )

@@ -20,7 +20,7 @@ struct Host {
 // Registers the target. Returns true, so that a constant's initialiser can call it.
 template <class Op>
 bool serve_on_cpu(const Target<Op>& target, Plan (*plan)(const Op&, const Machine&),
-                  Choice (*run)(const Op&, const Machine&, const ThreadPool&)) {
+                  KernelName (*run)(const Op&, const Machine&, const ThreadPool&)) {
   add_handler<Host>(
       target.name,
       [=](const Call& call, const Host& host) {

@@ -6,14 +6,14 @@
 namespace gradops {
 namespace {
 
-constexpr Choice kChoice{"bias"};
+constexpr KernelName kKernel = "bias";
 
-Plan plan(const BiasGradCall&, const Machine&) { return {kChoice}; }
+Plan plan(const BiasGradCall&, const Machine&) { return {kKernel}; }
 
-Choice run(const BiasGradCall& call, const Machine& machine, const ThreadPool& pool) {
+KernelName run(const BiasGradCall& call, const Machine& machine, const ThreadPool& pool) {
   sum_rows({call.dy, call.result, call.problems, call.pixels, call.channels, call.plane}, machine,
            pool);
-  return kChoice;
+  return kKernel;
 }
 
 [[maybe_unused]] const bool kRegistered = serve_on_cpu(kBiasGrad, plan, run);

@@ -11,7 +11,7 @@ Split choose_split(const BiasGradCall& call, Element element) {
                     call.problems * call.channels * sum_bytes(element));
 }
 
-Choice choose(const BiasGradCall&, Element) { return {"bias"}; }
+KernelName choose(const BiasGradCall&, Element) { return "bias"; }
 
 void launch(const BiasGradCall& call, Index slices, const Device& device) {
   refuse_layout(call.channels_first, "channels_first");

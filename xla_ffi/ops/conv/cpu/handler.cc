@@ -1,12 +1,12 @@
-// Convolution on the CPU: a call gets a variant, whose planner makes tasks, which are then run.
+// Convolution on the CPU: a call gets a kernel, whose planner makes tasks, which are then run.
 #include <string_view>
 
 #include "cpu/runtime/backend.h"
 #include "ops/conv/cpu/border_grad.h"
+#include "ops/conv/cpu/kernel_table.h"
 #include "ops/conv/cpu/live_taps.h"
 #include "ops/conv/cpu/non_finite.h"
 #include "ops/conv/cpu/run.h"
-#include "ops/conv/cpu/variants.h"
 #include "ops/conv/targets.h"
 
 namespace gradops {
@@ -25,11 +25,11 @@ WeightGradCall as_run(const WeightGradCall& call, const Machine& machine) {
 }
 
 // With only as many threads as the work is worth.
-Machine machine_for(const Variant& variant, const ConvGeometry& geometry,
+Machine machine_for(const ConvKernel& kernel, const ConvGeometry& geometry,
                     const Machine& whole_machine) {
   const double inputs = geometry.window.input_pixels(), outputs = geometry.window.output_pixels();
   const double moved = inputs * geometry.in_channels() + outputs * geometry.out_channels();
-  const double vectors = variant.has_width_in_lanes
+  const double vectors = kernel.has_width_in_lanes
                              ? 2.0 * geometry.out_channels() / whole_machine.lanes()
                              : whole_machine.vectors(geometry.out_channels());
   const double products = outputs * geometry.window.taps() * geometry.group_inputs * vectors;
@@ -38,27 +38,27 @@ Machine machine_for(const Variant& variant, const ConvGeometry& geometry,
       (products + (moved + geometry.weights()) / whole_machine.lanes() * kMoveWork));
 }
 
-// Calls visit(variant, layer, arrays) with what is chosen for a call.
+// Calls visit(kernel, layer, arrays) with what is chosen for a call.
 template <class Op>
-Choice with_variant(const Op& given, const Machine& whole_machine, auto visit) {
+KernelName with_kernel(const Op& given, const Machine& whole_machine, auto visit) {
   const Op call = as_run(given, whole_machine);
-  const Variant& variant = choose_variant({call.geometry, call.pass, whole_machine});
-  const Machine machine = machine_for(variant, call.geometry, whole_machine);
+  const ConvKernel& kernel = choose_kernel({call.geometry, call.pass, whole_machine});
+  const Machine machine = machine_for(kernel, call.geometry, whole_machine);
   const Layer layer{call.geometry, call.pass, machine};
-  visit(variant, layer, call.arrays);
-  return {variant.released_name(layer), variant.name};
+  visit(kernel, layer, call.arrays);
+  return kernel.name;
 }
 
-ConvTasks plan_tasks(const Variant& variant, const Layer& layer, const ConvArrays&) {
-  return variant.plan(layer);
+ConvTasks plan_tasks(const ConvKernel& kernel, const Layer& layer, const ConvArrays&) {
+  return kernel.plan(layer);
 }
 
-GradTasks plan_tasks(const Variant& variant, const Layer& layer, const WeightGradArrays&) {
-  return variant.plan_weight_grad(layer);
+GradTasks plan_tasks(const ConvKernel& kernel, const Layer& layer, const WeightGradArrays&) {
+  return kernel.plan_weight_grad(layer);
 }
 
-auto own_run(const Variant& variant, const ConvArrays&) { return variant.run; }
-auto own_run(const Variant& variant, const WeightGradArrays&) { return variant.run_weight_grad; }
+auto own_run(const ConvKernel& kernel, const ConvArrays&) { return kernel.run; }
+auto own_run(const ConvKernel& kernel, const WeightGradArrays&) { return kernel.run_weight_grad; }
 
 template <class Op>
 Plan plan(const Op& given, const Machine& whole_machine) {
@@ -69,49 +69,48 @@ Plan plan(const Op& given, const Machine& whole_machine) {
   const std::optional<LiveTaps> live = LiveTaps::of(call.geometry, whole_machine.element);
   if (live) call.geometry = live->geometry();
   Plan plan{};
-  plan.choice = with_variant(
-      call, whole_machine, [&](const Variant& variant, const Layer& layer, const auto& arrays) {
-        const auto tasks = plan_tasks(variant, layer, arrays);
+  plan.kernel = with_kernel(
+      call, whole_machine, [&](const ConvKernel& kernel, const Layer& layer, const auto& arrays) {
+        const auto tasks = plan_tasks(kernel, layer, arrays);
         plan.tasks = layer.geometry.problems * tasks.per_problem;
         plan.scratch_bytes = scratch_bytes(tasks, layer) + (live ? live->weight_bytes() : 0);
       });
   return plan;
 }
 
-Choice choose(ConvCall call, const Machine& machine) {
+KernelName choose(ConvCall call, const Machine& machine) {
   if (const auto live = LiveTaps::of(call.geometry, machine.element))
     call.geometry = live->geometry();
-  return with_variant(call, machine, [](const auto&...) {});
+  return with_kernel(call, machine, [](const auto&...) {});
 }
 
 template <class Op>
-Choice run_variant(const Op& call, const Machine& whole_machine, const ThreadPool& pool) {
-  return with_variant(call, whole_machine,
-                      [&](const Variant& variant, const Layer& layer, const auto& arrays) {
-                        if (const auto own = own_run(variant, arrays)) {
-                          own(layer, arrays, pool);
-                        } else {
-                          run_tasks(plan_tasks(variant, layer, arrays), layer, arrays, pool);
-                        }
-                        repair_non_finite(call, layer.machine, pool);
-                      });
+KernelName run_kernel(const Op& call, const Machine& whole_machine, const ThreadPool& pool) {
+  return with_kernel(call, whole_machine,
+                     [&](const ConvKernel& kernel, const Layer& layer, const auto& arrays) {
+                       if (const auto own = own_run(kernel, arrays)) {
+                         own(layer, arrays, pool);
+                       } else {
+                         run_tasks(plan_tasks(kernel, layer, arrays), layer, arrays, pool);
+                       }
+                       repair_non_finite(call, layer.machine, pool);
+                     });
 }
 
 template <class Op>
-Choice run(const Op& given, const Machine& machine, const ThreadPool& pool) {
+KernelName run(const Op& given, const Machine& machine, const ThreadPool& pool) {
   if constexpr (std::is_same_v<Op, ConvCall>) {
     if (given.pass == ConvPass::kInputGrad && given.geometry.window.repeats_cells()) {
       const auto run_plain = [&](const ConvCall& plain, const Machine& own) {
         run(plain, own, pool);
       };
-      const Choice choice = choose(with_zero_padding(given), machine);
-      run_with_border(given, choice.variant == std::string_view("winograd"), machine, pool,
-                      run_plain);
-      return choice;
+      const KernelName name = choose(with_zero_padding(given), machine);
+      run_with_border(given, name == std::string_view("winograd"), machine, pool, run_plain);
+      return name;
     }
   }
   const std::optional<LiveTaps> live = LiveTaps::of(given.geometry, machine.element);
-  if (!live) return run_variant(given, machine, pool);
+  if (!live) return run_kernel(given, machine, pool);
   const Scratch weights(live->weight_bytes(), 0, 0);
   Op call = given;
   call.geometry = live->geometry();
@@ -119,12 +118,12 @@ Choice run(const Op& given, const Machine& machine, const ThreadPool& pool) {
   if constexpr (std::is_same_v<Op, ConvCall>) {
     live->select(given.arrays.weights.data, weights.shared());
     call.arrays.weights = {weights.shared(), step};
-    return run_variant(call, machine, pool);
+    return run_kernel(call, machine, pool);
   } else {
     call.arrays.dw = {weights.shared(), step};
-    const Choice choice = run_variant(call, machine, pool);
+    const KernelName name = run_kernel(call, machine, pool);
     live->spread(weights.shared(), given.arrays.dw.data);
-    return choice;
+    return name;
   }
 }
 

@@ -4,10 +4,10 @@
 #include <cstring>
 #include <vector>
 
+#include "ops/conv/cpu/kernel_table.h"
 #include "ops/conv/cpu/parts.h"
 #include "ops/conv/cpu/run.h"
 #include "ops/conv/cpu/scatter/planner.h"
-#include "ops/conv/cpu/variants.h"
 
 namespace gradops {
 namespace {
@@ -128,7 +128,7 @@ void repair_taps(const WeightGradCall& call, const Machine& machine, const Threa
       part.arrays.dy = crop_dy(call.geometry, call.arrays.dy, outputs, dy.shared(), machine.element,
                                machine, pool);
       const Layer layer{part.geometry, part.pass, machine};
-      run_tasks(choose_variant(layer).plan_weight_grad(layer), layer, part.arrays, pool);
+      run_tasks(choose_kernel(layer).plan_weight_grad(layer), layer, part.arrays, pool);
     }
     replace_non_finite(call, taps, part, machine.element);
   }
@@ -155,7 +155,7 @@ void repair_non_finite(const ConvCall& call, const Machine& machine, const Threa
     // A bad weight spoils every image, so the first one tells too, and may be less to read.
     if (image < geometry.weights() && is_finite(own(dx).data, image)) continue;
     if (is_finite(own(weights).data, geometry.weights())) continue;
-    // This variant multiplies only dy's own pixels.
+    // This kernel multiplies only dy's own pixels.
     const Layer layer{single, call.pass, machine};
     run_tasks(plan_scatter(layer), layer, {own(dy), own(weights), own(bias), own(dx)}, pool);
   }

@@ -14,12 +14,6 @@ bool is_depthwise(const ConvGeometry& geometry, ConvPass pass) {
          (geometry.group_inputs == 1 || group_results(geometry, pass) < kLeastDenseColumns);
 }
 
-const char* conv_kernel(const ConvGeometry& geometry, ConvPass pass) {
-  if (geometry.has_no_products()) return "empty";
-  if (!is_depthwise(geometry, pass)) return "dense";
-  return geometry.group_inputs == 1 ? "depthwise" : "narrow_groups";
-}
-
 Split choose_split(const WeightGradCall& call, Element element) {
   const ConvGeometry& geometry = call.geometry;
   if (geometry.has_no_products()) return {1, 0};
@@ -48,9 +42,11 @@ void check_layouts(const ConvGeometry& geometry) {
 }
 
 template <class Call>
-Choice choose(const Call& call, Element element) {
-  if (has_stencil(call, element)) return {"depthwise", "depthwise_stencil"};
-  return {conv_kernel(call.geometry, call.pass)};
+KernelName choose(const Call& call, Element element) {
+  if (has_stencil(call, element)) return "depthwise_stencil";
+  if (call.geometry.has_no_products()) return "empty";
+  if (!is_depthwise(call.geometry, call.pass)) return "dense";
+  return call.geometry.group_inputs == 1 ? "depthwise" : "narrow_groups";
 }
 
 void launch(const ConvCall& call, Index, const Device& device) {

@@ -57,12 +57,7 @@ class Planner {
                    tasks());
   }
 
-  Plan summary() const {
-    return {{"loop", steps_.has_chains ? "loop_chains" : "loop_generic"},
-            {},
-            tasks(),
-            shared_.bytes + workers_ * own_.bytes};
-  }
+  Plan summary() const { return {"loop", {}, tasks(), shared_.bytes + workers_ * own_.bytes}; }
 
   void run(const Machine& machine, const ThreadPool& pool) const {
     const Scratch scratch(shared_.bytes, own_.bytes, workers_);
@@ -145,10 +140,10 @@ class Planner {
 
 Plan plan(const LoopCall& loop, const Machine& machine) { return Planner(loop, machine).summary(); }
 
-Choice run(const LoopCall& loop, const Machine& machine, const ThreadPool& pool) {
+KernelName run(const LoopCall& loop, const Machine& machine, const ThreadPool& pool) {
   const Planner planner(loop, machine);
   planner.run(machine, pool);
-  return planner.summary().choice;
+  return planner.summary().kernel;
 }
 
 [[maybe_unused]] const bool kRegistered = serve_on_cpu(kFusedLoop, plan, run);

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <utility>
 
 namespace gradops {
 namespace {
+
+std::atomic<Index> chains{0};
 
 constexpr int kNone = -1;
 
@@ -146,7 +149,7 @@ class StepWriter {
       step.slots[i - 1] = static_cast<std::uint16_t>(values_[arguments[i]].slot);
     }
     made_.steps.push_back(step);
-    made_.has_chains |= kFormulas[formula].size > 1 + arity(loop_.instructions[value].operation);
+    if (kFormulas[formula].size > 1 + arity(loop_.instructions[value].operation)) ++chains;
     held_ = value;
     for (int argument : arguments) {
       if (argument == kNone || !matcher_.is_computed(argument)) continue;
@@ -200,5 +203,7 @@ class StepWriter {
 Steps choose_steps(const LoopCall& loop, const bool (&accumulates)[kMostLoopResults]) {
   return StepWriter(loop, accumulates).take();
 }
+
+Index chains_chosen() { return chains; }
 
 }  // namespace gradops

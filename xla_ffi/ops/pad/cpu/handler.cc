@@ -12,14 +12,14 @@
 namespace gradops {
 namespace {
 
-constexpr Choice kChoice{"pad"};
+constexpr KernelName kKernel = "pad";
 
 template <class Op>
 Plan plan(const Op&, const Machine&) {
-  return {kChoice};
+  return {kKernel};
 }
 
-Choice run(const PadCall& call, const Machine& host, const ThreadPool& pool) {
+KernelName run(const PadCall& call, const Machine& host, const ThreadPool& pool) {
   const Index outputs = call.geometry.outputs;
   const Machine machine = host.for_moving(2.0 * call.problems * outputs);
   const Index bytes = element_bytes(machine.element);
@@ -32,12 +32,12 @@ Choice run(const PadCall& call, const Machine& host, const ThreadPool& pool) {
     machine.kernels<PadKernels>().pad(call.geometry, of_task(call.x), of_task(call.value),
                                       of_task(call.y), own);
   });
-  return kChoice;
+  return kKernel;
 }
 
-Choice run(const BorderSumCall& call, const Machine& host, const ThreadPool& pool) {
+KernelName run(const BorderSumCall& call, const Machine& host, const ThreadPool& pool) {
   const Index problems = call.problems, outputs = call.geometry.outputs;
-  if (problems == 0) return kChoice;
+  if (problems == 0) return kKernel;
   const Machine machine = host.for_moving(1.0 * problems * outputs);
   const Index bytes = element_bytes(machine.element);
   const Index worthwhile = outputs * bytes / kStreamTileBytes;
@@ -50,7 +50,7 @@ Choice run(const BorderSumCall& call, const Machine& host, const ThreadPool& poo
     machine.kernels<PadKernels>().sum_border(call.geometry, dy, sum, own);
   });
   add_slices(scratch.shared(), problems, slices.count, 1, call.result, machine, pool);
-  return kChoice;
+  return kKernel;
 }
 
 std::vector<BorderCopy> border_copies(const RepeatGeometry& geometry, int axis) {
@@ -66,10 +66,10 @@ std::vector<BorderCopy> border_copies(const RepeatGeometry& geometry, int axis) 
   return copies;
 }
 
-Choice run(const RepeatCall& call, const Machine& host, const ThreadPool& pool) {
+KernelName run(const RepeatCall& call, const Machine& host, const ThreadPool& pool) {
   const RepeatGeometry& geometry = call.geometry;
   const Index results = call.is_gradient ? geometry.inputs : geometry.outputs;
-  if (call.problems == 0 || results == 0) return kChoice;
+  if (call.problems == 0 || results == 0) return kKernel;
   std::vector<std::vector<BorderCopy>> copies(geometry.rank);
   RepeatGradPlan plan{geometry, {}};
   for (int i = 0; call.is_gradient && geometry.outputs > 0 && i < geometry.rank; ++i) {
@@ -87,7 +87,7 @@ Choice run(const RepeatCall& call, const Machine& host, const ThreadPool& pool) 
     call.is_gradient ? kernels.sum_copies(plan, source, result, own)
                      : kernels.repeat(geometry, source, result, own);
   });
-  return kChoice;
+  return kKernel;
 }
 
 [[maybe_unused]] const bool kRegistered =

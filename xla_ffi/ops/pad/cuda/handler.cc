@@ -14,8 +14,8 @@ Split choose_split(const BorderSumCall& call, Element element) {
 }
 
 template <class Op>
-Choice choose(const Op&, Element) {
-  return {"pad"};
+KernelName choose(const Op&, Element) {
+  return "pad";
 }
 
 void launch(const PadCall& call, Index, const Device& device) { launch_pad(call, device); }

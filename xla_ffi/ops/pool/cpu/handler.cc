@@ -60,12 +60,12 @@ void run_windows(const PoolCall& call, const Machine& machine, const ThreadPool&
   run_tiles<TileReducer>(call, machine, pool);
 }
 
-struct Method {
-  const char* variant;
+struct NamedKernel {
+  KernelName name;
   void (*run)(const PoolCall&, const Machine&, const ThreadPool&);
 };
 
-Method choose_method(const PoolCall& call, const Machine& machine) {
+NamedKernel choose_kernel(const PoolCall& call, const Machine& machine) {
   const char* const plain = kernel_name(call.pass);
   if (call.channels_first) return {plain, run_planar_patches};
   const Window& window = call.geometry.window;
@@ -77,13 +77,13 @@ Method choose_method(const PoolCall& call, const Machine& machine) {
 }
 
 Plan plan(const PoolCall& call, const Machine& machine) {
-  return {{kernel_name(call.pass), choose_method(call, machine).variant}};
+  return {choose_kernel(call, machine).name};
 }
 
-Choice run(const PoolCall& call, const Machine& machine, const ThreadPool& pool) {
-  const Method method = choose_method(call, machine);
-  if (method.run) method.run(call, machine, pool);
-  return {kernel_name(call.pass), method.variant};
+KernelName run(const PoolCall& call, const Machine& machine, const ThreadPool& pool) {
+  const NamedKernel kernel = choose_kernel(call, machine);
+  if (kernel.run) kernel.run(call, machine, pool);
+  return kernel.name;
 }
 
 [[maybe_unused]] const bool kRegistered = std::ranges::all_of(

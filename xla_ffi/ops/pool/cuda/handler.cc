@@ -8,10 +8,10 @@
 namespace gradops::cuda {
 namespace {
 
-Choice choose(const PoolCall& call, Element element) {
-  if (has_stencil(call, element)) return {"pool", "pool_stencil"};
-  if (shares_windows(call)) return {"pool", "pool_shared_windows"};
-  return {kernel_name(call.pass)};
+KernelName choose(const PoolCall& call, Element element) {
+  if (has_stencil(call, element)) return "pool_stencil";
+  if (shares_windows(call)) return "pool_shared_windows";
+  return kernel_name(call.pass);
 }
 
 void launch(const PoolCall& call, Index, const Device& device) {

@@ -7,7 +7,7 @@
 namespace gradops {
 namespace {
 
-constexpr Choice kChoice{"unpool"};
+constexpr KernelName kKernel = "unpool";
 // The float32 sums of a task that unpools a half type, unless one channel needs more.
 inline constexpr Index kUnpoolSumBytes = 4 * kMiB;
 
@@ -87,11 +87,11 @@ void gather(const UnpoolCall& call, const Machine& host, const ThreadPool& pool)
                });
 }
 
-Plan plan(const UnpoolCall&, const Machine&) { return {kChoice}; }
+Plan plan(const UnpoolCall&, const Machine&) { return {kKernel}; }
 
-Choice run(const UnpoolCall& call, const Machine& machine, const ThreadPool& pool) {
+KernelName run(const UnpoolCall& call, const Machine& machine, const ThreadPool& pool) {
   (call.backward ? gather : spread_out)(call, machine, pool);
-  return kChoice;
+  return kKernel;
 }
 
 [[maybe_unused]] const bool kRegistered =

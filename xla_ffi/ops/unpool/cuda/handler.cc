@@ -15,7 +15,7 @@ Split choose_split(const UnpoolCall& call, Element) {
                     columns * 2 * sizeof(std::int32_t));
 }
 
-Choice choose(const UnpoolCall&, Element) { return {"unpool"}; }
+KernelName choose(const UnpoolCall&, Element) { return "unpool"; }
 
 [[maybe_unused]] const bool kRegistered =
     serve_on_cuda(kUnpool, {choose, launch_unpool, choose_split}) &&

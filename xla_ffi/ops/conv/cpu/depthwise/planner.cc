@@ -12,6 +12,33 @@ struct Owner {
   DepthwisePlan plan = {};
 };
 
+// Whether a vector holds whole groups with as many results as sources.
+bool holds_square_groups(const Layer& layer) {
+  const Index inputs = layer.geometry.group_inputs;
+  return inputs == layer.geometry.group_outputs && layer.machine.lanes() % inputs == 0;
+}
+
+// Whether memory, rather than arithmetic, sets a depthwise layer's speed.
+bool is_memory_bound(const Layer& layer) {
+  const Window& window = layer.geometry.window;
+  const double taps_per_input =
+      1.0 * window.output_pixels() * window.taps() / window.input_pixels() / window.axes[1].window;
+  // The pixels of a wide window would evict one another from a few sets of L1.
+  const bool crowds =
+      layer.geometry.in_channels() * element_bytes(layer.machine.element) % (2 * kKiB) == 0;
+  return taps_per_input <=
+         max(kMostStreamedTaps, crowds ? 0 : kStreamedTapsPerLane * layer.machine.lanes());
+}
+
+SourceAccess choose_access(const Layer& layer) {
+  const ConvGeometry& geometry = layer.geometry;
+  if (!holds_square_groups(layer)) return SourceAccess::kPermuted;
+  if (geometry.group_inputs == layer.machine.lanes()) return SourceAccess::kBroadcast;
+  const bool streams =
+      geometry.group_inputs == 1 && !geometry.flags.channels_first && is_memory_bound(layer);
+  return streams ? SourceAccess::kStreamed : SourceAccess::kStaged;
+}
+
 // Splits each phase into runs, of which there is a multiple of `run_unit`, and single taps.
 void list_runs(Owner& owner, Index run_unit, Index lanes) {
   DepthwisePlan& plan = owner.plan;
@@ -105,7 +132,7 @@ TileLimits tile_limits(const DepthwisePlan& plan, const ConvGeometry& geometry, 
 }
 
 // All of the plan that the three passes share.
-std::shared_ptr<Owner> plan_tiles(const Layer& layer, SourceAccess access, ScratchLayout& layout) {
+std::shared_ptr<Owner> plan_tiles(const Layer& layer, ScratchLayout& layout) {
   const ConvGeometry& geometry = layer.geometry;
   const ConvPass pass = layer.pass;
   const Machine& machine = layer.machine;
@@ -117,7 +144,7 @@ std::shared_ptr<Owner> plan_tiles(const Layer& layer, SourceAccess access, Scrat
   plan.weight_steps = geometry.weight_steps();
   plan.group_sources = group_sources(geometry, pass);
   plan.group_results = group_results(geometry, pass);
-  plan.access = access;
+  plan.access = choose_access(layer);
   const bool broadcasts = plan.access == SourceAccess::kBroadcast;
   plan.staged_permutations = plan.access == SourceAccess::kPermuted ? plan.group_sources : 1;
   plan.permutations = broadcasts ? lanes : plan.staged_permutations;
@@ -186,24 +213,12 @@ Slices choose_depthwise_slices(const DepthwisePlan& plan, const ConvGeometry& ge
 
 }  // namespace
 
-bool holds_square_groups(const Layer& layer) {
-  const Index inputs = layer.geometry.group_inputs;
-  return inputs == layer.geometry.group_outputs && layer.machine.lanes() % inputs == 0;
-}
-
-bool is_memory_bound(const Layer& layer) {
-  const Window& window = layer.geometry.window;
-  const double taps_per_input =
-      1.0 * window.output_pixels() * window.taps() / window.input_pixels() / window.axes[1].window;
-  // The pixels of a wide window would evict one another from a few sets of L1.
-  const bool crowds =
-      layer.geometry.in_channels() * element_bytes(layer.machine.element) % (2 * kKiB) == 0;
-  return taps_per_input <=
-         max(kMostStreamedTaps, crowds ? 0 : kStreamedTapsPerLane * layer.machine.lanes());
-}
-
-bool permuting_wins(const Layer& layer) {
+bool depthwise_wins(const Layer& layer) {
   const auto& [geometry, pass, machine] = layer;
+  const SourceAccess access = choose_access(layer);
+  // Only the dense kernel takes terms in pairs, which repays it once a group fills a vector.
+  if (access == SourceAccess::kBroadcast) return dense_gemm(layer).terms_per_step == 1;
+  if (access != SourceAccess::kPermuted) return true;
   const Index sources = group_sources(geometry, pass), results = group_results(geometry, pass);
   if (2 * results > machine.lanes()) return false;
   const Window& window = geometry.window;
@@ -220,12 +235,12 @@ bool permuting_wins(const Layer& layer) {
   return permuted < dense;
 }
 
-ConvTasks plan_depthwise(const Layer& layer, SourceAccess access) {
+ConvTasks plan_depthwise(const Layer& layer) {
   const ConvGeometry& geometry = layer.geometry;
   const ConvPass pass = layer.pass;
   const Machine& machine = layer.machine;
   ScratchLayout layout;
-  const auto owner = plan_tiles(layer, access, layout);
+  const auto owner = plan_tiles(layer, layout);
   DepthwisePlan& plan = owner->plan;
   choose_vector_block(plan, geometry.problems * plan.tiling.tiles, INT64_MAX, machine);
   const Index slices = ceil_div(machine.wanted_tasks(), geometry.problems * plan.vector_blocks);
@@ -241,15 +256,16 @@ ConvTasks plan_depthwise(const Layer& layer, SourceAccess access) {
     };
   }
   return {{plan.slices.count * plan.vector_blocks, layout.bytes,
-           bind_plan(access == SourceAccess::kStreamed ? kernels.streamed : kernels.staged, owner)},
+           bind_plan(plan.access == SourceAccess::kStreamed ? kernels.streamed : kernels.staged,
+                     owner)},
           packing};
 }
 
-GradTasks plan_depthwise_grad(const Layer& layer, SourceAccess access) {
+GradTasks plan_depthwise_grad(const Layer& layer) {
   const ConvGeometry& geometry = layer.geometry;
   const Machine& machine = layer.machine;
   ScratchLayout layout;
-  const auto owner = plan_tiles(layer, access, layout);
+  const auto owner = plan_tiles(layer, layout);
   DepthwisePlan& plan = owner->plan;
   plan.slices = choose_depthwise_slices(plan, geometry, machine);
   const Index vector_sum_bytes = plan.panels.depth * machine.isa.vector_bytes;
@@ -257,7 +273,7 @@ GradTasks plan_depthwise_grad(const Layer& layer, SourceAccess access) {
                       cache_blocks().grad_block / vector_sum_bytes, machine);
   plan.sums = layout.add(plan.vector_block * vector_sum_bytes);
   const DepthwiseKernels& kernels = machine.kernels<DepthwiseKernels>();
-  const bool streams = access == SourceAccess::kStreamed;
+  const bool streams = plan.access == SourceAccess::kStreamed;
   return {{plan.slices.count * plan.vector_blocks, layout.bytes,
            bind_plan(streams ? kernels.streamed_grad : kernels.staged_grad, owner)},
           plan.slices.count};

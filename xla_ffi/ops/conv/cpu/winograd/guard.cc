@@ -7,9 +7,9 @@
 #include <span>
 
 #include "ops/conv/cpu/dense/planner.h"
+#include "ops/conv/cpu/kernel_table.h"
 #include "ops/conv/cpu/parts.h"
 #include "ops/conv/cpu/run.h"
-#include "ops/conv/cpu/variants.h"
 #include "ops/conv/cpu/winograd/plan.h"
 #include "ops/conv/cpu/winograd/planner.h"
 
@@ -110,7 +110,7 @@ void run_guarded_winograd(const Layer& layer, const ConvArrays& arrays, const Th
   direct.flags.winograd = false;
   const Layer directly{direct, pass, machine};
   if (std::ranges::max(magnitudes) == 0) {
-    return run_tasks(choose_variant(directly).plan(directly), directly, arrays, pool);
+    return run_tasks(choose_kernel(directly).plan(directly), directly, arrays, pool);
   }
   const Index pixels = geometry.groups * result_pixels(geometry, pass);
   std::vector<std::uint8_t> deferred(geometry.problems * pixels);
@@ -147,7 +147,7 @@ void run_guarded_winograd_grad(const Layer& layer, const WeightGradArrays& array
     }
     own.geometry.flags.winograd = false;
     const Layer directly{own.geometry, pass, machine};
-    run_tasks(choose_variant(directly).plan_weight_grad(directly), directly, own.arrays, pool);
+    run_tasks(choose_kernel(directly).plan_weight_grad(directly), directly, own.arrays, pool);
   }
 }
 

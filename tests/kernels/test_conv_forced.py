@@ -1,4 +1,4 @@
-"""Each variant of the CPU's convolution, forced, in every pass that it serves."""
+"""Each kernel of the CPU's convolution, forced, in every pass that it serves."""
 
 from dataclasses import replace
 
@@ -6,20 +6,20 @@ import jax
 import numpy as np
 import pytest
 from support import reference
-from support.backends import forcing_conv_variant, run_modes
+from support.backends import forcing_conv_kernel, run_modes
 from support.cases import dense, depthwise, grouped
 from support.compare import WINOGRAD_ERROR, assert_equal
 from support.inputs import arrays
-from support.runs import run_counting_variants
+from support.runs import run_counting
 
 from jax_gradops import _cpu
 
 ALL = ("conv_forward", "conv_input_grad", "conv_weight_grad")
 STRIDED = {"stride": (2, 1), "padding": (1, (0, 2))}
-# The passes that each variant serves, and shapes that it can serve.
+# The passes that each kernel serves, and shapes that it can serve.
 CASES = {
     "empty": (ALL[:1], [dense((4,), 2, 0, 3, padding=1)]),
-    "depthwise_planar": (
+    "depthwise_along_width": (
         ALL,
         [
             *(depthwise((5, n), channels=3, padding=1) for n in (2, 7, 8, 9, 16, 33)),
@@ -29,31 +29,32 @@ CASES = {
             depthwise((5, 6, 19), channels=4, stride=2, padding=1),
         ],
     ),
-    "spatial": (
+    "along_width": (
         ALL,
         [dense((5, 40), 3, 2, 3, padding=1), dense((6, 9), 3, 7, 5, **STRIDED), depthwise((4, 9))],
     ),
-    "channel_filters": (
+    "depthwise": (
         ALL,
-        [depthwise((7, 6), 3, 3, 17, padding=1), depthwise((7, 6), 3, 5, 2, **STRIDED)],
+        [
+            # Channels last, these are streamed.
+            depthwise((9, 17), channels=32, padding=1),
+            depthwise((6, 20), channels=48),
+            *(depthwise((6, 19), 4, n, stride=2, padding=1) for n in (2, 6, 19)),
+            # Staged, and with a multiplier permuted.
+            depthwise((9, 17), 7, 32, padding=3),
+            depthwise((7, 8), 5, 19, 2, **STRIDED),
+        ],
     ),
-    "depthwise_streamed": (
+    "narrow_groups": (
         ALL,
-        [depthwise((9, 17), channels=32, padding=1), depthwise((6, 20), channels=48)]
-        + [depthwise((6, 19), 4, n, stride=2, padding=1) for n in (2, 6, 19)],
-    ),
-    "depthwise_staged": (
-        ALL,
-        [depthwise((9, 17), channels=32, padding=1), depthwise((7, 8), 5, 19, 2, **STRIDED)],
-    ),
-    "grouped_rotated": (
-        ALL,
-        [grouped((7, 6), 16, 2, 2, padding=1), grouped((7, 6), 9, 2, 2, **STRIDED)],
-    ),
-    "grouped_broadcast": (ALL, [grouped((5, 9), 3, n, n, padding=1) for n in (4, 8, 16)]),
-    "grouped_permuted": (
-        ALL,
-        [grouped((7, 6), 5, 2, 1, padding=1), grouped((7, 6), 9, 2, 2, **STRIDED)],
+        [
+            # Rotated, broadcast where a group fills the vector, and permuted.
+            grouped((7, 6), 16, 2, 2, padding=1),
+            grouped((7, 6), 9, 2, 2, **STRIDED),
+            *(grouped((5, 9), 3, n, n, padding=1) for n in (4, 8, 16)),
+            grouped((7, 6), 5, 2, 1, padding=1),
+            grouped((7, 6), 9, 3, 2, **STRIDED),
+        ],
     ),
     "winograd": (
         ALL,
@@ -76,6 +77,11 @@ CASES = {
         ],
     ),
     "scatter": (ALL[1:2], [dense((9, 8), 3, 3, 20, **STRIDED), dense((7, 6), padding=1)]),
+    "pointwise": (ALL, [dense((7, 6), 1, 2, 3), grouped((7, 6), 5, 2, 2, window=1)]),
+    "few_channels": (
+        ALL,
+        [depthwise((7, 6), 3, 3, 17, padding=1), depthwise((7, 6), 3, 5, 2, **STRIDED)],
+    ),
     "dense": (
         ALL,
         [dense((7, 6), **STRIDED), dense((5, 40), 3, 2, 3), grouped((7, 6), 5, 2, 2, padding=1)],
@@ -83,37 +89,37 @@ CASES = {
 }
 
 
-def test_every_variant_has_cases():
-    assert list(CASES) == _cpu.conv_variants()
+def test_every_kernel_has_cases():
+    assert list(CASES) == _cpu.conv_kernels()
 
 
-def check(variant, case, function):
-    """Checks every result, and returns the passes that the variant served."""
+def check(kernel, case, function):
+    """Checks every result, and returns the passes that the kernel served."""
     # Winograd's method leaves integer weights to the direct one, and is not exact.
-    rng, is_exact = np.random.default_rng(0), variant != "winograd"
+    rng, is_exact = np.random.default_rng(0), kernel != "winograd"
     inputs = arrays(*case.shapes)
     if not is_exact:
         inputs = [rng.standard_normal(shape, np.float32) for shape in case.shapes]
-    with forcing_conv_variant(variant):
-        got, runs = run_counting_variants(function, *inputs)
+    with forcing_conv_kernel(kernel):
+        got, runs = run_counting(function, *inputs)
     want = reference.conv(*inputs, **case.options)
     if is_exact:
         assert_equal(got, want, "float32", f"of {case}: {runs}")
     else:
         for a, b in zip(got, want, strict=True):
             assert abs(a - b).max() < WINOGRAD_ERROR * abs(b).max(), (case, runs)
-    return {name for name in ALL if f"{name}/{variant}" in runs}
+    return {name for name in ALL if f"{name}/{kernel}" in runs}
 
 
-@pytest.mark.parametrize("variant", CASES)
-def test_a_forced_variant_runs_and_is_right(variant):
-    passes, cases = CASES[variant]
+@pytest.mark.parametrize("kernel", CASES)
+def test_a_forced_kernel_runs_and_is_right(kernel):
+    passes, cases = CASES[kernel]
     cases = [replace(case, first=first) for case in cases for first in (False, True)]
     functions = [jax.jit(case.passes("native")) for case in cases]
     for isa, context in run_modes("native").items():
         with context:
-            served = [check(variant, *pair) for pair in zip(cases, functions, strict=True)]
-        # Which of the shapes a variant can serve may depend on the width of a vector.
+            served = [check(kernel, *pair) for pair in zip(cases, functions, strict=True)]
+        # Which of the shapes a kernel can serve may depend on the width of a vector.
         assert set().union(*served) == set(passes), isa
 
 
@@ -136,25 +142,23 @@ def test_taps_that_see_only_padding_take_no_part(case, first):
     seen = reference.conv(np.ones_like(x), w, bias, np.ones_like(dy), **case.options)[2] != 0
     assert not seen.all()
     function = jax.jit(replace(case, first=first).passes("native"))
-    got, runs = run_counting_variants(
-        function, x, np.where(seen | ~seen.any(), w, np.nan), bias, dy
-    )
+    got, runs = run_counting(function, x, np.where(seen | ~seen.any(), w, np.nan), bias, dy)
     assert {key.split("/")[0] for key in runs} >= set(ALL)
     assert_equal(got, want, "float32")
 
 
-def test_forcing_overrides_the_usual_choice_only_where_the_variant_can_serve():
-    def variants(case):
-        return [plan.variant for plan in case.cpu_plans()]
+def test_forcing_overrides_the_usual_choice_only_where_the_kernel_can_serve():
+    def kernels(case):
+        return [plan.kernel for plan in case.cpu_plans()]
 
     narrow, exact = dense((9, 70), 3, 3, 2, padding=1), dense((12, 13), 3, 48, 40, padding=1)
-    usual = variants(exact)
-    with forcing_conv_variant("dense"):
-        assert variants(narrow) == ["dense"] * 3
-    assert variants(narrow) == ["spatial"] * 3
-    for variant in ("winograd", "depthwise_staged", "empty"):
-        with forcing_conv_variant(variant):
-            assert variants(exact) == usual
+    usual = kernels(exact)
+    with forcing_conv_kernel("dense"):
+        assert kernels(narrow) == ["dense"] * 3
+    assert kernels(narrow) == ["along_width"] * 3
+    for kernel in ("winograd", "depthwise", "empty"):
+        with forcing_conv_kernel(kernel):
+            assert kernels(exact) == usual
 
 
 @pytest.mark.parametrize("first", [False, True])
@@ -177,16 +181,16 @@ def test_bfloat16_pairs_take_nothing_from_a_neighbour(case, first):
     function = jax.jit(replace(case, first=first).passes("native"))
     inputs = [array.astype(jax.numpy.bfloat16) for array in (x, w, bias, dy)]
     for isa, context in run_modes("native").items():
-        with context, forcing_conv_variant("dense"):
-            got, runs = run_counting_variants(function, *inputs)
+        with context, forcing_conv_kernel("dense"):
+            got, runs = run_counting(function, *inputs)
         assert {f"{name}/dense" for name in ALL} <= set(runs)
         assert_equal(got, want, "bfloat16", isa)
 
 
 def test_narrow_groups_are_permuted_only_where_their_sources_are_few():
     def forward(inputs, outputs):
-        return grouped((40, 40), 12, inputs, outputs, padding=1).cpu_plans()[0].variant
+        return grouped((40, 40), 12, inputs, outputs, padding=1).cpu_plans()[0].kernel
 
     for isa, context in run_modes("native").items():
         with context:
-            assert (forward(2, 1), forward(128, 2)) == ("grouped_permuted", "dense"), isa
+            assert (forward(2, 1), forward(128, 2)) == ("narrow_groups", "dense"), isa
