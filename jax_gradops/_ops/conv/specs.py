@@ -45,22 +45,29 @@ def _layouts(options: ConvOptions) -> tuple[Layout, Layout]:
     return Layout(options.channels_first, rank), Layout(options.filters_first, rank)
 
 
+def _channels(options: ConvOptions, w: Any) -> tuple[int, int]:
+    """The inputs of each group, and all the outputs."""
+    _, inputs, outputs = _layouts(options)[1].split_weights(w.shape[1:])
+    return (outputs, inputs) if options.mirrored else (inputs, outputs)
+
+
 def _output_shape(options: ConvOptions, x: Any, w: Any, *bias: Any) -> Shape:
-    activations, weights = _layouts(options)
-    _, _, filters = weights.split_weights(w.shape[1:])
+    activations, _ = _layouts(options)
+    _, filters = _channels(options, w)
     return activations.join(Parts((), options.output_size, filters))
 
 
 def _input_shape(options: ConvOptions, dy: Any, w: Any, *bias: Any) -> Shape:
-    activations, weights = _layouts(options)
-    _, per_group, _ = weights.split_weights(w.shape[1:])
+    activations, _ = _layouts(options)
+    per_group, _ = _channels(options, w)
     return activations.join(Parts((), options.input_size, per_group * options.groups))
 
 
 def _weights_shape(options: ConvOptions, x: Any, dy: Any) -> Shape:
     activations, weights = _layouts(options)
     inputs, filters = (activations.split("operand", a.shape).channels for a in (x, dy))
-    return weights.join_weights(options.window.shape, inputs // options.groups, filters)
+    channels = (filters, inputs) if options.mirrored else (inputs // options.groups, filters)
+    return weights.join_weights(options.window.shape, *channels)
 
 
 def _attributes(options: ConvOptions) -> Attributes:
