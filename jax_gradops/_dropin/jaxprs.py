@@ -26,14 +26,3 @@ def equations_in(closed: Any, in_control_flow: bool = False) -> Equations:
         yield equation, in_control_flow
         for inner in jaxprs_in_params(equation.params):
             yield from equations_in(inner, in_control_flow or equation.primitive in CONTROL_FLOW)
-
-
-def count_scan_operands(scan: JaxprEqn, body: Any) -> tuple[int, int]:
-    """Its constants, and its carried values. The scanned ones come last, and have one more axis."""
-
-    def count_unscanned(outside: Sequence[Any], inside: Sequence[Any]) -> int:
-        ranks = ([getattr(value.aval, "ndim", 0) for value in own] for own in (outside, inside))
-        return sum(a == b for a, b in zip(*ranks, strict=True))
-
-    carried = count_unscanned(scan.outvars, unwrapped(body).outvars)
-    return count_unscanned(scan.invars, unwrapped(body).invars) - carried, carried

@@ -14,7 +14,7 @@ from support.runs import run_counting, run_python
 
 from jax_gradops import _cpu
 from jax_gradops._backend import ffi
-from jax_gradops._ops.loop.code import MOST_INSTRUCTIONS, Code, Loop, Op
+from jax_gradops._ops.loop.code import MOST_INSTRUCTIONS, Attributes, Code, Op
 from jax_gradops._ops.loop.primitives import TARGET
 
 
@@ -31,7 +31,7 @@ def elementwise(write, *operands, **options):
     """`write(code, *values)` gives the values of the results."""
     code = Code()
     values = write(code, *(code(Op.OPERAND, i) for i in range(len(operands))))
-    loop = Loop(
+    loop = Attributes(
         (1, 1, operands[0].size), (7,) * (len(operands) + len(values)), code.integers(), values
     )
     return as_function(loop, [jax.typeof(operands[0])] * len(values), **options)
@@ -60,7 +60,7 @@ def test_operands_and_sums_along_any_axes(sizes, dtype):
     for place in range(1, 8):
         total = code(Op.ADD, total, code(Op.OPERAND, place))
     kept = [0, 1, 2, 4, 5, 6, 7]
-    loop = Loop(sizes, (*range(8), *kept), code.integers(), (total,) * len(kept))
+    loop = Attributes(sizes, (*range(8), *kept), code.integers(), (total,) * len(kept))
     whole = sum(operands)
     want = [whole.sum(tuple(a for a in range(3) if not k & 4 >> a), keepdims=True) for k in kept]
     function = as_function(loop, [jax.ShapeDtypeStruct(array.shape, dtype) for array in want])
@@ -75,7 +75,7 @@ def test_operands_and_sums_along_any_axes(sizes, dtype):
 
 def test_a_nan_stays_in_its_own_row_and_column():
     sizes = (1, 37, 21)
-    loop = Loop(sizes, (7, 1, 2), (Op.OPERAND, 0, 0, 0), (0, 0))
+    loop = Attributes(sizes, (7, 1, 2), (Op.OPERAND, 0, 0, 0), (0, 0))
     function = as_function(loop, [jax.ShapeDtypeStruct((n,), "float32") for n in (21, 37)])
     for row, column in [(0, 0), (36, 20), (35, 3)]:
         x = np.ones(sizes, np.float32)
@@ -185,7 +185,7 @@ def test_a_result_may_overwrite_an_operand_that_is_read_later():
 
 def print_sums():
     x = np.random.default_rng(0).standard_normal((4, 3000, 100), np.float32)
-    loop = Loop(x.shape, (7, 1, 6, 0), (Op.OPERAND, 0, 0, 0), (0, 0, 0))
+    loop = Attributes(x.shape, (7, 1, 6, 0), (Op.OPERAND, 0, 0, 0), (0, 0, 0))
     types = [jax.ShapeDtypeStruct(shape_in(x.shape, axes), "float32") for axes in loop.axes[1:]]
     print([hash(tuple(array.ravel().tolist())) for array in as_function(loop, types)(x)])
 
@@ -196,7 +196,7 @@ def test_sums_have_the_same_bits_for_any_number_of_threads():
     assert len(printed) == 1 and "" not in printed
 
 
-GOOD = Loop((1, 2, 3), (7, 1), (Op.OPERAND, 0, 0, 0, Op.EXP, 0, 0, 0), (1,))
+GOOD = Attributes((1, 2, 3), (7, 1), (Op.OPERAND, 0, 0, 0, Op.EXP, 0, 0, 0), (1,))
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from support.fusion import conv, errors, fresh, in_float64, normal, run_enabled,
 from support.graphs import saving_maxima
 
 import jax_gradops as jg
-from jax_gradops._program.loops.gain import LEAST_ELEMENTS
+from jax_gradops._program.schedule.regions import LEAST_ELEMENTS
 
 SHAPE = (4, 16, 16, 32)
 X, W, B, T = normal(SHAPE, (1, 1, 32, 32), (32,), SHAPE)

@@ -378,7 +378,7 @@ def test_without_its_hook_enable_warns_once_and_does_not_fuse():
 
 
 def test_a_fault_in_a_rewrite_is_reported_as_ours_and_the_program_runs(monkeypatch):
-    monkeypatch.setattr(pipeline, "fold_flips", lambda graph: {}["a key of ours"])
+    monkeypatch.setitem(pipeline.IMPROVING, "biases", lambda graph: {}["a key of ours"])
     with pytest.warns(RuntimeWarning, match="(?s)a fault of its own.*a key of ours") as caught:
         got, runs = run_fused(layer, X, W)
     assert f"jax {jax.__version__}" not in str(caught[0].message)

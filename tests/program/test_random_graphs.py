@@ -27,7 +27,7 @@ def check_graph(seed, case):
         return *graph.derivatives(*arrays), *graph.equalities(*arrays)
 
     # Any choice of regions must be right.
-    options = {"least_elements": rng.choice([8, 200]), "weigh": lambda plans: rng.random() - 0.2}
+    options = {"least_elements": rng.choice([8, 200]), "weigh": lambda loops: rng.random() - 0.2}
     got, runs = run_fused(program, *graph.arrays, **options)
     stock = fresh(program)(*graph.arrays)
     for ours, theirs in zip(got[count:], stock[count:], strict=True):

@@ -16,7 +16,9 @@ import jax_gradops as jg
 from jax_gradops._dropin import vocabulary
 from jax_gradops._dropin.jaxprs import equations_in
 from jax_gradops._dropin.vocabulary import PARAMETERS
-from jax_gradops._program.loops.operations import is_elementwise
+from jax_gradops._program.codegen.instructions import is_elementwise
+from jax_gradops._program.ir.graph import Value
+from jax_gradops._program.ir.jaxprs import node_of
 
 X, W = normal((2, 6, 6, 8), (1, 1, 8, 8))
 WINDOW = (1, 2, 2, 1), (1, 1, 1, 1), "SAME"
@@ -145,7 +147,8 @@ def test_loops_have_every_operation_in_the_gradients_of_jaxs_activations(dtype):
     for name, activation in ACTIVATIONS.items():
         jaxpr = jax.make_jaxpr(with_vjp(activation))(X.astype(jnp.dtype(dtype)))
         large = (e for e, _ in equations_in(jaxpr) if X.size in [v.aval.size for v in e.outvars])
-        lacking = {equation.primitive.name for equation in large if not is_elementwise(equation)}
+        nodes = (node_of(e, list(map(Value, e.invars)), e.outvars) for e in large)
+        lacking = {node.primitive.name for node in nodes if not is_elementwise(node)}
         assert lacking <= ALONG_AN_AXIS | NO_ARITHMETIC, name
 
 

@@ -9,8 +9,8 @@ import pytest
 from jax import lax
 
 import jax_gradops as jg
-from jax_gradops._program import products
-from jax_gradops._program.loops import gain
+from jax_gradops._program.rewrites import products
+from jax_gradops._program.schedule import cost, gain, regions
 from support.lax_cases import at_any_size
 from support.runs import calls_per_pass, run_counting
 
@@ -19,16 +19,16 @@ NHWC = ("NHWC", "HWIO", "NHWC")
 
 @contextlib.contextmanager
 def fusing_at_any_size(least_elements=8, weigh=gain.suits_loops):
-    """From a region's plans, `weigh` gives its gain."""
+    """From a region's loops, `weigh` gives its gain."""
 
-    def of_region(plans, streaming):
-        return weigh(plans) if plans[0].elements >= least_elements else 0
+    def of_region(loops, xla):
+        return weigh(loops) if loops[0].elements >= least_elements else 0
 
     with pytest.MonkeyPatch.context() as patch, at_any_size():
-        patch.setattr(gain, "LEAST_ELEMENTS", least_elements)
+        patch.setattr(regions, "LEAST_ELEMENTS", least_elements)
         patch.setattr(gain, "of_region", of_region)
-        patch.setattr(products, "PRODUCTS_FOR_A_BYTE", 1e-9)
-        for name in ("LEAST_ROWS", "LEAST_CHANNELS", "LEAST_PRODUCTS"):
+        patch.setattr(cost, "product_gain", lambda *_: 1)
+        for name in ("LEAST_ROWS", "LEAST_CHANNELS", "LEAST_MULTIPLICATIONS"):
             patch.setattr(products, name, 2)
         yield
 

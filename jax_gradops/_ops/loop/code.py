@@ -19,8 +19,8 @@ PLANES, ROWS, COLUMNS = 4, 2, 1
 ALL_AXES = PLANES | ROWS | COLUMNS
 
 
-class Loop(NamedTuple):
-    """The handler's attributes."""
+class Attributes(NamedTuple):
+    """Those of the handler."""
 
     sizes: tuple[int, int, int]
     axes: tuple[int, ...]  # of each operand, and then of each result

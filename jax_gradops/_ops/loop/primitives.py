@@ -7,7 +7,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from jax_gradops._backend import ffi
-from jax_gradops._ops.loop.code import Loop
+from jax_gradops._ops.loop.code import Attributes
 
 TARGET = "gradops_fused_loop_v1"
 
@@ -16,10 +16,11 @@ TARGET = "gradops_fused_loop_v1"
 # since JAX lowers equations with the same operand types and parameters only once.
 fused_loop_p = Primitive(ffi.PREFIX + "fused_loop")
 fused_loop_p.multiple_results = True
+fused_loop_p.def_abstract_eval(lambda *operands, types, **others: types)
 
 
 def _lower(
-    ctx: Any, *operands: Any, loop: Loop, in_place: tuple[tuple[int, int], ...], **others: Any
+    ctx: Any, *operands: Any, loop: Attributes, in_place: tuple[tuple[int, int], ...], **others: Any
 ) -> Any:
     rule = jax.ffi.ffi_lowering(TARGET, operand_output_aliases=dict(in_place))
     return rule(ctx, *operands, **ffi.encode(loop._asdict()))

@@ -1,0 +1,1 @@
+"""Writes the instructions of fused loops."""

@@ -1,0 +1,109 @@
+"""Turns a jaxpr into a graph, and back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jax.extend.core import Literal, Primitive, Var, no_effects, primitives
+
+from jax_gradops._backend.ffi import PREFIX
+from jax_gradops._core.jax_internals import is_annotated
+from jax_gradops._dropin.jaxprs import unwrapped, with_equations
+from jax_gradops._dropin.vocabulary import is_understood
+from jax_gradops._program.ir.graph import OPAQUE, RETURN, Graph, Node, Value, remove_unused
+
+CALLS = ["closed_call", "eval_jaxpr", "custom_jvp_call", "custom_vjp_call"]
+# The parameter that holds bodies, by primitive. Others, such as a reduction's, are never opened.
+BODIES = {
+    "while": "body_jaxpr",
+    "cond": "branches",
+    **dict.fromkeys(["scan", "remat2", "shard_map", "jit"], "jaxpr"),
+    **dict.fromkeys(CALLS, "call_jaxpr"),
+}
+
+
+def jaxprs_of(node: Node) -> Sequence[Any]:
+    """The bodies of a primitive in `BODIES`, as JAX gave them."""
+    own = node.params[BODIES[node.primitive.name]]
+    return own if node.primitive is primitives.cond_p else [own]
+
+
+def count_scan_operands(scan: Node) -> tuple[int, int]:
+    """Its constants, and its carried values. The scanned ones come last, and have one more axis."""
+
+    def count_unscanned(outside: Sequence[Value], inside: Sequence[Any]) -> int:
+        return sum(a.ndim == Value(b).ndim for a, b in zip(outside, inside, strict=True))
+
+    body = unwrapped(scan.params["jaxpr"])
+    carried = count_unscanned(scan.results, body.outvars)
+    return count_unscanned(scan.operands, body.invars) - carried, carried
+
+
+def kind_of(primitive: Primitive, params: Mapping[str, Any]) -> str:
+    is_known = primitive.name.startswith(PREFIX) or is_understood(primitive, params)
+    return primitive.name if is_known else OPAQUE
+
+
+def node_of(equation: Any, operands: list[Value], results: Sequence[Any]) -> Node:
+    """`results` are JAX's variables."""
+    primitive, params = equation.primitive, equation.params
+    kind = OPAQUE if is_annotated(equation) else kind_of(primitive, params)
+    values = list(map(Value, results))
+    return Node(kind, operands, values, primitive, params, equation.effects, equation)
+
+
+def evaluate(
+    jaxpr: Any, given: Sequence[Value], run: Callable[[Any, list[Value]], Sequence[Value]]
+) -> list[Value]:
+    """The outputs, if `run` gives each equation's results. `given` are the constants and inputs."""
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
+
+    def read(atoms: Sequence[Any]) -> list[Value]:
+        return [Value(atom) if isinstance(atom, Literal) else values[atom] for atom in atoms]
+
+    for equation in jaxpr.eqns:
+        values.update(zip(equation.outvars, run(equation, read(equation.invars)), strict=True))
+    return read(jaxpr.outvars)
+
+
+def constants_of(closed: Any) -> list[Value]:
+    variables = enumerate(unwrapped(closed).constvars)
+    return [Value(Literal(closed.consts[place], own.aval)) for place, own in variables]
+
+
+def to_graph(closed: Any) -> Graph:
+    """With no body opened."""
+    jaxpr, nodes = unwrapped(closed), []
+
+    def add(equation: Any, operands: list[Value]) -> list[Value]:
+        nodes.append(node_of(equation, operands, equation.outvars))
+        return nodes[-1].results
+
+    inputs = list(map(Value, jaxpr.invars))
+    end = Node(RETURN, evaluate(jaxpr, [*map(Value, jaxpr.constvars), *inputs], add))
+    remove_unused(nodes)
+    return Graph(closed, inputs, [node for node in nodes if not node.is_removed], end)
+
+
+def to_jaxpr(graph: Graph) -> Any:
+    equations: list[Any] = []
+    arrays: dict[Value, Any] = {}
+
+    def atom_of(value: Value, origin: Any) -> Any:
+        # JAX would write a constant array into the module again for each of its readers.
+        if value not in arrays and len(value.readers) > 1 and np.ndim(value.literal):
+            arrays[value] = Var(value.type)
+            copy = origin.replace([value.atom], [arrays[value]], primitives.copy_p, {}, no_effects)
+            equations.append(copy)
+        return arrays.get(value, value.atom)
+
+    for node in graph.nodes:
+        params = dict(node.params)
+        if bodies := tuple(map(to_jaxpr, node.bodies)):
+            params[BODIES[node.kind]] = bodies if node.kind == "cond" else bodies[0]
+        # XLA knows no other way to wait for a value than to take it as an operand.
+        operands = [atom_of(value, node.origin) for value in node.needs]
+        results = [value.atom for value in node.results]
+        equation = node.origin.replace(operands, results, node.primitive, params, node.effects)
+        equations.append(equation)
+    return with_equations(graph.jaxpr, equations, [value.atom for value in graph.end.operands])

@@ -1,0 +1,98 @@
+"""Replaces calls by their bodies wherever XLA would, and opens the other bodies as graphs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.core import ShapedArray
+from jax.extend.core import Var
+
+from jax_gradops._core import jax_internals
+from jax_gradops._dropin.jaxprs import CONTROL_FLOW, unwrapped
+from jax_gradops._program.ir import jaxprs
+from jax_gradops._program.ir.builder import Builder
+from jax_gradops._program.ir.graph import Freedom, Graph, Node, Value
+from jax_gradops._program.ir.patterns import Op, Rule, rewrite, rule
+from jax_gradops._program.ir.views import constant_of
+
+
+def open_calls(program: Graph, first: Sequence[Rule]) -> None:
+    """The rules `first` may replace a call as a whole."""
+    for graph in program.walk():
+        rewrite(graph, [*first, inline_call])
+        if _has_plain_types(graph.nodes):
+            graph.freedom = Freedom.ANYTHING if graph.is_on_one_device else Freedom.RESHAPE
+        for node in filter(_can_be_opened, graph.nodes):
+            node.bodies = [_opened(jaxpr, node, graph) for jaxpr in jaxprs.jaxprs_of(node)]
+
+
+@rule(Op(" ".join(jaxprs.BODIES)), needs=Freedom.KEEP_SHAPES)
+def inline_call(build: Builder, call: Node) -> list[Value] | None:
+    closed = _body_that_runs_once(call)
+    if closed is None or not jax_internals.has_plain_effects(call.effects):
+        return None
+    scope = call.origin.source_info.name_stack
+    if call.kind == "jit":
+        scope = scope.extend(f"jit({call.params['name']})")
+
+    def copy(equation: Any, operands: list[Value]) -> list[Value]:
+        source = equation.source_info.replace(name_stack=scope + equation.source_info.name_stack)
+        results = [Var(own.aval) for own in equation.outvars]
+        build.made.append(jaxprs.node_of(equation.replace(source_info=source), operands, results))
+        return build.made[-1].results
+
+    body, operands = unwrapped(closed), call.operands[call.kind == "cond" :]
+    if call.kind == "scan":  # Its operands have an axis for its one step.
+        operands = [*map(build.reshape, operands, (own.aval.shape for own in body.invars))]
+    return jaxprs.evaluate(body, [*jaxprs.constants_of(closed), *operands], copy)
+
+
+def _body_that_runs_once(call: Node) -> Any:
+    params = call.params
+    match call.kind:
+        case "jit" if _says_nothing_to_xla(call):
+            return params["jaxpr"]
+        # Otherwise a barrier keeps XLA from using the forward pass's values again.
+        case "remat2" if not (params["differentiated"] and np.any(params["prevent_cse"])):
+            return params["jaxpr"]
+        case "scan" if params["length"] == 1 and _has_plain_types([call]):
+            return params["jaxpr"]
+        case "cond" if "branches_platforms" not in params:
+            index = constant_of(call.operands[0])
+            return None if index is None else params["branches"][index]
+    return params["call_jaxpr"] if call.kind in jaxprs.CALLS else None
+
+
+def _says_nothing_to_xla(jit: Node) -> bool:
+    shardings = (*jit.params["in_shardings"], *jit.params["out_shardings"])
+    layouts = (*jit.params["in_layouts"], *jit.params["out_layouts"])
+    is_unspecified = all(map(jax_internals.is_unspecified, shardings))
+    return is_unspecified and not any(layouts) and not jit.params["compiler_options_kvs"]
+
+
+def _can_be_opened(node: Node) -> bool:
+    # JAX traces such a loop again as it lowers it, which rewritten equations do not allow.
+    is_retraced = node.kind == "while" and node.params["cond_jaxpr"].effects
+    return node.kind in jaxprs.BODIES and not is_retraced
+
+
+def _opened(jaxpr: Any, node: Node, outer: Graph) -> Graph:
+    body = jaxprs.to_graph(jaxpr)
+    body.in_control_flow = outer.in_control_flow or node.primitive in CONTROL_FLOW
+    body.is_on_one_device = outer.is_on_one_device
+    if node.kind == "shard_map":
+        arrays = (value.type for value in body.inputs if isinstance(value.type, ShapedArray))
+        body.is_on_one_device = any(array.sharding.mesh.are_all_axes_manual for array in arrays)
+    return body
+
+
+def _has_plain_types(nodes: Sequence[Node]) -> bool:
+    """Whether no size is symbolic and no sharding explicit."""
+    types = {value.type for node in nodes for value in (*node.operands, *node.results)}
+    for array in (own for own in types if isinstance(own, ShapedArray)):
+        spec = array.sharding.spec
+        is_sharded = any(spec) or spec.unreduced or spec.reduced
+        if is_sharded or any(map(jax.export.is_symbolic_dim, array.shape)):
+            return False
+    return True

@@ -1,0 +1,129 @@
+"""Decides who runs a dense layer: our 1x1 convolution, or XLA's matrix product."""
+
+import math
+from collections.abc import Sequence
+
+from jax import lax
+from jax.extend.core import primitives
+
+from jax_gradops._backend.route import NATIVE_DTYPES
+from jax_gradops._core.geometry import Axis, Window
+from jax_gradops._ops.conv.options import ConvOptions
+from jax_gradops._ops.conv.primitives import forward_p, input_grad_p, weight_grad_p
+from jax_gradops._program.ir.builder import Builder, is_in_order
+from jax_gradops._program.ir.graph import Freedom, Graph, Node, Value
+from jax_gradops._program.ir.patterns import Op, rewrite, rule
+from jax_gradops._program.schedule import cost
+from jax_gradops._program.schedule.streaming import Streaming, bytes_of, is_product
+from jax_gradops._program.twins import groups_of_twins
+
+# With fewer rows, packing the weights costs more than our microkernel gains.
+LEAST_ROWS = 256
+LEAST_CHANNELS = 16
+LEAST_MULTIPLICATIONS = 2**20
+
+
+def leave_streamed_layers(program: Graph) -> None:
+    """Writes as XLA's product each 1x1 convolution whose large result XLA would never store."""
+    for graph in program.walk():
+        left = {node for node in graph.nodes if _is_streamed(graph, node)}
+        rewrite(graph, [rule(Op("conv_general_dilated", where=left.__contains__))(_as_product)])
+
+
+def take_products(program: Graph) -> None:
+    """Twins are taken together, or not at all."""
+    taken = {node for graph in program.walk() for node in graph.nodes if _gains(graph, node)}
+    for twins, nodes in groups_of_twins(program).items():
+        products = {node for node in nodes if node.primitive is primitives.dot_general_p}
+        if twins.is_out_of_reach or not products <= taken:
+            taken -= products
+    for graph in program.walk():
+        rewrite(graph, [rule(Op("dot_general", where=taken.__contains__))(_as_convolution)])
+
+
+def _is_streamed(graph: Graph, layer: Node) -> bool:
+    if layer.kind != "conv_general_dilated" or graph.freedom < Freedom.ANYTHING or layer.twins:
+        return False
+    if not is_product(layer) or bytes_of(layer.result) <= cost.FREE_BYTES:
+        return False
+    xla = graph.analysis(Streaming)
+    # A loop can write over a result that ends in as large an array.
+    shrinks = bytes_of(xla.end_of(layer.result)) < bytes_of(layer.result)
+    return shrinks and xla.added_by_product(layer) > xla.allowance
+
+
+def _as_product(build: Builder, layer: Node) -> Value:
+    (x, w), (filters, inputs, *window) = layer.operands, layer.params["dimension_numbers"].rhs_spec
+    matrix = build.transpose(w, [*window, inputs, filters])
+    return build.node(
+        primitives.dot_general_p,
+        [layer.result.type],
+        x,
+        build.reshape(matrix, matrix.shape[-2:]),
+        dimension_numbers=(((x.ndim - 1,), (0,)), ((), ())),
+        precision=layer.params["precision"],
+        preferred_element_type=layer.result.dtype,
+        out_sharding=None,
+    ).result
+
+
+class _Matrices:
+    """An operand as a batch of matrices, if its axes lie so that this needs no transpose."""
+
+    def __init__(self, value: Value, summed: Sequence[int], batch: Sequence[int]) -> None:
+        free = [axis for axis in range(value.ndim) if axis not in (*batch, *summed)]
+        self.value = value
+        self.count, self.depth, self.width = (
+            math.prod(value.shape[axis] for axis in axes) for axes in (batch, summed, free)
+        )
+        self.depth_last = is_in_order(value.shape, [*batch, *free, *summed])
+        self.is_matrix = self.depth_last or is_in_order(value.shape, [*batch, *summed, *free])
+
+    def as_images(self, build: Builder) -> Value:
+        sizes = (self.width, self.depth) if self.depth_last else (self.depth, self.width)
+        return build.reshape(self.value, (self.count, 1, *sizes))
+
+
+def _gains(graph: Graph, product: Node) -> bool:
+    if product.kind != "dot_general" or graph.freedom < Freedom.ANYTHING:
+        return False
+    lhs, rhs = map(_Matrices, product.operands, *product.params["dimension_numbers"])
+    dtype, *others = {value.dtype for value in (*product.operands, product.result)}
+    if others or dtype not in NATIVE_DTYPES or not (lhs.is_matrix and rhs.is_matrix):
+        return False
+    if rhs.depth_last and not lhs.depth_last:  # No pass of a convolution reads them so.
+        return False
+    rows, channels = (lhs.width, lhs.depth) if lhs.depth_last else (lhs.depth, lhs.width)
+    each = rows * channels * rhs.width
+    if (
+        rows < LEAST_ROWS
+        or min(channels, rhs.width) < LEAST_CHANNELS
+        or each < LEAST_MULTIPLICATIONS
+    ):
+        return False
+    xla = graph.analysis(Streaming)
+    added = xla.added_by_product(product)
+    return added <= xla.allowance and cost.product_gain(lhs.count * each, added) >= 0
+
+
+def _as_convolution(build: Builder, product: Node) -> Value:
+    summed, batch = product.params["dimension_numbers"]
+    (lhs, rhs), result = map(_Matrices, product.operands, summed, batch), product.result
+    is_weight_grad = not lhs.depth_last
+    rows = lhs.depth if is_weight_grad else lhs.width
+    # JAX writes a weight gradient as the transpose of dy.T @ x.
+    swaps = is_weight_grad and all(reader.kind == "transpose" for reader in result.readers)
+    first, second = (rhs, lhs) if swaps else (lhs, rhs)
+    made = build.add(
+        weight_grad_p if is_weight_grad else input_grad_p if rhs.depth_last else forward_p,
+        (lhs.count, 1, first.width, second.width),
+        first.as_images(build),
+        second.as_images(build),
+        options=ConvOptions(None, Window((Axis(rows, 1, 1, 1),)), 1, lax.Precision.HIGHEST),
+    )
+    if not swaps:
+        return made
+    start, middle = len(batch[0]), lhs.value.ndim - len(summed[0])
+    order = [*range(start), *range(middle, result.ndim), *range(start, middle)]
+    swapped = build.reshape(made, [result.shape[axis] for axis in order])
+    return build.transpose(swapped, map(order.index, range(result.ndim)))

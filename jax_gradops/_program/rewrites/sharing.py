@@ -1,0 +1,35 @@
+"""Computes once what a graph computes twice, as XLA would. Loops would hide that from it."""
+
+from collections.abc import Hashable
+
+import jax
+import numpy as np
+
+from jax_gradops._program.codegen.instructions import ELEMENTWISE, is_elementwise
+from jax_gradops._program.ir.builder import Builder
+from jax_gradops._program.ir.graph import Graph, Node, Value
+from jax_gradops._program.ir.patterns import Op, rule
+
+_OTHERS = "reduce_sum reshape squeeze broadcast_in_dim transpose"
+
+
+@rule(
+    Op(f"{ELEMENTWISE} {_OTHERS}", where=lambda n: is_elementwise(n) or n.kind in _OTHERS.split())
+)
+def share_duplicate(build: Builder, node: Node) -> Value | None:
+    key = node.kind, *map(_identity_of, node.operands), *node.params.items(), node.result.type
+    first = build.graph.analysis(_first_results).setdefault(key, node.result)
+    return None if first is node.result else first
+
+
+def _first_results(graph: Graph) -> dict[Hashable, Value]:
+    """The rule fills it as it goes."""
+    return {}
+
+
+def _identity_of(value: Value) -> Hashable:
+    if value.literal is None:
+        return value
+    if value.ndim or isinstance(value.literal, jax.Array):
+        return id(value.literal)
+    return value.type, np.asarray(value.literal).tobytes()

@@ -1,0 +1,1 @@
+"""Decides what is fused, stored, computed again and overwritten. Start at `scheduler.py`."""

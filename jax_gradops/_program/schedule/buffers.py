@@ -1,0 +1,103 @@
+"""Orders our kernels so that XLA need copy no buffer, and lets loops overwrite their operands."""
+
+from jax_gradops._core.meshes import retyped
+from jax_gradops._ops.loop.code import ALL_AXES
+from jax_gradops._program.ir.builder import Builder
+from jax_gradops._program.ir.graph import GIVEN, OPAQUE, Graph, Node, Value
+from jax_gradops._program.ir.patterns import Op, rewrite, rule
+from jax_gradops._program.ir.views import before_reshapes, is_kernel, readers_of
+
+_LOOP, _LAYERS = "gradops_fused_loop", ("gradops_conv_forward", "gradops_conv_input_grad")
+# How many nodes are searched for an operand's other readers. It keeps the pass linear.
+_MOST_SEARCHED = 400
+
+
+def order_weight_gradients(graph: Graph) -> None:
+    """Makes a layer's weight gradient wait for its input gradient.
+
+    An optimiser overwrites donated weights as soon as it has their gradient. Unless XLA can see
+    that the input gradient has read them by then, it first copies them all, in every step.
+    """
+    places = graph.analysis(_places)
+    # To delay any of these could make a cycle.
+    urgent = graph.ancestors(v.producer for n in filter(is_kernel, graph.nodes) for v in n.operands)
+    # By the array that they multiply with weights that the caller passed in, perhaps by a barrier.
+    layers: dict[Value, Node] = {}
+    for layer in (node for node in graph.nodes if node.kind in _LAYERS):
+        w = before_reshapes(layer.named_operands["w"])
+        if w.producer.kind in (GIVEN, OPAQUE) and w.literal is None:
+            layers[before_reshapes(layer.operands[0])] = layer
+
+    waits = {}
+    for gradient in (n for n in graph.nodes if n.kind == "gradops_conv_weight_grad"):
+        x, dy = map(before_reshapes, gradient.operands)
+        # A transposed layer's input gradient is a forward pass of the first operand.
+        if gradient in urgent or not (awaited := layers.get(dy) or layers.get(x)):
+            continue
+        # Waiting for the result itself would keep a loop from overwriting it.
+        reader = min(readers_of(awaited.result), key=places.__getitem__)
+        results = (reader if reader.kind == _LOOP else awaited).results
+        smallest = min(results, key=lambda value: value.size)
+        # In a `shard_map`, the operands must vary along the same axes.
+        alike = retyped(gradient.operands[0].type, shape=smallest.shape, dtype=smallest.dtype)
+        if x not in results and smallest.type == alike:
+            waits[gradient] = smallest
+    for gradient, value in waits.items():
+        gradient.wait_for(value)
+    if waits:
+        graph.sort()
+
+
+def work_in_place(graph: Graph) -> None:
+    """A loop overwrites an operand that nothing reads afterwards, and which is still in cache."""
+    chosen = {loop: _overwrites(graph, loop) for loop in graph.nodes if loop.kind == _LOOP}
+
+    @rule(Op(_LOOP, where=chosen.get))
+    def overwrite(build: Builder, loop: Node) -> list[Value]:
+        # XLA wants the two to have one shape.
+        shapes = {result: loop.operands[operand].shape for operand, result in chosen[loop]}
+        types = tuple(
+            retyped(value.type, shape=shapes.get(place, value.shape))
+            for place, value in enumerate(loop.results)
+        )
+        params = {**loop.params, "in_place": chosen[loop], "types": types}
+        return build.node(loop.primitive, types, *loop.operands, **params).results
+
+    rewrite(graph, [overwrite])
+
+
+def _overwrites(graph: Graph, loop: Node) -> tuple[tuple[int, int], ...]:
+    """The places of an operand and of the result that takes its buffer."""
+    count, axes = len(loop.operands), loop.params["loop"].axes
+    whole = (place for place in range(count) if axes[place] == ALL_AXES)
+    free = [place for place in whole if _is_last_reader(graph, loop, loop.operands[place])]
+    pairs = []
+    for place, result in enumerate(loop.results):
+        alike = [own for own in free if loop.operands[own].dtype == result.dtype]
+        if alike and axes[count + place] == ALL_AXES:
+            pairs.append((alike[0], place))
+            free.remove(alike[0])
+    return tuple(pairs)
+
+
+def _is_last_reader(graph: Graph, loop: Node, value: Value) -> bool:
+    """Unless the loop depends on all the other readers, XLA would copy the operand first."""
+    source, places = before_reshapes(value), graph.analysis(_places)
+    readers = readers_of(source) if is_kernel(source.producer) else []
+    if readers.count(loop) != 1 or len(readers) > _MOST_SEARCHED:
+        return False
+    first, missing, seen = min(map(places.__getitem__, readers)), set(readers) - {loop}, {loop}
+    pending = [loop]
+    for node in pending:
+        if not missing or len(seen) > _MOST_SEARCHED:
+            break
+        for earlier in (own.producer for own in node.needs):
+            if earlier not in seen and places.get(earlier, -1) >= first:
+                seen.add(earlier)
+                missing.discard(earlier)
+                pending.append(earlier)
+    return not missing
+
+
+def _places(graph: Graph) -> dict[Node, int]:
+    return {node: place for place, node in enumerate([*graph.nodes, graph.end])}

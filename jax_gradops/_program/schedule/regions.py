@@ -1,0 +1,110 @@
+"""Finds the nodes that a loop could run, and joins those that share whole arrays into regions."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from jax_gradops._dropin.vocabulary import MOVES
+from jax_gradops._program.codegen import instructions
+from jax_gradops._program.ir import views
+from jax_gradops._program.ir.graph import GIVEN, Graph, Node, Value
+from jax_gradops._program.ir.views import Coverage
+
+# With fewer elements, a call costs more than XLA's own code.
+LEAST_ELEMENTS = 2**13
+
+
+class Read(NamedTuple):
+    """An array that a loop reads or computes, from before any reshape or broadcast."""
+
+    source: Value
+    # None if it is *whole*: if it has all of the loop's elements.
+    coverage: Coverage | None = None
+
+
+@dataclass(eq=False, repr=False)
+class Member:
+    """A value that a loop could compute."""
+
+    result: Value
+    # Its producer. But a bfloat16 result that is widened at once is not rounded first, as in XLA:
+    # so for the widened value, this is the producer of the narrow one.
+    operation: Node
+    # For each of the operation's operands: a `Read`, or the bits of a constant.
+    inputs: list[Read | int]
+    elements: int
+    # None unless it is a sum.
+    coverage: Coverage | None = None
+    # The members of a region share this list of them.
+    region: list["Member"] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.is_sum = self.coverage is not None
+        self.reads = [read for read in self.inputs if isinstance(read, Read)]
+        self.whole_reads = [read.source for read in self.reads if read.coverage is None]
+
+
+def rounds(node: Node) -> bool:
+    """Whether its last bits may differ between XLA and a loop."""
+    return node.primitive.name in instructions.ROUNDING or node.primitive.name == "reduce_sum"
+
+
+def find_members(graph: Graph) -> dict[Value, Member]:
+    """By their results, in the graph's order."""
+    members: dict[Value, Member] = {}
+    for node in graph.nodes:
+        is_sum = node.kind == "reduce_sum" and node.result.dtype in instructions.FLOATS
+        is_possible = (is_sum and not views.is_reshape(node)) or instructions.is_elementwise(node)
+        if is_possible and _is_large_enough(node) and (member := _member_for(node, members)):
+            members[node.result] = member
+    _join_regions(list(members.values()))
+    return members
+
+
+def _is_large_enough(node: Node) -> bool:
+    # A small node may get a loop in order to keep up with a large twin.
+    maker = node.operands[0].producer if views.is_widening(node) else node
+    sizes = node.operands[0].size, node.result.size
+    return all(sizes) and (max(sizes) >= LEAST_ELEMENTS or bool(maker.twins and rounds(maker)))
+
+
+def _member_for(node: Node, members: dict[Value, Member]) -> Member | None:
+    first, result = node.operands[0], node.result
+    if node.kind == "reduce_sum":
+        terms = [_input(first, first.shape)]
+        member = Member(result, node, terms, first.size, views.coverage_of_sum(node))
+        return member if member.whole_reads else None
+    if views.is_widening(node):
+        maker, narrow = first.producer, members.get(first)
+        if narrow and maker.kind in instructions.ROUNDING:
+            return Member(result, maker, narrow.inputs, narrow.elements)
+        is_rounded = maker.kind in (GIVEN, *MOVES) or views.is_kernel(maker) or maker.bodies
+        if not (narrow or is_rounded):  # Only XLA has the bits from before the rounding.
+            return None
+    return Member(result, node, [_input(v, result.shape) for v in node.operands], result.size)
+
+
+def _input(value: Value, shape: tuple[int, ...]) -> Read | int:
+    if (constant := views.constant_of(value)) is not None:
+        return instructions.bits_of(constant)
+    return Read(*views.before_broadcast(value, shape))
+
+
+def _join_regions(members: list[Member]) -> None:
+    def whole_arrays(member: Member) -> list[Value]:
+        return member.whole_reads + (
+            [] if member.is_sum else [member.result, member.operation.result]
+        )
+
+    touching = defaultdict(list)
+    for member in members:
+        for value in whole_arrays(member):
+            touching[value].append(member)
+    for first in members:
+        region: list[Member] = []
+        pending = [first]
+        for member in pending:
+            if not member.region:
+                member.region = region
+                region.append(member)
+                pending += (other for v in whole_arrays(member) for other in touching.pop(v, ()))

@@ -1,0 +1,79 @@
+"""The scheduler. It drafts loops as if they ran all that they can, keeps those that gain time by
+the rates of `cost.py`, and then orders them with our other kernels.
+"""
+
+import math
+from collections import defaultdict
+
+from jax_gradops._program.ir.graph import Freedom, Graph, Node
+from jax_gradops._program.ir.views import before_reshapes, is_square
+from jax_gradops._program.schedule import buffers, cost, gain
+from jax_gradops._program.schedule.emit import emit_loops
+from jax_gradops._program.schedule.loops import Loops
+from jax_gradops._program.schedule.recompute import recompute_for_late_readers
+from jax_gradops._program.schedule.regions import Member, find_members, rounds
+from jax_gradops._program.schedule.storage import Storage
+from jax_gradops._program.schedule.streaming import Streaming
+from jax_gradops._program.twins import groups_of_twins
+
+# Each region, by its first member.
+Gains = dict[Member, float]
+
+
+def schedule(program: Graph) -> None:
+    graphs = [graph for graph in program.walk() if graph.freedom is Freedom.ANYTHING]
+    drafts = {graph: Loops(Storage(graph, find_members(graph))) for graph in graphs}
+    gains = {r: own for graph, loops in drafts.items() for r, own in _weigh(graph, loops).items()}
+    chosen = _choose(program, gains)
+    for graph, loops in drafts.items():
+        loops.keep(chosen)
+        if loops.storage.members:
+            emit_loops(graph, loops, recompute_for_late_readers(graph, loops))
+        buffers.order_weight_gradients(graph)
+        buffers.work_in_place(graph)
+
+
+def _weigh(graph: Graph, loops: Loops) -> Gains:
+    members, by_region = loops.storage.members.values(), defaultdict(list)
+    for loop in loops:
+        by_region[loop.region[0]].append(loop)
+    runs = cost.CONTROL_FLOW_RUNS if graph.in_control_flow else 1
+    gains = {member.region[0]: 0.0 for member in members}
+    for region, own in by_region.items():
+        gains[region] = runs * gain.of_region(own, graph.analysis(Streaming))
+    return gains | {m.region[0]: -math.inf for m in members if _xla_may_cancel(m.operation)}
+
+
+def _xla_may_cancel(node: Node) -> bool:
+    """Whether some releases of XLA avoid an overflow here, as by `log(exp(x)) = x`."""
+    if node.kind not in ("log", "sqrt", "mul", "div"):
+        return False
+    makers = (before_reshapes(value).producer for value in node.operands)
+    names = ("square" if is_square(m) else m.primitive and m.primitive.name for m in makers)
+    match node.kind, *names:
+        case (
+            ("log", "exp" | "pow") | ("sqrt", "square") | ("mul", "exp", "exp") | ("div", _, "exp")
+        ):
+            return True
+    return False
+
+
+def _choose(program: Graph, gains: Gains) -> set[Member]:
+    """A region is taken or left as a whole, and so are all that hold twins of one another."""
+    members = {member.result.producer: member for first in gains for member in first.region}
+    parties = {first: [first] for first in gains}
+    for twins, nodes in groups_of_twins(program).items():
+        rounding = list(filter(rounds, nodes))
+        held = [members[node] for node in rounding if node in members]
+        is_with_xla = twins.is_out_of_reach or len(held) < len(rounding)
+        # A loop's order of summing depends on the sizes.
+        if held and (is_with_xla or len({member.coverage for member in held}) > 1):
+            gains[held[0].region[0]] = -math.inf
+        for member in held[1:]:
+            small, large = sorted((parties[m.region[0]] for m in (held[0], member)), key=len)
+            if small is not large:
+                large += small
+                parties.update(dict.fromkeys(small, large))
+    distinct = {id(party): party for party in parties.values()}.values()
+    winners = (party for party in distinct if sum(map(gains.__getitem__, party)) > 0)
+    return {member for party in winners for first in party for member in first.region}
