@@ -2,6 +2,7 @@
 
 import math
 import os
+import weakref
 
 # NumPy's idle threads would spin, and take the cores from the other workers.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -9,6 +10,9 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import jax
 import pytest
 from support.backends import cuda_kernels, on_gpu
+
+from jax_gradops._program import pipeline
+from jax_gradops._program.ir.verifier import verify
 
 MARKERS = {
     "gpu": "runs the CUDA kernels when JAX's default platform is a GPU, which skips the rest",
@@ -49,6 +53,23 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if on_gpu() and not item.get_closest_marker("gpu"):
         pytest.skip("needs the CPU as JAX's default platform: set JAX_PLATFORMS=cpu")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def verified_passes():
+    """Runs the verifier on each graph that a pass has edited."""
+    stock, seen = pipeline.after_pass, weakref.WeakKeyDictionary()
+
+    def after_pass(name, program):
+        stock(name, program)
+        for graph in program.walk():
+            if seen.get(graph) != graph.edits:
+                verify(graph)
+                seen[graph] = graph.edits
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pipeline, "after_pass", after_pass)
+        yield
 
 
 @pytest.fixture

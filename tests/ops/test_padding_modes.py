@@ -301,6 +301,39 @@ def test_a_wide_jnp_pad_of_a_half_type_is_rounded_once_under_enable(mode, shape)
     assert_equal(dx, expected(case, mode, *inputs)[1], "bfloat16")
 
 
+@on_modes
+@pytest.mark.parametrize(
+    ("shape", "widths"),
+    [
+        ((2, 50, 41, 3), [(1, 0), (2, 5), (0, 1), (0, 0)]),
+        ((1, 1, 2, 3), [(0, 0), (3, 1), (5, 4), (1, 1)]),
+        ((2, 30_000, 1, 2), [(0, 0), (5000, 5001), (0, 0), (0, 0)]),
+    ],
+    ids=["long axes", "short axes", "wide"],
+)
+def test_a_mapped_jnp_pad_gets_our_kernels_under_enable(mode, shape, widths):
+    def both(x, dy):
+        y, pull_back = jax.vjp(jax.vmap(partial(jnp.pad, pad_width=widths, mode=mode)), x)
+        return y, pull_back(dy), unedited(*arrays(X, W), "constant", [(1, 1), (0, 0)])
+
+    x, dy = arrays((2, *shape), (2, *(np.sum(widths, 1) + shape)))
+    with jg.enabled(winograd=False):
+        got, runs = run_counting(jax.jit(both), x, dy)
+    assert set(calls_per_pass(runs)) >= set(PAD_PASSES)
+    assert_equal(got, jax.jit(both)(x, dy))
+
+
+def test_a_users_function_of_the_same_name_is_not_taken_for_jnp_pad():
+    @jax.jit
+    def _pad(x):
+        """A wrap, except in the middle."""
+        return jnp.concatenate([x[:, -1:], x[:, :3], x[:, 4:5], x[:, 4:], x[:, :1]], 1)
+
+    assert not set(PAD_PASSES) & run_enabled(
+        lambda x, w: unedited(_pad(x), w, "constant", [(0, 0), (0, 0)])
+    )
+
+
 def test_padding_that_cannot_join_a_layer_stays_right():
     ring = [(1, 1), (2, 2)]
     assert set(PAD_PASSES) <= run_enabled(
