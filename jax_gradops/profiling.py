@@ -113,8 +113,12 @@ def _section(title: str, detail: str, rows: list[Timing], most: int | None) -> s
 
 def _cells(row: Timing) -> tuple[str, ...]:
     rate = "" if row.gbytes is None else f"{row.gbytes:.1f} GB/s"
-    # Memory sets the speed of a depthwise layer.
-    if row.gflops is not None and not (row.kernel or "").startswith("depthwise"):
+    # Memory sets the speed of a depthwise layer, and of most with few channels.
+    if row.gflops is not None and row.kernel not in (
+        "depthwise",
+        "depthwise_stencil",
+        "along_width",
+    ):
         rate = f"{row.gflops:.1f} GFLOP/s"
     return (
         *(f"{row.ms:.2f}", f"{row.share:.1%}", row.layer, row.direction, row.operation),

@@ -234,5 +234,7 @@ def test_without_winograd_an_example_gets_the_same_bits_in_any_batch(kernel, cas
                 for name, got, want in zip(("y", "dx"), part, whole, strict=True):
                     if np.asarray(got).tobytes() != np.asarray(want)[chosen].tobytes():
                         differences.append(f"{name} in a batch of {batch} on {isa}: {runs}")
-    assert any(key.startswith(kernel) for key in reached)
+    # Channels first, small depthwise windows have the width in the lanes.
+    others = ["conv_forward/along_width"] * (first and kernel == "conv_forward/depthwise")
+    assert any(key.startswith((kernel, *others)) for key in reached)
     assert not differences, "\n".join(differences)

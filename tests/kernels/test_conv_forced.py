@@ -19,7 +19,7 @@ STRIDED = {"stride": (2, 1), "padding": (1, (0, 2))}
 # The passes that each kernel serves, and shapes that it can serve.
 CASES = {
     "empty": (ALL[:1], [dense((4,), 2, 0, 3, padding=1)]),
-    "depthwise_along_width": (
+    "along_width": (
         ALL,
         [
             *(depthwise((5, n), channels=3, padding=1) for n in (2, 7, 8, 9, 16, 33)),
@@ -27,11 +27,17 @@ CASES = {
             depthwise((90, 131), channels=2, stride=(1, 2), padding=((-1, 2), (3, -2))),
             depthwise((9001,), 4, 3, dilation=3, padding=((9, 0),)),
             depthwise((5, 6, 19), channels=4, stride=2, padding=1),
+            dense((5, 40), 3, 2, 3, padding=1),
+            dense((6, 9), 3, 7, 5, **STRIDED),
+            depthwise((4, 9)),
+            # Groups that go through scratch, and dx with gaps or with many phases.
+            grouped((7, 19), 3, 2, 5, **STRIDED),
+            depthwise((7, 21), 1, 3, stride=2),
+            depthwise((9, 40), 4, 3, stride=3),
+            # Tiles that share their lists, and a last one in each image that cannot.
+            dense((131, 150), 3, 1, 1, stride=2, padding=1),
+            depthwise((3, 5000), channels=2, multiplier=2),
         ],
-    ),
-    "along_width": (
-        ALL,
-        [dense((5, 40), 3, 2, 3, padding=1), dense((6, 9), 3, 7, 5, **STRIDED), depthwise((4, 9))],
     ),
     "depthwise": (
         ALL,

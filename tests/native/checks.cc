@@ -296,8 +296,7 @@ struct Drawer {
     if (problems * std::ssize(window.links) * groups > 1'000'000) return depthwise_conv();
     for (Check& check : conv(window, groups, 1, 1, false)) {
       const bool channels_first = check.attributes["channels_first"][0];
-      check.for_cpu_only = true,
-      check.kernel = channels_first ? "depthwise_along_width" : "depthwise";
+      check.for_cpu_only = true, check.kernel = channels_first ? "along_width" : "depthwise";
     }
   }
 

@@ -28,7 +28,12 @@ ROW, PIXEL, SCATTER = 13, 2.8, 0.9
 def estimate(equation: Equation, calls: Sequence[Call]) -> float:
     """For the calls that take the equation's place."""
     # In a simulation's loop, XLA would also fuse the slices and updates round a stencil.
-    is_stencil = equation.in_control_flow and CPU.plan(calls[0]).kernel == "along_width"
+    options = calls[0].options
+    assert isinstance(options, ConvOptions)
+    is_depthwise = options.channels_first and options.groups > 1
+    is_stencil = (
+        equation.in_control_flow and not is_depthwise and CPU.plan(calls[0]).kernel == "along_width"
+    )
     time = sum(map(memory_time, calls)) * (3 if is_stencil else 1) + sum(map(_arithmetic, calls))
     numbers = equation.params["dimension_numbers"]
     if calls[0].spec is specs.INPUT_GRAD and not has_swapped_weights(numbers):
@@ -51,7 +56,7 @@ def _arithmetic(call: Call) -> float:
     time = CALL + window.taps * (TAP if max(window.stride) == 1 else STRIDED_TAP)
 
     kernel = CPU.plan(call).kernel
-    if kernel.endswith("along_width"):
+    if kernel == "along_width":
         width = math.prod(size) if window.taps == 1 else window.output_size[-1]
         vectors = terms / width * count_vectors(width, lanes) * groups * max(results, 1.5)
         rows = images * math.prod(size) / width * groups * (sources + results)

@@ -3,11 +3,10 @@
 #include <atomic>
 
 #include "common/check.h"
+#include "ops/conv/cpu/along_width/planner.h"
 #include "ops/conv/cpu/dense/planner.h"
 #include "ops/conv/cpu/depthwise/planner.h"
-#include "ops/conv/cpu/planar/planner.h"
 #include "ops/conv/cpu/scatter/planner.h"
-#include "ops/conv/cpu/spatial/planner.h"
 #include "ops/conv/cpu/winograd/planner.h"
 
 namespace gradops {
@@ -28,18 +27,11 @@ bool has_few_channels(const Layer& layer) { return layer.geometry.group_inputs <
 // A layer gets the first that can serve it and wins.
 constexpr ConvKernel kKernels[] = {
     {"empty", is_empty, always, plan_empty, plan_empty_grad},
-    {.name = "depthwise_along_width",
-     .can_serve = [](const Layer& layer) { return is_grouped(layer) && can_use_planes(layer); },
-     .wins = planar_wins,
-     .plan = plan_planar,
-     .plan_weight_grad = plan_planar_grad,
-     .has_width_in_lanes = true},
-    // Too few channels to fill a vector: stencils, and filters of signals and images.
     {.name = "along_width",
      .can_serve = [](const Layer& layer) { return !layer.geometry.mirrored; },
-     .wins = spatial_wins,
-     .plan = plan_spatial,
-     .plan_weight_grad = plan_spatial_grad,
+     .wins = along_width_wins,
+     .plan = plan_along_width,
+     .plan_weight_grad = plan_along_width_grad,
      .has_width_in_lanes = true},
     {"depthwise", has_one_input_per_group, depthwise_wins, plan_depthwise, plan_depthwise_grad},
     {"narrow_groups", has_wider_groups, depthwise_wins, plan_depthwise, plan_depthwise_grad},
@@ -75,7 +67,7 @@ std::optional<ConvGeometry> faster_mirror_image(const Layer& layer) {
   if (2 * geometry.group_outputs > machine.lanes() ||
       geometry.group_inputs <= geometry.group_outputs)
     return {};
-  if (geometry.window.repeats_cells() || forced_for(layer) || spatial_wins(layer)) return {};
+  if (geometry.window.repeats_cells() || forced_for(layer) || along_width_wins(layer)) return {};
   ConvGeometry mirror = geometry;
   mirror.mirrored = true;
   std::swap(mirror.group_inputs, mirror.group_outputs);

@@ -52,10 +52,10 @@ inline constexpr double kMostDirectFrame = 0.08;
 
 // With more source channels in a group or a pixel, or a longer stride, staging planes for the
 // kernels with the width in the lanes costs more than they save.
-inline constexpr Index kMostSpatialSources = 4, kMostSpatialStride = 4;
+inline constexpr Index kMostWidthSources = 4, kMostWidthStride = 4;
 
 // With more taps for each input, a channels-first depthwise layer is worth transposing.
-inline constexpr Index kMostPlanarTaps = 30, kMostPlanarGradTaps = 14;
+inline constexpr Index kMostWidthTaps = 30, kMostWidthGradTaps = 14;
 
 // How far a streamed depthwise kernel prefetches, in positions.
 inline constexpr Index kLookaheadPixels = 21;
@@ -66,10 +66,8 @@ inline constexpr Index kLookaheadPixels = 21;
 inline constexpr Index kGradTilePixels = 112, kGradStageBytes = 320 * kKiB;
 // The terms of a Winograd product that are summed apart: channels, or a weight gradient's tiles.
 inline constexpr Index kWinogradDepth = 128, kWinogradGradTiles = 64;
-// The planes of sources and results of a tile with the width in the lanes.
-inline constexpr Index kSpatialTileBytes = 32 * kKiB;
-// The staged tile of one plane of a channels-first depthwise layer.
-inline constexpr Index kPlanarStageBytes = 16 * kKiB;
+// With the width in the lanes: a tile's planes of sources and results, and a task's sums for dw.
+inline constexpr Index kWidthTileBytes = 32 * kKiB, kWidthSumBytes = 16 * kKiB;
 // A tile of the scattering input gradient, and the part of its product that is made at once.
 inline constexpr Index kScatterTilePixels = 4096, kScatterTileBytes = 256 * kKiB;
 inline constexpr Index kScatterRows = 96, kScatterColumns = 256;
