@@ -72,8 +72,10 @@ TileRegions add_tile_regions(ScratchLayout& layout, const Tiling& tiling, Index 
           layout.add(tiling.tile_positions / tiling.axes[kWidth].tile * phases * sizeof(Row))};
 }
 
+Index crowding(Index pitch_bytes) { return max(1, (pitch_bytes & -pitch_bytes) / kCacheLine); }
+
 Index spread_pitch(Index channels, const Machine& machine) {
-  const bool crowds = machine.bytes_of_sums(channels) % (4 * kCacheLine) == 0;
+  const bool crowds = crowding(machine.bytes_of_sums(channels)) >= 4;
   return channels + (crowds ? kCacheLine / sum_bytes(machine.element) : 0);
 }
 

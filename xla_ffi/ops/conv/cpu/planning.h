@@ -73,6 +73,12 @@ Slices choose_slices(const ConvGeometry& geometry, Index tiles, const Machine& m
 TileRegions add_tile_regions(ScratchLayout& layout, const Tiling& tiling, Index staged_bytes,
                              Index phases = 1);
 
+// Rows that are this far apart fall into only one in so many of a cache's sets, where they evict
+// one another: the largest power of two in the distance, counted in cache lines.
+Index crowding(Index pitch_bytes);
+// The crowding at which all rows share one set of L1, whose ways are a page long.
+inline constexpr Index kL1Sets = 4 * kKiB / kCacheLine;
+
 // A distance of at least `channels` sums at which rows do not crowd into a few cache sets.
 Index spread_pitch(Index channels, const Machine& machine);
 

@@ -31,7 +31,7 @@ void add_runs(List<Index> tap_slots, Index pitch, Index channels, std::vector<Te
 
 bool can_skip_staging(const Tiler& tiler, const Image& source, const Gemm& gemm) {
   // The rows of a register tile would all fall into the same L1 set.
-  const bool crowds = source.channels * element_bytes(gemm.packed) % 4096 == 0;
+  const bool crowds = crowding(source.channels * element_bytes(gemm.packed)) >= kL1Sets;
   return gemm.input == gemm.packed && source.plane == 1 && !crowds && !tiler.reads_padding();
 }
 

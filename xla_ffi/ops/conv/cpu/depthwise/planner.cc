@@ -23,9 +23,9 @@ bool is_memory_bound(const Layer& layer) {
   const Window& window = layer.geometry.window;
   const double taps_per_input =
       1.0 * window.output_pixels() * window.taps() / window.input_pixels() / window.axes[1].window;
-  // The pixels of a wide window would evict one another from a few sets of L1.
+  // The pixels of a wide window would evict one another from one or two sets of L1.
   const bool crowds =
-      layer.geometry.in_channels() * element_bytes(layer.machine.element) % (2 * kKiB) == 0;
+      crowding(layer.geometry.in_channels() * element_bytes(layer.machine.element)) >= kL1Sets / 2;
   return taps_per_input <=
          max(kMostStreamedTaps, crowds ? 0 : kStreamedTapsPerLane * layer.machine.lanes());
 }
@@ -123,9 +123,10 @@ TileLimits tile_limits(const DepthwisePlan& plan, const ConvGeometry& geometry, 
     limits.positions = positions / geometry.window.axes[0].input;
     limits.width_unit *= 8;
   } else if (plan.prefetches) {
-    // Lines that lie a large power of two apart share a few sets of the cache.
+    // A line of each pixel is fetched ahead, and must fit in the sets of L2 that those share.
     const Index pixel_bytes = plan.source.channels * element_bytes(machine.element);
-    limits.positions = max(kLeastL2Bytes / (pixel_bytes & -pixel_bytes), 4 * kLeastDepthwisePixels);
+    limits.positions =
+        max(kLeastL2Bytes / kCacheLine / crowding(pixel_bytes), 4 * kLeastDepthwisePixels);
   }
   limits.positions = clamp(limits.positions, kLeastDepthwisePixels, kDepthwisePixels);
   return limits;
