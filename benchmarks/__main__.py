@@ -18,7 +18,7 @@ from benchmarks.gpu.measure import measure_copy_bandwidth, measure_on
 from benchmarks.layers import DTYPES, LAYERS_CSV, Layer, read_layers, scale, select
 from benchmarks.limits import measure_limits
 from benchmarks.measure import Measurement, measure
-from benchmarks.operators import CASES_BY_OP, SPLIT_PASSES, cases_of
+from benchmarks.operators import CASES_BY_OP, GRADIENT_PASSES, SPLIT_PASSES, cases_of
 from benchmarks.options import (
     BOTH_LAYOUTS,
     add_layout,
@@ -28,7 +28,6 @@ from benchmarks.options import (
     positive,
 )
 from benchmarks.table import Table
-from benchmarks.targets import GRADIENT_PASSES
 from benchmarks.timing import ROUNDS
 from jax_gradops import keep_freed_memory
 

@@ -9,8 +9,8 @@ from statistics import geometric_mean
 from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST
 from benchmarks.contenders import TORCH
 from benchmarks.measure import Measurement
+from benchmarks.operators import GRADIENT_PASSES
 from benchmarks.report import speedups
-from benchmarks.targets import GRADIENT_PASSES
 
 FAMILY_TITLES = {
     "dense3x3": "Dense 3x3",

@@ -23,10 +23,7 @@ class Limits:
     def seconds(self, flops: float, least_bytes: float, dtype: str = "float32") -> float:
         """The least time for direct-method arithmetic on data that is not in a cache."""
         peak = self.flops_per_second / (2 if dtype == "float64" else 1)
-        return max(flops / peak, self.copy_seconds(least_bytes))
-
-    def copy_seconds(self, least_bytes: float) -> float:
-        return least_bytes / self.bytes_per_second
+        return max(flops / peak, least_bytes / self.bytes_per_second)
 
 
 def measure_limits() -> Limits:

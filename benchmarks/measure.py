@@ -33,19 +33,16 @@ class Measurement:
     seconds: dict[str, float]  # By library; each peer's is that of its fastest contender.
     torch_layout: str
     limit_seconds: float
-    copy_seconds: float
     scratch_bytes: int = 0
     notes: Sequence[str] = ()
     layout: str = CHANNELS_LAST  # Ours and stock JAX's.
     kernels: Sequence[str] = ()
 
     @property
-    def faster_peer(self) -> str:
-        return min((peer for peer in PEERS if peer in self.seconds), key=self.seconds.__getitem__)
-
-    @property
     def peer_over_ours(self) -> float:
-        return self.seconds[self.faster_peer] / self.seconds[OURS]
+        return (
+            min(self.seconds[peer] for peer in PEERS if peer in self.seconds) / self.seconds[OURS]
+        )
 
     def speedup_over(self, library: str) -> float | None:
         """That library's time over ours, if it ran."""
@@ -80,7 +77,6 @@ def measure(
                 seconds=fastest_by_library({c: seconds[c] for c in (*in_torch, ours, *others)}),
                 torch_layout=min(in_torch, key=seconds.__getitem__).layout,
                 limit_seconds=limits.seconds(case.flops, case.least_bytes, layer.dtype),
-                copy_seconds=limits.copy_seconds(case.least_bytes),
                 scratch_bytes=ours.xla_temp_bytes + scratch_bytes(ours.call),
                 layout=ours.layout,
                 kernels=kernels_run_by(ours.call),

@@ -25,6 +25,7 @@ CASES_BY_OP: dict[str, Callable[[Layer], list[Case]]] = {
     "pad": pad_cases,
 }
 USUAL_PASSES = ("forward", "backward", "dx+dw", "forward+backward")
+GRADIENT_PASSES = ("dx+dw", "forward+backward")
 SPLIT_PASSES = ("dx", "dw")
 
 

@@ -1,14 +1,12 @@
-"""The text of the report: a row per layer and pass, then how they stand to their targets."""
+"""The text of the report: a row per layer and pass, then the means of the families."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from importlib.metadata import version
-from itertools import compress
 from statistics import geometric_mean
 
 import torch
 
-from benchmarks import targets
 from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST
 from benchmarks.contenders import OURS, OURS_FLOAT32, STOCK, TORCH
 from benchmarks.limits import Limits
@@ -27,26 +25,8 @@ LAYER_NUMBERS = (
     "kernels",
 )
 FAMILY_NUMBERS = (
-    "layers",
-    "PyTorch/ours",
-    "target",
-    "met",
-    "worst layer",
-    "at least",
-    "met",
-    "stock/ours",
-    "of limit",
-    "PyTorch of limit",
-)
-TARGET_TITLES = ("target", "at least", "met")
-ROW_TARGET_NUMBERS = (
-    "faster peer",
-    "peer/ours",
-    "at least",
-    "met",
-    "ours/float32",
-    "at most",
-    "met",
+    *("layers", "PyTorch/ours", "worst layer", "stock/ours", "ours/float32"),
+    *("of limit", "PyTorch of limit"),
 )
 LAYER_LABELS = {"layer": 17, "pass": 16}
 LAYOUT_LETTERS = {CHANNELS_LAST: "L", CHANNELS_FIRST: "F"}
@@ -103,10 +83,7 @@ def summarise(measurements: Sequence[Measurement], markdown: bool) -> str:
     sections = []
     for layout in dict.fromkeys(member.layout for member in measurements):
         in_layout = [member for member in measurements if member.layout == layout]
-        if by_family := [member for member in in_layout if not _has_row_target(member)]:
-            sections.append(summarise_families(by_family, markdown))
-        if by_row := [member for member in in_layout if _has_row_target(member)]:
-            sections.append(summarise_rows(by_row, markdown))
+        sections.append(summarise_families(in_layout, markdown))
         sections.append(f"Rows where a peer is faster, {layout}: {_losses(in_layout) or 'none'}.")
     return "\n\n".join(sections)
 
@@ -119,73 +96,26 @@ def _losses(measurements: Sequence[Measurement]) -> str:
     )
 
 
-def summarise_rows(measurements: Sequence[Measurement], markdown: bool) -> str:
-    title = (
-        f"Against the faster peer, {measurements[0].layout}. "
-        f"The target is {targets.PEER_TARGET_AT_COPY_SPEED} where both "
-        f"reach {targets.COPY_SPEED_SHARE:.0%} of the copy speed; "
-        "? means that stock JAX did not run:"
-    )
-    table = Table(LAYER_LABELS, ROW_TARGET_NUMBERS, markdown)
-    rows = [
-        table.row([member.layer.name, member.pass_name, *_peer_cells(member), *_half_cells(member)])
-        for member in measurements
-    ]
-    return "\n".join([title, "", table.header(), *rows])
-
-
-def summarise_families(
-    measurements: Sequence[Measurement], markdown: bool, with_targets: bool = True
-) -> str:
+def summarise_families(measurements: Sequence[Measurement], markdown: bool) -> str:
     """The measurements share a layout."""
     groups = defaultdict(list)
     for measurement in measurements:
         family, dtype = measurement.layer.family, measurement.layer.dtype
-        label = family if dtype == "float32" else f"{family} {dtype}"
+        label = family if dtype in ("float32", family) else f"{family} {dtype}"
         groups[label, measurement.pass_name].append(measurement)
-    shown = [with_targets or title not in TARGET_TITLES for title in FAMILY_NUMBERS]
-    table = Table({"family": 18, "pass": 16}, list(compress(FAMILY_NUMBERS, shown)), markdown)
-    rows = [
-        table.row([*key, *compress(_family_cells(group), shown)]) for key, group in groups.items()
-    ]
+    table = Table({"family": 18, "pass": 16}, FAMILY_NUMBERS, markdown)
+    rows = [table.row([*key, *_family_cells(group)]) for key, group in groups.items()]
     return "\n".join([f"Geometric means, {measurements[0].layout}:", "", table.header(), *rows])
 
 
-def _has_row_target(measurement: Measurement) -> bool:
-    return measurement.layer.family in targets.ROW_TARGET_FAMILIES
-
-
-def _peer_cells(measurement: Measurement) -> list[str]:
-    peer, target = measurement.faster_peer, targets.peer_target(measurement)
-    ratio = measurement.peer_over_ours
-    unsettled = ratio >= target and STOCK not in measurement.seconds
-    return [peer, number(ratio), number(target), "?" if unsettled else verdict(ratio >= target)]
-
-
-def _half_cells(measurement: Measurement) -> list[str]:
-    if OURS_FLOAT32 not in measurement.seconds:
-        return ["-"] * 3
-    ratio = measurement.seconds[OURS] / measurement.seconds[OURS_FLOAT32]
-    target = targets.HALF_TYPE_TARGET
-    return [number(ratio), number(target), verdict(ratio <= target)]
-
-
-def verdict(met: bool) -> str:
-    return "yes" if met else "NO"
-
-
-def at_least_cells(ratio: float, target: float | None) -> list[str]:
-    return [number(ratio), number(target), "-" if target is None else verdict(ratio >= target)]
-
-
 def _family_cells(group: Sequence[Measurement]) -> list[str]:
-    over_torch, over_stock = speedups(group, TORCH), speedups(group, STOCK)
-    key = group[0].layout, group[0].layer.family, group[0].pass_name, group[0].layer.dtype
+    over_float32 = [1 / speedup for speedup in speedups(group, OURS_FLOAT32)]
     return [
         str(len(group)),
-        *at_least_cells(geometric_mean(over_torch), targets.family_target(*key)),
-        *at_least_cells(min(over_torch), targets.layer_floor(*key)),
-        number(geometric_mean(over_stock) if over_stock else None),
+        mean_cell(speedups(group, TORCH)),
+        number(min(speedups(group, TORCH))),
+        mean_cell(speedups(group, STOCK)),
+        mean_cell(over_float32),
         f"{geometric_mean(member.share_of_limit(OURS) for member in group):.0%}",
         f"{geometric_mean(member.share_of_limit(TORCH) for member in group):.0%}",
     ]
@@ -193,6 +123,10 @@ def _family_cells(group: Sequence[Measurement]) -> list[str]:
 
 def speedups(group: Sequence[Measurement], library: str) -> list[float]:
     return [speedup for member in group if (speedup := member.speedup_over(library)) is not None]
+
+
+def mean_cell(ratios: Sequence[float]) -> str:
+    return number(geometric_mean(ratios) if ratios else None)
 
 
 def number(value: float | None) -> str:

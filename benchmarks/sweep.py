@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     measurements = list(measure_layers(options, limits))
     for layout in chosen_layouts(options):
         rows = [row for row in measurements if row.layout == layout]
-        print("", report.summarise_families(rows, options.markdown, with_targets=False), sep="\n")
+        print("", report.summarise_families(rows, options.markdown), sep="\n")
         print("", list_worst(rows, options.worst, options.markdown), sep="\n")
 
 

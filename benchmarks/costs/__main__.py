@@ -4,15 +4,15 @@ import argparse
 import sys
 from collections.abc import Iterator, Sequence
 
+from benchmarks.chart import FAMILY_TITLES
 from benchmarks.check import WrongResultError
 from benchmarks.costs import layer_comparisons, padding_comparisons, winograd_comparisons
 from benchmarks.costs.comparison import Comparison, Outcome, compare
 from benchmarks.costs.small_programs import small_programs
 from benchmarks.layers import read_layers, select
 from benchmarks.options import add_shared
-from benchmarks.report import describe_versions, number, verdict
+from benchmarks.report import describe_versions, number
 from benchmarks.table import Table
-from benchmarks.targets import GRADIENT_TARGETS
 from jax_gradops import keep_freed_memory
 
 ONE_OF_EACH_FAMILY = ("resnet_56", "resnet_down", "resnext_56", "mobilenet_56", "resnet_pool")
@@ -31,7 +31,7 @@ LAYER_SECTIONS = {
 }
 SECTIONS = (*LAYER_SECTIONS, "small")
 LABELS = {"program": 40, "through": 12, "baseline": 14}
-NUMBERS = ("time, ms", "writing, ms", "baseline, ms", "ratio", "at most", "met", "kernels")
+NUMBERS = ("time, ms", "writing, ms", "baseline, ms", "ratio", "kernels")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -71,8 +71,6 @@ def _cells(outcome: Outcome) -> list[str]:
         _milliseconds(outcome.allowed_seconds) if comparison.allowance else "-",
         _milliseconds(outcome.baseline_seconds),
         number(outcome.ratio),
-        number(comparison.at_most),
-        "-" if comparison.at_most is None else verdict(outcome.ratio <= comparison.at_most),
         "+".join(outcome.kernels) or "XLA's",
     ]
 
@@ -91,7 +89,7 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     for section in options.sections:
         if section not in SECTIONS:
             parser.error(f"no section {section!r}; choose from {', '.join(SECTIONS)}")
-    layers = [layer for layer in read_layers() if layer.family in GRADIENT_TARGETS]
+    layers = [layer for layer in read_layers() if layer.family in FAMILY_TITLES]
     try:
         select(layers, options.layers)
     except ValueError as error:

@@ -24,7 +24,6 @@ class Comparison:
     name: str
     subjects: Sequence[Contender]
     baselines: Sequence[Contender]  # The fastest counts.
-    at_most: float | None  # A subject's time over the baseline's.
     # Brings the results of a subject and of a baseline to one form, so that they can be checked.
     align: Callable[[list[Any], list[Any]], tuple[list[Any], list[Any]]] = lambda a, b: (a, b)
     baseline_calls: int = 1  # How many of its calls do a subject's work.

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from jax import lax
 
-from benchmarks import targets
 from benchmarks.case import CHANNELS_LAST, LAYOUTS, Case, Role
 from benchmarks.contenders import TORCH, Contender, torch_inputs
 from benchmarks.conv_cases import torch_conv
@@ -31,7 +30,6 @@ def under_enable(layer: Layer) -> Iterator[Comparison]:
                 f"{layer.name} {case.pass_name}{where}",
                 [jax_program(ENABLED, wrap(stock), *_arrays(case))],
                 [jax_program(JG, wrap(ours), *_arrays(case))],
-                targets.ENABLED_TARGET,
             )
 
 
@@ -52,7 +50,6 @@ def per_example(layer: Layer) -> Iterator[Comparison]:
         f"{layer.name} vmap(grad), dw",
         subjects(lambda y, dy: (y * dy).sum()),
         [jax_program("batch gradient", _functions(backward)[JG], x, w, dy)],
-        targets.PER_EXAMPLE_TARGET,
         align=lambda each, summed: ([each[0].sum(axis=0)], summed),
         allowance=jax_program("writing", partial(lax.broadcast, sizes=[EXAMPLES]), w),
     )
@@ -61,7 +58,6 @@ def per_example(layer: Layer) -> Iterator[Comparison]:
         f"{layer.name} vmap(grad), forward+dw",
         subjects(lambda y, _: (y**2).sum()),
         [_torch_per_example(layer, forward, layout) for layout in LAYOUTS],
-        at_most=1.0,
     )
 
 
@@ -75,7 +71,6 @@ def ensemble(layer: Layer) -> Iterator[Comparison]:
             f"{layer.name} {case.pass_name}, {MEMBERS} members",
             [jax_program(label, jax.vmap(f), *stacked) for label, f in functions.items()],
             [program("one by one", partial(_call_each, calls))],
-            targets.ENSEMBLE_TARGET,
             align=lambda whole, each: ([a[i] for i in range(MEMBERS) for a in whole], each),
         )
 
@@ -91,7 +86,6 @@ def larger_batch(layer: Layer) -> Iterator[Comparison]:
             f"{layer.name} {case.pass_name}, batch {BATCH_FACTOR * layer.batch}",
             [jax_program(JG, function, *repeated)],
             [jax_program(f"{BATCH_FACTOR} x batch {layer.batch}", function, *_arrays(case))],
-            at_most=None,
             align=partial(_last_repeat, case),
             baseline_calls=BATCH_FACTOR,
         )

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 
 import jax_gradops as jg
-from benchmarks import targets
 from benchmarks.case import CHANNELS_LAST, random_arrays
 from benchmarks.conv_cases import stock_conv, weight_shape
 from benchmarks.costs.comparison import ENABLED, JG, Comparison, jax_program
@@ -40,6 +39,5 @@ def with_modes(layer: Layer) -> Iterator[Comparison]:
             f"{layer.name} forward+backward, {mode}",
             [jax_program(name, partial(_training, f), *arrays) for name, f in subjects.items()],
             [jax_program("zero padding", partial(_training, conv), *arrays)],
-            targets.PADDING_MODE_TARGET,
             align=lambda ours, zeros: ([ours[0][middle]], [zeros[0][middle]]),
         )

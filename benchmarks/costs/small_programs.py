@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy import signal
 
-from benchmarks import targets
 from benchmarks.case import random_arrays
 from benchmarks.contenders import STOCK
 from benchmarks.costs.comparison import ENABLED, Comparison, jax_program
@@ -84,4 +83,4 @@ def small_programs() -> Iterator[Comparison]:
     for name, (function, *shapes) in PROGRAMS.items():
         arrays = random_arrays("float32", *shapes)
         enabled, stock = (jax_program(label, function, *arrays) for label in (ENABLED, STOCK))
-        yield Comparison(name, [enabled], [stock], targets.ENABLED_TARGET)
+        yield Comparison(name, [enabled], [stock])

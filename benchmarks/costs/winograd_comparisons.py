@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 import jax_gradops as jg
-from benchmarks import targets
 from benchmarks.case import random_arrays
 from benchmarks.costs.comparison import JG, Comparison, jax_program
 from benchmarks.layers import Layer
@@ -50,5 +49,4 @@ def on_structured_data(layer: Layer) -> Iterator[Comparison]:
             f"{layer.name} forward, {name}",
             [jax_program(JG, conv, *arrays)],
             [jax_program("direct method", partial(conv, precision="highest"), *arrays)],
-            targets.WINOGRAD_FALLBACK_TARGET,
         )

@@ -74,14 +74,12 @@ def measure_on(
                 notes.append(str(error))
         seconds = _seconds_per_pass([ours, *peers], rounds)
 
-    copy_seconds = case.least_bytes / bandwidth
     return Measurement(
         layer,
         case.pass_name,
         seconds=fastest_by_library(seconds),
         torch_layout=min(in_torch, key=seconds.__getitem__).layout,
-        limit_seconds=copy_seconds,
-        copy_seconds=copy_seconds,
+        limit_seconds=case.least_bytes / bandwidth,
         notes=notes,
         layout=layout,
     )

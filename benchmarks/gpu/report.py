@@ -1,7 +1,7 @@
-"""The text of the GPU report: a row per layer, type and pass, then means and targets."""
+"""The text of the GPU report: a row per layer, type and pass, then the means of the families."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from statistics import geometric_mean
 
 import jax
@@ -9,15 +9,13 @@ import torch
 
 from benchmarks.contenders import OURS, STOCK, TORCH
 from benchmarks.gpu.device import Device
-from benchmarks.gpu.targets import OVER_PEER, TARGETS, Target
 from benchmarks.measure import Measurement
-from benchmarks.report import number, speedups, time_cells, verdict
+from benchmarks.report import mean_cell, number, speedups, time_cells
 from benchmarks.table import Table
 
 GROUP_LABELS = {"dtype": 8, "pass": 16}
 LAYER_NUMBERS = ("ours, us", "PyTorch, us", "stock JAX, us", "peer/ours", "of copy")
 FAMILY_NUMBERS = ("layers", "peer/ours", "worst layer", "PyTorch/ours", "stock/ours", "of copy")
-TARGET_NUMBERS = ("layers", "geometric mean", "worst layer", "at least", "met")
 
 
 def describe_run(device: Device, bandwidth: float, layout: str, batch_factor: int) -> str:
@@ -49,54 +47,24 @@ def layer_cells(row: Measurement) -> list[str]:
 
 
 def summarise(rows: Sequence[Measurement], markdown: bool) -> str:
-    families = Table({"family": 10, **GROUP_LABELS}, FAMILY_NUMBERS, markdown)
-    targets = Table({"target": 13, "figure": 9, **GROUP_LABELS}, TARGET_NUMBERS, markdown)
-    family_rows = [
-        families.row([family, *key, *_family_cells(group)])
-        for family in dict.fromkeys(row.layer.family for row in rows)
-        for key, group in _by_dtype_and_pass(row for row in rows if row.layer.family == family)
-    ]
-    target_rows = [
-        targets.row([target.layers, target.figure, *key, *_target_cells(target, group)])
-        for target in TARGETS
-        for key, group in _by_dtype_and_pass(filter(target.covers, rows))
-    ]
-    lines = ["Geometric means:", "", families.header(), *family_rows]
-    if target_rows:
-        lines += ["", "Targets; ? means that stock JAX did not run:", ""]
-        lines += [targets.header(), *target_rows]
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row.layer.family, row.layer.dtype, row.pass_name].append(row)
+    table = Table({"family": 10, **GROUP_LABELS}, FAMILY_NUMBERS, markdown)
+    lines = ["Geometric means:", "", table.header()]
+    lines += [table.row([*key, *_family_cells(group)]) for key, group in groups.items()]
     if notes := [f"- {note}" for row in rows for note in row.notes]:
         lines += ["", "Notes on the peers:", "", *notes]
     return "\n".join(lines)
 
 
-def _by_dtype_and_pass(
-    rows: Iterable[Measurement],
-) -> Iterable[tuple[tuple[str, str], list[Measurement]]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[row.layer.dtype, row.pass_name].append(row)
-    return groups.items()
-
-
 def _family_cells(group: Sequence[Measurement]) -> list[str]:
-    over_peer, over_stock = [row.peer_over_ours for row in group], speedups(group, STOCK)
+    over_peer = [row.peer_over_ours for row in group]
     return [
         str(len(group)),
-        number(geometric_mean(over_peer)),
+        mean_cell(over_peer),
         number(min(over_peer)),
-        number(geometric_mean(speedups(group, TORCH))),
-        number(geometric_mean(over_stock) if over_stock else None),
+        mean_cell(speedups(group, TORCH)),
+        mean_cell(speedups(group, STOCK)),
         f"{geometric_mean(row.share_of_limit(OURS) for row in group):.0%}",
     ]
-
-
-def _target_cells(target: Target, group: Sequence[Measurement]) -> list[str]:
-    values = [target.value(row) for row in group]
-    mean = geometric_mean(values)
-    met = mean >= target.least
-    unsettled = (
-        met and target.figure == OVER_PEER and any(STOCK not in row.seconds for row in group)
-    )
-    figures = map(number, (mean, min(values), target.least))
-    return [str(len(group)), *figures, "?" if unsettled else verdict(met)]

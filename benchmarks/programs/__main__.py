@@ -24,7 +24,6 @@ from benchmarks.programs.kinds import Program
 from benchmarks.programs.listed import LISTED
 from benchmarks.report import describe_versions, number
 from benchmarks.table import Table
-from benchmarks.targets import DRAWN_PROGRAM_TARGET
 from benchmarks.timing import time_alternately
 
 LABELS = {"program": 76, "dtype": 8, "enabled on": 12}
@@ -32,6 +31,8 @@ NUMBERS = (
     *("enable(), us", "stock JAX, us", "kernels, us", "over stock", "over better"),
     *("temporaries, MB", "stock's, MB"),
 )
+# Single times are noisy, so a program counts as slower only beyond this factor.
+SLOWER_FACTOR = 1.25
 # A program counts as larger beyond this factor of stock JAX's temporaries, plus these bytes.
 LARGER_FACTOR, LARGER_BYTES = 1.5, 8e6
 # Bytes per element -> the largest error over the largest value. Stock JAX's long sums drift.
@@ -73,7 +74,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     for title in ("Programs", "Timed again"):
         print("", f"{title}:", table.header(), sep="\n")
         for place, subject in enumerate(subjects):
-            if place in outcomes and outcomes[place].over_better <= DRAWN_PROGRAM_TARGET:
+            if place in outcomes and outcomes[place].over_better <= SLOWER_FACTOR:
                 continue
             try:
                 outcome = outcomes[place] = measure(subject, options.rounds)
@@ -149,15 +150,14 @@ def _finite(result: Any) -> list[np.ndarray]:
 
 
 def summarise(outcomes: Sequence[Outcome]) -> str:
-    limit = DRAWN_PROGRAM_TARGET
-    slower = sum(outcome.over_stock > limit for outcome in outcomes)
-    near = sum(outcome.over_better <= limit for outcome in outcomes)
+    slower = sum(outcome.over_stock > SLOWER_FACTOR for outcome in outcomes)
+    near = sum(outcome.over_better <= SLOWER_FACTOR for outcome in outcomes)
     worst = max(outcome.over_stock for outcome in outcomes)
     mean = np.exp(np.mean(np.log([outcome.over_stock for outcome in outcomes])))
     return (
-        f"Of {len(outcomes)} programs, {slower} take over {limit} times stock JAX's time "
+        f"Of {len(outcomes)} programs, {slower} take over {SLOWER_FACTOR} times stock JAX's time "
         f"(worst {worst:.2f}, geometric mean {mean:.2f}), and {near / len(outcomes):.1%} are "
-        f"within {limit} of the better route. {sum(o.is_larger for o in outcomes)} take over "
+        f"within {SLOWER_FACTOR} of the better route. {sum(o.is_larger for o in outcomes)} take over "
         f"{LARGER_FACTOR} times its temporaries plus {LARGER_BYTES / 1e6:.0f} MB."
     )
 

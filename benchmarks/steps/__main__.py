@@ -17,7 +17,7 @@ from benchmarks.case import CHANNELS_LAST, LAYOUTS
 from benchmarks.check import WrongResultError
 from benchmarks.contenders import OURS, STOCK, TORCH
 from benchmarks.options import positive
-from benchmarks.report import LAYOUT_LETTERS, at_least_cells, describe_versions, number
+from benchmarks.report import LAYOUT_LETTERS, describe_versions, number
 from benchmarks.steps import chart
 from benchmarks.steps.training import (
     COMPILED_TORCH,
@@ -27,7 +27,6 @@ from benchmarks.steps.training import (
     check_first_steps,
 )
 from benchmarks.table import Table
-from benchmarks.targets import MIXED_PRECISION_STEP_TARGETS, STEP_TARGETS
 from jax_gradops import keep_freed_memory
 from jax_gradops._backend.ffi import PREFIX
 from jax_gradops._tools.hlo import Instruction
@@ -37,7 +36,7 @@ from jax_gradops._tools.timeline import Spent, time_instructions
 OTHER_LIBRARIES = ("Equinox", "Keras")
 STEP_NUMBERS = (
     *("enabled, ms", "stock JAX, ms", "PyTorch, ms", "torch.compile, ms"),
-    *("stock/enabled", "target", "met", "PyTorch/enabled", "target", "met"),
+    *("stock/enabled", "PyTorch/enabled"),
     *("faults, enabled", "faults, PyTorch", "temporaries, MB", "stock's, MB"),
     *("compiling, s", "stock's, s", "gradients differ"),
 )
@@ -88,7 +87,7 @@ def main(argv: Sequence[str] | None = None) -> None:
                 [
                     name,
                     "x".join(map(str, task.images.shape[:3])),
-                    *_step_cells(name, costs, options.bfloat16),
+                    *_step_cells(costs),
                     f"{difference:.0e}",
                 ]
             )
@@ -134,7 +133,7 @@ def _fastest(costs: Mapping[Trainer, Cost]) -> dict[str, Trainer]:
     return {trainer.library: trainer for trainer in sorted(costs, key=costs.__getitem__)[::-1]}
 
 
-def _step_cells(name: str, costs: Mapping[Trainer, Cost], mixed: bool) -> list[str]:
+def _step_cells(costs: Mapping[Trainer, Cost]) -> list[str]:
     fastest = _fastest(costs)
     seconds = {library: costs[trainer].seconds for library, trainer in fastest.items()}
     cells = [
@@ -144,8 +143,7 @@ def _step_cells(name: str, costs: Mapping[Trainer, Cost], mixed: bool) -> list[s
         number(1e3 * seconds[COMPILED_TORCH] if COMPILED_TORCH in seconds else None),
     ]
     for peer in (STOCK, TORCH):
-        target = (MIXED_PRECISION_STEP_TARGETS if mixed else STEP_TARGETS).get((name, peer))
-        cells += at_least_cells(seconds[peer] / seconds[OURS], target) if peer in seconds else "---"
+        cells.append(number(seconds[peer] / seconds[OURS] if peer in seconds else None))
     cells += [f"{costs[fastest[library]].page_faults:.0f}" for library in (OURS, TORCH)]
     programs = [fastest[own].program if own in fastest else None for own in (OURS, STOCK)]
     cells += [number(program and program.temporary_bytes / 1e6) for program in programs]

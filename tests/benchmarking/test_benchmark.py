@@ -33,7 +33,6 @@ from benchmarks.layers import Layer, read_layers
 from benchmarks.limits import Limits, measure_limits
 from benchmarks.measure import Measurement, measure
 from benchmarks.pool_cases import pool_cases
-from benchmarks.targets import GRADIENT_TARGETS, ROW_TARGET_FAMILIES
 
 LIMITS = Limits(cores=2, flops_per_second=100e9, bytes_per_second=10e9)
 GROUPED = Layer("tiny", "grouped", "conv", 2, (5, 7), 4, 6, window=3, padding=1, groups=2)
@@ -172,11 +171,9 @@ def test_limit_is_the_best_of_several_probes(monkeypatch):
     assert (best.flops_per_second, best.bytes_per_second) == (3e9, 6e9)
 
 
-def test_every_target_and_operator_has_layers():
+def test_every_charted_family_and_operator_has_layers():
     layers = read_layers()
-    families = set(GRADIENT_TARGETS)
-    assert families.isdisjoint(ROW_TARGET_FAMILIES)
-    assert families.union(ROW_TARGET_FAMILIES) == {layer.family for layer in layers}
+    assert set(chart.FAMILY_TITLES) <= {layer.family for layer in layers}
     assert {layer.op for layer in layers} == set(command_line.CASES_BY_OP)
 
 
@@ -221,48 +218,25 @@ def test_timing_alternates_ignores_a_spike_and_spares_the_slow(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("layout", "torch_seconds", "cells"),
+    ("others", "cells", "losses"),
     [
-        (CHANNELS_LAST, (2, 8), ["4.00", "6.00", "NO", "2.00", "1.00", "yes"]),
-        (CHANNELS_LAST, (98, 0.5), ["7.00", "6.00", "yes", "0.50", "1.00", "NO"]),
-        (CHANNELS_FIRST, (2, 8), ["4.00", "4.50", "NO", "2.00", "0.85", "yes"]),
+        ([{TORCH: 2}, {TORCH: 8}], ["4.00", "2.00", "-", "-"], "none"),
+        ([{TORCH: 98}, {TORCH: 0.5}], ["7.00", "0.50", "-", "-"], "tiny dx+dw (0.50)"),
+        ([{TORCH: 3, STOCK: 0.9}] * 2, ["3.00", "3.00", "0.90", "-"], "tiny dx+dw (0.90)"),
+        ([{TORCH: 3, OURS_FLOAT32: 0.8}] * 2, ["3.00", "3.00", "-", "1.25"], "none"),
     ],
 )
-def test_summary_compares_the_geometric_mean_with_the_target(layout, torch_seconds, cells):
-    layer = dataclasses.replace(GROUPED, family="depthwise")
-    measurements = [
-        Measurement(
-            layer, "dx+dw", {OURS: 1, TORCH: seconds}, CHANNELS_LAST, 1.25, 0.25, layout=layout
-        )
-        for seconds in torch_seconds
-    ]
-    text = report.summarise(measurements, markdown=True)
-    *_, row = markdown_rows(text)
-    assert text.endswith("tiny dx+dw (0.50)." if 0.5 in torch_seconds else "none.")
-    assert row[:-1] == ["depthwise", "dx+dw", "2", *cells, "-", "125%"]
-
-
-@pytest.mark.parametrize(
-    ("others", "copy_seconds", "cells"),
-    [
-        ({TORCH: 3, STOCK: 2}, 0.1, [STOCK, "2.00", "1.00", "yes", "-", "-", "-"]),
-        ({TORCH: 0.95, STOCK: 2}, 0.78, [TORCH, "0.95", "1.00", "NO", "-", "-", "-"]),
-        ({TORCH: 0.95, STOCK: 2}, 0.85, [TORCH, "0.95", "0.90", "yes", "-", "-", "-"]),
-        ({TORCH: 3, OURS_FLOAT32: 0.8}, 0.1, [TORCH, "3.00", "1.00", "?", "1.25", "1.20", "NO"]),
-        ({TORCH: 0.5, OURS_FLOAT32: 1}, 0.1, [TORCH, "0.50", "1.00", "NO", "1.00", "1.20", "yes"]),
-    ],
-)
-def test_summary_holds_a_row_against_the_faster_peer(others, copy_seconds, cells):
-    layer = dataclasses.replace(GROUPED, family="copy")
-    row = Measurement(layer, "forward", {OURS: 1, **others}, CHANNELS_LAST, 0.9, copy_seconds, 0)
-    text = report.summarise([row], markdown=True)
-    assert markdown_rows(text)[2:] == [["tiny", "forward", *cells]]
+def test_summary_has_geometric_means_and_the_rows_that_a_peer_wins(others, cells, losses):
+    rows = [Measurement(GROUPED, "dx+dw", {OURS: 1, **own}, CHANNELS_LAST, 1.25) for own in others]
+    text = report.summarise(rows, markdown=True)
+    assert markdown_rows(text)[-1][:-1] == ["grouped", "dx+dw", "2", *cells, "125%"]
+    assert text.endswith(f"{losses}.")
 
 
 def test_layers_can_be_timed_in_bfloat16(run_tiny, capsys):
     run_tiny("plane", "--no-stock", "--markdown", "--dtypes", "bfloat16")
     rows = {tuple(row[:2]): row for row in markdown_rows(capsys.readouterr().out)}
-    assert rows["grouped bfloat16", "dx+dw"][4] == "1.30"
+    assert float(rows["grouped bfloat16", "dx+dw"][6]) > 0  # Its time over that in float32.
 
 
 def test_run_stops_at_a_wrong_result(run_tiny, monkeypatch):
@@ -278,7 +252,7 @@ def test_run_stops_at_a_wrong_result(run_tiny, monkeypatch):
 def test_chart_draws_the_means_of_the_gradients_to_scale():
     def row(pass_name, layout, ratio):
         seconds = {OURS: 1, TORCH: ratio}
-        return Measurement(GROUPED, pass_name, seconds, CHANNELS_LAST, 1, 1, layout=layout)
+        return Measurement(GROUPED, pass_name, seconds, CHANNELS_LAST, 1, layout=layout)
 
     rows = [row("dx+dw", CHANNELS_LAST, 2), row("dx+dw", CHANNELS_LAST, 8)]
     rows += [row("dx+dw", CHANNELS_FIRST, 0.5), row("forward", CHANNELS_LAST, 100)]
@@ -330,24 +304,11 @@ def test_gpu_check_stops_at_our_error_and_notes_a_peers(stand_in, dtype, factor)
     assert note in gpu_report.summarise([row], markdown=True)
 
 
-@pytest.mark.parametrize(
-    ("peers", "cells"),
-    [
-        ([{TORCH: 4, STOCK: 9}, {TORCH: 9, STOCK: 1}], ["2.00", "1.00", "1.50", "yes"]),
-        ([{TORCH: 2, STOCK: 9}, {TORCH: 9, STOCK: 0.5}], ["1.00", "0.50", "1.50", "NO"]),
-        ([{TORCH: 4}, {TORCH: 1}], ["2.00", "1.00", "1.50", "?"]),
-    ],
-)
-def test_gpu_targets_take_the_faster_peer_and_only_3x3_for_bandwidth(peers, cells):
-    layers = [dataclasses.replace(GROUPED, family="depthwise", window=n) for n in (3, 5)]
-    rows = [
-        Measurement(layer, "dx+dw", {OURS: 1, **seconds}, CHANNELS_LAST, share, share)
-        for layer, seconds, share in zip(layers, peers, (0.8, 0.1), strict=True)
-    ]
-    text = gpu_report.summarise(rows, markdown=True).split("Targets")[1]
-    assert markdown_rows(text)[2:] == [
-        ["depthwise", "peer/ours", "float32", "dx+dw", "2", *cells],
-        ["depthwise 3x3", "of copy", "float32", "dx+dw", "1", "0.80", "0.80", "0.75", "yes"],
+def test_gpu_means_take_the_faster_peer():
+    peers = [{TORCH: 4, STOCK: 9}, {TORCH: 9, STOCK: 1}]
+    rows = [Measurement(GROUPED, "dx+dw", {OURS: 1, **own}, CHANNELS_LAST, 0.8) for own in peers]
+    assert markdown_rows(gpu_report.summarise(rows, markdown=True))[2:] == [
+        ["grouped", "float32", "dx+dw", "2", "2.00", "1.00", "6.00", "3.00", "80%"]
     ]
 
 

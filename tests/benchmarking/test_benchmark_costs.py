@@ -70,7 +70,7 @@ def test_ratio_takes_off_the_allowance_and_uses_the_fastest_baseline(monkeypatch
     subject, slow, fast, writing = (program(label, lambda: np.ones(2)) for label in "abcd")
     seconds = {subject: 14, slow: 5, fast: 3, writing: 2}
     monkeypatch.setattr(comparison, "time_alternately", lambda *args: seconds)
-    pair = Comparison("pair", [subject], [slow, fast], 1, baseline_calls=2, allowance=writing)
+    pair = Comparison("pair", [subject], [slow, fast], baseline_calls=2, allowance=writing)
     assert [outcome.ratio for outcome in compare(pair, rounds=1)] == [2]
     wrong = dataclasses.replace(pair, subjects=[program("wrong", lambda: np.ones(2) * 1.001)])
     with pytest.raises(WrongResultError, match="pair, wrong against b"):
