@@ -27,9 +27,9 @@ from benchmarks.options import (
     chosen_layouts,
     positive,
 )
-from benchmarks.table import Table
 from benchmarks.timing import ROUNDS
 from jax_gradops import keep_freed_memory
+from jax_gradops._tools.tables import Table
 
 GPU_DEFAULTS = {"batch_factor": 16, "no_tf32": False}
 DEFAULT_DTYPES = {"cpu": ("float32",), "gpu": ("float32", "bfloat16")}

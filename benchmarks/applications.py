@@ -17,7 +17,7 @@ import numpy as np
 
 import jax_gradops as jg
 from benchmarks.options import positive
-from benchmarks.table import Table
+from jax_gradops._tools.tables import Table
 
 # Label -> Keras' backend, which a process cannot change.
 BACKENDS = {"enable()": "jax", "stock JAX": "jax", "PyTorch": "torch"}
@@ -89,7 +89,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--markdown", action="store_true", help="print a Markdown table")
     options = parser.parse_args(argv)
     titles = (*(f"{label}, ms" for label in BACKENDS), "stock/enabled", "PyTorch/enabled")
-    table = Table({"model": 18}, titles, options.markdown)
+    table = Table([("model", 18), *titles], options.markdown)
     print(table.header())
     for name in options.names or MODELS:
         ours, *others = seconds = list(measure(name, options).values())

@@ -11,24 +11,17 @@ from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST
 from benchmarks.contenders import OURS, OURS_FLOAT32, STOCK, TORCH
 from benchmarks.limits import Limits
 from benchmarks.measure import Measurement
-from benchmarks.table import Table
 from jax_gradops import _cpu
+from jax_gradops._tools.tables import Table
 
-LAYER_NUMBERS = (
-    "ours, ms",
-    "PyTorch, ms",
-    "stock JAX, ms",
-    "PyTorch/ours",
-    "stock/ours",
-    "of limit",
-    "scratch MB",
-    "kernels",
+LAYER_COLUMNS = (
+    *(("layer", 17), ("pass", 16), "ours, ms", "PyTorch, ms", "stock JAX, ms"),
+    *("PyTorch/ours", "stock/ours", "of limit", "scratch MB", "kernels"),
 )
 FAMILY_NUMBERS = (
     *("layers", "PyTorch/ours", "worst layer", "stock/ours", "ours/float32"),
     *("of limit", "PyTorch of limit"),
 )
-LAYER_LABELS = {"layer": 17, "pass": 16}
 LAYOUT_LETTERS = {CHANNELS_LAST: "L", CHANNELS_FIRST: "F"}
 
 
@@ -53,7 +46,7 @@ def describe_run(limits: Limits, memory_is_kept: bool) -> str:
 
 
 def layer_table(markdown: bool) -> Table:
-    return Table(LAYER_LABELS, LAYER_NUMBERS, markdown)
+    return Table(LAYER_COLUMNS, markdown)
 
 
 def time_cells(measurement: Measurement, per_second: float) -> list[str]:
@@ -103,7 +96,7 @@ def summarise_families(measurements: Sequence[Measurement], markdown: bool) -> s
         family, dtype = measurement.layer.family, measurement.layer.dtype
         label = family if dtype in ("float32", family) else f"{family} {dtype}"
         groups[label, measurement.pass_name].append(measurement)
-    table = Table({"family": 18, "pass": 16}, FAMILY_NUMBERS, markdown)
+    table = Table([("family", 18), ("pass", 16), *FAMILY_NUMBERS], markdown)
     rows = [table.row([*key, *_family_cells(group)]) for key, group in groups.items()]
     return "\n".join([f"Geometric means, {measurements[0].layout}:", "", table.header(), *rows])
 

@@ -15,11 +15,13 @@ from benchmarks.measure import Measurement, measure
 from benchmarks.operators import cases_of
 from benchmarks.options import add_layout, add_passes, add_shared, chosen_layouts, positive
 from benchmarks.random_layers import random_layers
-from benchmarks.table import Table
 from jax_gradops import keep_freed_memory
+from jax_gradops._tools.tables import Table
 
-WORST_LABELS = {"layer": 11, "shape": 48, "pass": 16}
-WORST_NUMBERS = ("ours, ms", "PyTorch, ms", "PyTorch/ours", "of limit", "kernels")
+WORST_COLUMNS = (
+    *(("layer", 11), ("shape", 48), ("pass", 16)),
+    *("ours, ms", "PyTorch, ms", "PyTorch/ours", "of limit", "kernels"),
+)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -52,7 +54,7 @@ def list_worst(measurements: Sequence[Measurement], count: int, markdown: bool) 
     losses, clear, severe = (
         sum(row.peer_over_ours < ratio for row in measurements) for ratio in (1, 0.95, 0.7)
     )
-    table = Table(WORST_LABELS, WORST_NUMBERS, markdown)
+    table = Table(WORST_COLUMNS, markdown)
     return "\n".join(
         [
             f"PyTorch is faster in {losses} of {len(measurements)} rows: {clear} are under 0.95, "

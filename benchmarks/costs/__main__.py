@@ -12,8 +12,8 @@ from benchmarks.costs.small_programs import small_programs
 from benchmarks.layers import read_layers, select
 from benchmarks.options import add_shared
 from benchmarks.report import describe_versions, number
-from benchmarks.table import Table
 from jax_gradops import keep_freed_memory
+from jax_gradops._tools.tables import Table
 
 ONE_OF_EACH_FAMILY = ("resnet_56", "resnet_down", "resnext_56", "mobilenet_56", "resnet_pool")
 DENSE_AND_DEPTHWISE = ("resnet_28", "mobilenet_56")
@@ -30,8 +30,10 @@ LAYER_SECTIONS = {
     ),
 }
 SECTIONS = (*LAYER_SECTIONS, "small")
-LABELS = {"program": 40, "through": 12, "baseline": 14}
-NUMBERS = ("time, ms", "writing, ms", "baseline, ms", "ratio", "kernels")
+COLUMNS = (
+    *(("program", 40), ("through", 12), ("baseline", 14)),
+    *("time, ms", "writing, ms", "baseline, ms", "ratio", "kernels"),
+)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -40,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         keep_freed_memory()
     print(describe_versions())
     print("The ratio is the time, less that of writing a larger result, over the baseline's.")
-    table = Table(LABELS, NUMBERS, options.markdown)
+    table = Table(COLUMNS, options.markdown)
     try:
         for section in options.sections or SECTIONS:
             print("", table.header(), sep="\n")

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from benchmarks.table import Table
+from jax_gradops._tools.tables import Table
 
 METHOD = """\
 Estimates from the sm_90 machine code; nothing is run.
@@ -136,7 +136,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     columns = ("registers", "stack, bytes", "occupancy")
 
     labels = {"stencil": 12, "window": 6, "stride": 6, "dtype": 8}
-    table = Table(labels, (*columns, "instructions/byte"), options.markdown)
+    table = Table([*labels.items(), *columns, "instructions/byte"], options.markdown)
     print(METHOD, "", table.header(), sep="\n")
     for kernel, operation, window, stride, per_byte in estimate_stencils(binary, kernels):
         cells = [operation, window, str(stride), kernel.dtype, *_resources([kernel])]
@@ -147,7 +147,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         if not _STENCIL.search(kernel.name):
             family = re.findall(r"kernel_entry<(?:EachItem<\w+, )?(\w+)", kernel.name)[0]
             others[family, kernel.dtype].append(kernel)
-    table = Table({"kernel": 16, "dtype": 8}, columns, options.markdown)
+    table = Table([("kernel", 16), ("dtype", 8), *columns], options.markdown)
     print("", "The other kernels, each by its largest variant:", "", table.header(), sep="\n")
     for key, variants in sorted(others.items()):
         print(table.row([*key, *_resources(variants)]))

@@ -11,9 +11,9 @@ from benchmarks.contenders import OURS, STOCK, TORCH
 from benchmarks.gpu.device import Device
 from benchmarks.measure import Measurement
 from benchmarks.report import mean_cell, number, speedups, time_cells
-from benchmarks.table import Table
+from jax_gradops._tools.tables import Table
 
-GROUP_LABELS = {"dtype": 8, "pass": 16}
+GROUP_LABELS = (("dtype", 8), ("pass", 16))
 LAYER_NUMBERS = ("ours, us", "PyTorch, us", "stock JAX, us", "peer/ours", "of copy")
 FAMILY_NUMBERS = ("layers", "peer/ours", "worst layer", "PyTorch/ours", "stock/ours", "of copy")
 
@@ -32,7 +32,7 @@ def describe_run(device: Device, bandwidth: float, layout: str, batch_factor: in
 
 
 def layer_table(markdown: bool) -> Table:
-    return Table({"layer": 17, **GROUP_LABELS}, LAYER_NUMBERS, markdown)
+    return Table([("layer", 17), *GROUP_LABELS, *LAYER_NUMBERS], markdown)
 
 
 def layer_cells(row: Measurement) -> list[str]:
@@ -50,7 +50,7 @@ def summarise(rows: Sequence[Measurement], markdown: bool) -> str:
     groups = defaultdict(list)
     for row in rows:
         groups[row.layer.family, row.layer.dtype, row.pass_name].append(row)
-    table = Table({"family": 10, **GROUP_LABELS}, FAMILY_NUMBERS, markdown)
+    table = Table([("family", 10), *GROUP_LABELS, *FAMILY_NUMBERS], markdown)
     lines = ["Geometric means:", "", table.header()]
     lines += [table.row([*key, *_family_cells(group)]) for key, group in groups.items()]
     if notes := [f"- {note}" for row in rows for note in row.notes]:

@@ -17,7 +17,7 @@ from flax import linen
 import jax_gradops as jg
 from benchmarks.options import positive
 from benchmarks.steps import flax_networks, stages
-from benchmarks.table import Table
+from jax_gradops._tools.tables import Table
 
 NETWORKS = {
     "resnet18": flax_networks.ResNet(stages.RESNET_18),
@@ -95,7 +95,7 @@ def main(argv: Sequence[str] | None = None) -> None:
                 inputs = draw_inputs(NETWORKS[name], options.batch, options.size, dtype)
                 lowered = (_lower(NETWORKS[name], inputs, ours) for ours in (True, False))
                 rows[name, dtype] = inputs, [pool.submit(each.compile) for each in lowered]
-    table = Table({"network": 12, "dtype": 8}, COLUMNS, options.markdown)
+    table = Table([("network", 12), ("dtype", 8), *COLUMNS], options.markdown)
     print("", table.header(), sep="\n")
     for labels, (inputs, programs) in rows.items():
         steps = [partial(program.result(), *inputs) for program in programs]

@@ -23,11 +23,11 @@ from benchmarks.programs.draw import KINDS, draw_programs
 from benchmarks.programs.kinds import Program
 from benchmarks.programs.listed import LISTED
 from benchmarks.report import describe_versions, number
-from benchmarks.table import Table
 from benchmarks.timing import time_alternately
+from jax_gradops._tools.tables import Table
 
-LABELS = {"program": 76, "dtype": 8, "enabled on": 12}
-NUMBERS = (
+COLUMNS = (
+    *(("program", 76), ("dtype", 8), ("enabled on", 12)),
     *("enable(), us", "stock JAX, us", "kernels, us", "over stock", "over better"),
     *("temporaries, MB", "stock's, MB"),
 )
@@ -67,7 +67,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         jg.keep_freed_memory()
     drawn = islice(draw_programs(options.seed, options.kinds), options.count)
     subjects = LISTED if options.listed else list(drawn)
-    table = Table(LABELS, NUMBERS, options.markdown)
+    table = Table(COLUMNS, options.markdown)
     outcomes: dict[int, Outcome] = {}
     print(describe_versions())
     # Losses are timed again at the end, when a slow spell of the machine has had time to pass.
@@ -157,7 +157,8 @@ def summarise(outcomes: Sequence[Outcome]) -> str:
     return (
         f"Of {len(outcomes)} programs, {slower} take over {SLOWER_FACTOR} times stock JAX's time "
         f"(worst {worst:.2f}, geometric mean {mean:.2f}), and {near / len(outcomes):.1%} are "
-        f"within {SLOWER_FACTOR} of the better route. {sum(o.is_larger for o in outcomes)} take over "
+        f"within {SLOWER_FACTOR} of the better route. "
+        f"{sum(o.is_larger for o in outcomes)} take over "
         f"{LARGER_FACTOR} times its temporaries plus {LARGER_BYTES / 1e6:.0f} MB."
     )
 

@@ -26,11 +26,10 @@ from benchmarks.steps.training import (
     Trainer,
     check_first_steps,
 )
-from benchmarks.table import Table
 from jax_gradops import keep_freed_memory
 from jax_gradops._backend.ffi import PREFIX
 from jax_gradops._tools.hlo import Instruction
-from jax_gradops._tools.tables import shape_text
+from jax_gradops._tools.tables import Table, shape_text
 from jax_gradops._tools.timeline import Spent, time_instructions
 
 OTHER_LIBRARIES = ("Equinox", "Keras")
@@ -58,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         f"{'Mixed precision' if options.bfloat16 else 'float32'}, SGD with momentum. "
         f"Times {'leave out' if memory_is_kept else 'include'} the page faults of fresh buffers."
     )
-    table = Table({"network": 15, "images": 10}, STEP_NUMBERS, options.markdown)
+    table = Table([("network", 15), ("images", 10), *STEP_NUMBERS], options.markdown)
     print("", table.header(), sep="\n", flush=True)
     breakdowns, drawn = [], {}
     for name in tqdm(options.names or NETWORKS, unit="network", leave=False, disable=None):
@@ -164,7 +163,7 @@ def describe_breakdown(
         parts |= {f"- {k}": by_kind[k] for k in sorted(kinds, key=lambda k: -by_kind[k])}
     slowest = sorted(operations, key=lambda op: -operations[op].seconds)[: options.slowest]
     parts |= {_label(op): operations[op].seconds for op in slowest}
-    table = Table({"part": max(map(len, parts))}, ("time, ms", "share"), options.markdown)
+    table = Table([("part", max(map(len, parts))), "time, ms", "share"], options.markdown)
     title = (
         f"{name} under enable(): {1e3 * cost.seconds:.0f} ms a step, {1e3 * total:.0f} ms in its "
         f"operations when traced. {cost.page_faults:.0f} page faults; "

@@ -8,23 +8,25 @@ from jax_gradops._backend.backends import BACKENDS, Backend
 from jax_gradops._commands import report
 from jax_gradops._commands.families import Case, families
 from jax_gradops._commands.trial import Outcome, attempt, pose
+from jax_gradops._tools.tables import Table
 
 _DTYPES = ("float32", "bfloat16")
-_FAMILY, _CELLS = "{:<12}", "{:<9}{:>8}{:>9}   "
+_NAME_WIDTH = 10
+_RESULTS = [own for dtype in _DTYPES for own in ((dtype, 8), "ours, ms", "XLA, ms")]
+_TABLE = Table([("family", _NAME_WIDTH), *_RESULTS, ("kernels", 7)])
 
 
 def check(names: Sequence[str]) -> bool:
     """Prints a line for each of these families, or for all. False if any is wrong."""
     print(*report.installation(), *report.machine(), sep="\n")
     print("\nResults and gradients against NumPy in float64. Times are for both together.\n")
-    titles = (_CELLS.format(dtype, "ours, ms", "XLA, ms") for dtype in _DTYPES)
-    print(_FAMILY.format("family"), *titles, "kernels", sep="")
+    print(_TABLE.row(_TABLE.titles))
     right, wrong, left_out = list[str](), list[str](), list[str]()
     for name, cases in families().items():
         if names and name not in names:
             continue
         # Before it runs, so that a crash shows where it happened.
-        print(_FAMILY.format(name), end="", flush=True)
+        print(name.ljust(_NAME_WIDTH), end="  ", flush=True)
         backend = _backend_for(cases)
         if isinstance(backend, str):
             print(f"not run: {backend}")
@@ -54,7 +56,7 @@ def _served(cases: Sequence[Case], backend: Backend) -> list[Case]:
 
 def _check_family(cases: Sequence[Case], backend: Backend) -> bool:
     problems = list(map(pose, cases))
-    kernels, faults = set[str](), []
+    kernels, faults, cells = set[str](), [], []
     for dtype in _DTYPES:
         outcomes: list[Outcome] = [attempt(problem, dtype, backend) for problem in problems]
         for case, outcome in zip(cases, outcomes, strict=True):
@@ -62,8 +64,9 @@ def _check_family(cases: Sequence[Case], backend: Backend) -> bool:
             faults += [f"  {case.name} in {dtype}: {fault}" for fault in outcome.faults]
         verdict = "WRONG" if any(outcome.faults for outcome in outcomes) else "right"
         times = _ms(o.seconds for o in outcomes), _ms(o.xla_seconds for o in outcomes)
-        print(_CELLS.format(verdict, *times), end="", flush=True)
-    print(", ".join(sorted(kernels)), *faults, sep="\n", flush=True)
+        cells += [verdict, *times]
+    rest = _TABLE.row(["", *cells, ", ".join(sorted(kernels))]).lstrip()  # The name is there.
+    print(rest, *faults, sep="\n", flush=True)
     return not faults
 
 

@@ -1,18 +1,39 @@
-"""Plain-text tables."""
+"""Tables, as aligned text or as Markdown."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
+# A title and a width, for text, which aligns left; or a title alone, for numbers as wide as it.
+Column = tuple[str, int] | str
+
+
+class Table:
+    """Its widths are fixed, so that each row can be printed as soon as it is known."""
+
+    def __init__(self, columns: Sequence[Column], markdown: bool = False) -> None:
+        self.titles = [own if isinstance(own, str) else own[0] for own in columns]
+        self._formats = [
+            f">{len(own)}" if isinstance(own, str) else f"<{own[1]}" for own in columns
+        ]
+        self._markdown = markdown
+
+    def header(self) -> str:
+        """The titles, and a rule under them."""
+        ends = [":" if self._markdown and spec[0] == ">" else "-" for spec in self._formats]
+        rules = [format(end, f"-{spec}") for end, spec in zip(ends, self._formats, strict=True)]
+        return f"{self.row(self.titles)}\n{self.row(rules)}"
+
+    def row(self, cells: Sequence[str]) -> str:
+        padded = [format(cell, spec) for cell, spec in zip(cells, self._formats, strict=True)]
+        return f"| {' | '.join(padded)} |" if self._markdown else "  ".join(padded).rstrip()
+
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[str] = ()) -> str:
-    """Columns whose titles are in `right` align to the right. Empty ones are left out."""
-    columns = []
-    for title, *cells in zip(header, *rows, strict=True):
-        if any(cells):
-            width = max(map(len, (title, *cells)))
-            align = str.rjust if title in right else str.ljust
-            columns.append([align(cell, width) for cell in (title, *cells)])
-    return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
+    """Fitted to its cells. Columns whose titles are in `right` hold numbers; empty ones go."""
+    columns = [own for own in zip(header, *rows, strict=True) if any(own[1:])]
+    widths = {own[0]: max(map(len, own)) for own in columns}
+    fitted = Table([own.rjust(n) if own in right else (own, n) for own, n in widths.items()])
+    return "\n".join(map(fitted.row, zip(*columns, strict=True)))
 
 
 def shape_text(shape: Sequence[int]) -> str:
