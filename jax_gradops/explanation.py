@@ -19,8 +19,8 @@ from jax_gradops._dropin.translation import choose, equations_of
 from jax_gradops._ops.loop.primitives import fused_loop_p
 from jax_gradops._program.hook import is_fusing, optimise_if_possible
 from jax_gradops._tools.scopes import layer_of
-from jax_gradops._tools.staging import of_arrays, trace_data
 from jax_gradops._tools.tables import counted, shape_text, table
+from jax_gradops._tools.tracing import of_arrays, trace_data
 
 _NOT_ENABLED = "a lax operation, and jax_gradops is not enabled"
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")

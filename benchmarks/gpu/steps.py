@@ -16,13 +16,13 @@ from flax import linen
 
 import jax_gradops as jg
 from benchmarks.options import positive
-from benchmarks.steps import flax_networks, stages
+from benchmarks.steps import flax_networks, sizes
 from jax_gradops._tools.tables import Table
 
 NETWORKS = {
-    "resnet18": flax_networks.ResNet(stages.RESNET_18),
-    "mobilenetv2": flax_networks.MobileNetV2(stages.MOBILENET_V2),
-    "convnext_t": flax_networks.ConvNeXt(stages.CONVNEXT_T),
+    "resnet18": flax_networks.ResNet(sizes.RESNET_18),
+    "mobilenetv2": flax_networks.MobileNetV2(sizes.MOBILENET_V2),
+    "convnext_t": flax_networks.ConvNeXt(sizes.CONVNEXT_T),
 }
 DTYPES = ("float32", "bfloat16")
 COLUMNS = ("ours, ms", "stock JAX, ms", "stock/ours", "gradients differ by")
@@ -34,7 +34,7 @@ def loss_gradient(model: linen.Module, variables: Any, images: jax.Array) -> Any
 
     def loss(params: Any) -> jax.Array:
         logits, _ = model.apply({**variables, "params": params}, images, mutable="batch_stats")
-        labels = jax.nn.one_hot(jnp.arange(len(images)) % stages.CLASSES, stages.CLASSES)
+        labels = jax.nn.one_hot(jnp.arange(len(images)) % sizes.CLASSES, sizes.CLASSES)
         return -(jax.nn.log_softmax(logits.astype(jnp.float32)) * labels).sum() / len(images)
 
     return jax.grad(loss)(variables["params"])

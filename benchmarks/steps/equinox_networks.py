@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from benchmarks.steps.model import Model
-from benchmarks.steps.stages import CLASSES, Stage
+from benchmarks.steps.sizes import CLASSES, Tier
 
 
 class ConvNorm(eqx.Module):
@@ -35,19 +35,19 @@ class MobileNetV2(eqx.Module):
     blocks: list[list[ConvNorm]]
     head: eqx.nn.Linear
 
-    def __init__(self, stages: Sequence[Stage]) -> None:
+    def __init__(self, tiers: Sequence[Tier]) -> None:
         width = 32
         self.blocks = [[ConvNorm(3, width, 3, 2)]]
-        for stage in stages:
-            for stride in stage.strides:
-                wide = width * stage.expansion
+        for tier in tiers:
+            for stride in tier.strides:
+                wide = width * tier.expansion
                 block = [ConvNorm(width, wide, 1)] if wide > width else []
                 block += [
                     ConvNorm(wide, wide, 3, stride),
-                    ConvNorm(wide, stage.channels, 1, 1, False),
+                    ConvNorm(wide, tier.channels, 1, 1, False),
                 ]
                 self.blocks.append(block)
-                width = stage.channels
+                width = tier.channels
         self.blocks.append([ConvNorm(width, 1280, 1)])
         self.head = eqx.nn.Linear(1280, CLASSES, key=jax.random.key(0))
 
@@ -60,8 +60,8 @@ class MobileNetV2(eqx.Module):
         return self.head(x.mean(axis=(1, 2))), state
 
 
-def mobilenet_v2(stages: Sequence[Stage], weights: Sequence[np.ndarray]) -> Model:
-    network, statistics = eqx.nn.make_with_state(MobileNetV2)(stages)
+def mobilenet_v2(tiers: Sequence[Tier], weights: Sequence[np.ndarray]) -> Model:
+    network, statistics = eqx.nn.make_with_state(MobileNetV2)(tiers)
     params, rest = eqx.partition(network, eqx.is_inexact_array)
     own = [weight.transpose(3, 2, 0, 1) if weight.ndim == 4 else weight.T for weight in weights]
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
-from benchmarks.steps.stages import CLASSES, LAYER_SCALE, NORM_GROUPS, PIXEL_CLASSES, Stage
+from benchmarks.steps.sizes import CLASSES, LAYER_SCALE, NORM_GROUPS, PIXEL_CLASSES, Tier
 
 
 class ConvNorm(nn.Module):
@@ -29,34 +29,34 @@ class ConvNorm(nn.Module):
 
 
 class ResNet(nn.Module):
-    stages: Sequence[Stage]
+    tiers: Sequence[Tier]
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         x = nn.relu(ConvNorm(64, 7, stride=2)(x))
         x = nn.max_pool(x, (3, 3), (2, 2), padding=[(1, 1), (1, 1)])
-        for stage in self.stages:
-            for stride in stage.strides:
-                y = nn.relu(ConvNorm(stage.channels, 3, stride)(x))
-                y = ConvNorm(stage.channels, 3)(y)
+        for tier in self.tiers:
+            for stride in tier.strides:
+                y = nn.relu(ConvNorm(tier.channels, 3, stride)(x))
+                y = ConvNorm(tier.channels, 3)(y)
                 if x.shape != y.shape:
-                    x = ConvNorm(stage.channels, 1, stride)(x)
+                    x = ConvNorm(tier.channels, 1, stride)(x)
                 x = nn.relu(x + y)
         return nn.Dense(CLASSES)(x.mean(axis=(1, 2)))
 
 
 class MobileNetV2(nn.Module):
-    stages: Sequence[Stage]
+    tiers: Sequence[Tier]
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         x = nn.relu6(ConvNorm(32, 3, stride=2)(x))
-        for stage in self.stages:
-            for stride in stage.strides:
-                wide = x.shape[-1] * stage.expansion
-                y = nn.relu6(ConvNorm(wide, 1)(x)) if stage.expansion > 1 else x
+        for tier in self.tiers:
+            for stride in tier.strides:
+                wide = x.shape[-1] * tier.expansion
+                y = nn.relu6(ConvNorm(wide, 1)(x)) if tier.expansion > 1 else x
                 y = nn.relu6(ConvNorm(wide, 3, stride, groups=wide)(y))
-                y = ConvNorm(stage.channels, 1)(y)
+                y = ConvNorm(tier.channels, 1)(y)
                 x = x + y if x.shape == y.shape else y
         x = nn.relu6(ConvNorm(1280, 1)(x))
         return nn.Dense(CLASSES)(x.mean(axis=(1, 2)))
@@ -72,18 +72,18 @@ class SqueezeExcite(nn.Module):
 
 
 class EfficientNet(nn.Module):
-    stages: Sequence[Stage]
+    tiers: Sequence[Tier]
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         x = nn.silu(ConvNorm(32, 3, stride=2)(x))
-        for stage in self.stages:
-            for stride in stage.strides:
-                wide = x.shape[-1] * stage.expansion
-                y = nn.silu(ConvNorm(wide, 1)(x)) if stage.expansion > 1 else x
-                y = nn.silu(ConvNorm(wide, stage.window, stride, groups=wide)(y))
+        for tier in self.tiers:
+            for stride in tier.strides:
+                wide = x.shape[-1] * tier.expansion
+                y = nn.silu(ConvNorm(wide, 1)(x)) if tier.expansion > 1 else x
+                y = nn.silu(ConvNorm(wide, tier.window, stride, groups=wide)(y))
                 y = SqueezeExcite(x.shape[-1] // 4)(y)
-                y = ConvNorm(stage.channels, 1)(y)
+                y = ConvNorm(tier.channels, 1)(y)
                 x = x + y if x.shape == y.shape else y
         x = nn.silu(ConvNorm(1280, 1)(x))
         return nn.Dense(CLASSES)(x.mean(axis=(1, 2)))
@@ -96,39 +96,39 @@ class LayerScale(nn.Module):
 
 
 class ConvNeXt(nn.Module):
-    stages: Sequence[Stage]
+    tiers: Sequence[Tier]
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        for index, stage in enumerate(self.stages):
-            channels = stage.channels
-            shrink = nn.Conv(channels, (stage.stride, stage.stride), stage.stride, padding="VALID")
+        for index, tier in enumerate(self.tiers):
+            channels = tier.channels
+            shrink = nn.Conv(channels, (tier.stride, tier.stride), tier.stride, padding="VALID")
             x = shrink(nn.LayerNorm()(x)) if index else nn.LayerNorm()(shrink(x))
-            for _ in range(stage.blocks):
+            for _ in range(tier.blocks):
                 y = nn.Conv(channels, (7, 7), feature_group_count=channels)(x)
-                y = nn.Dense(channels * stage.expansion)(nn.LayerNorm()(y))
+                y = nn.Dense(channels * tier.expansion)(nn.LayerNorm()(y))
                 y = nn.Dense(channels)(nn.gelu(y, approximate=False))
                 x = x + LayerScale()(y)
         return nn.Dense(CLASSES)(nn.LayerNorm()(x.mean(axis=(1, 2))))
 
 
 class UNet(nn.Module):
-    stages: Sequence[Stage]
+    tiers: Sequence[Tier]
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        def level(x: jax.Array, stage: Stage) -> jax.Array:
-            for _ in range(stage.blocks):
-                x = nn.Conv(stage.channels, (3, 3))(x)
+        def level(x: jax.Array, tier: Tier) -> jax.Array:
+            for _ in range(tier.blocks):
+                x = nn.Conv(tier.channels, (3, 3))(x)
                 x = nn.silu(nn.GroupNorm(NORM_GROUPS)(x))
             return x
 
         skips = []
-        for stage in self.stages[:-1]:
-            skips.append(level(x, stage))
+        for tier in self.tiers[:-1]:
+            skips.append(level(x, tier))
             x = nn.max_pool(skips[-1], (2, 2), (2, 2))
-        x = level(x, self.stages[-1])
-        for stage in self.stages[-2::-1]:
+        x = level(x, self.tiers[-1])
+        for tier in self.tiers[-2::-1]:
             doubled = x.repeat(2, axis=1).repeat(2, axis=2)
-            x = level(jnp.concatenate([skips.pop(), doubled], axis=-1), stage)
+            x = level(jnp.concatenate([skips.pop(), doubled], axis=-1), tier)
         return nn.Conv(PIXEL_CLASSES, (1, 1))(x)

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 
 from benchmarks.steps.model import Model
-from benchmarks.steps.stages import CLASSES, Stage
+from benchmarks.steps.sizes import CLASSES, Tier
 
 
-def mobilenet_v2(stages: Sequence[Stage], weights: Sequence[np.ndarray]) -> Model:
+def mobilenet_v2(tiers: Sequence[Tier], weights: Sequence[np.ndarray]) -> Model:
     os.environ["KERAS_BACKEND"] = "jax"  # Read as it is imported.
     import keras
     from keras import layers
@@ -25,16 +25,12 @@ def mobilenet_v2(stages: Sequence[Stage], weights: Sequence[np.ndarray]) -> Mode
 
     images = keras.Input((None, None, 3))
     x = normalised(layers.Conv2D(32, 3, 2, use_bias=False)(layers.ZeroPadding2D()(images)))
-    for stage in stages:
-        for stride in stage.strides:
-            y = (
-                normalised(pointwise(x, x.shape[-1] * stage.expansion))
-                if stage.expansion > 1
-                else x
-            )
+    for tier in tiers:
+        for stride in tier.strides:
+            y = normalised(pointwise(x, x.shape[-1] * tier.expansion)) if tier.expansion > 1 else x
             y, padding = (y, "same") if stride == 1 else (layers.ZeroPadding2D()(y), "valid")
             y = normalised(layers.DepthwiseConv2D(3, stride, padding, use_bias=False)(y))
-            y = normalised(pointwise(y, stage.channels), activates=False)
+            y = normalised(pointwise(y, tier.channels), activates=False)
             x = x + y if stride == 1 and x.shape == y.shape else y
     x = layers.GlobalAveragePooling2D()(normalised(pointwise(x, 1280)))
     network = keras.Model(images, layers.Dense(CLASSES)(x))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from benchmarks.steps.stages import CLASSES, LAYER_SCALE, NORM_GROUPS, PIXEL_CLASSES, Stage
+from benchmarks.steps.sizes import CLASSES, LAYER_SCALE, NORM_GROUPS, PIXEL_CLASSES, Tier
 
 LAYER_NORM_EPSILON = 1e-6  # Flax's default, and ConvNeXt's.
 
@@ -45,50 +45,50 @@ class LayerScale(nn.Module):
         return x * self.weight
 
 
-def resnet(stages: Sequence[Stage]) -> nn.Module:
+def resnet(tiers: Sequence[Tier]) -> nn.Module:
     width = 64
     layers = [_conv_norm(3, width, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, padding=1)]
-    for stage in stages:
-        for stride in stage.strides:
+    for tier in tiers:
+        for stride in tier.strides:
             branch = [
-                _conv_norm(width, stage.channels, 3, stride),
+                _conv_norm(width, tier.channels, 3, stride),
                 nn.ReLU(inplace=True),
-                _conv_norm(stage.channels, stage.channels, 3),
+                _conv_norm(tier.channels, tier.channels, 3),
             ]
-            keeps_shape = stride == 1 and width == stage.channels
-            shortcut = [] if keeps_shape else [_conv_norm(width, stage.channels, 1, stride)]
+            keeps_shape = stride == 1 and width == tier.channels
+            shortcut = [] if keeps_shape else [_conv_norm(width, tier.channels, 1, stride)]
             layers += [Residual(branch, shortcut), nn.ReLU(inplace=True)]
-            width = stage.channels
+            width = tier.channels
     return nn.Sequential(*layers, _global_mean(), nn.Linear(width, CLASSES))
 
 
-def mobilenet_v2(stages: Sequence[Stage]) -> nn.Module:
+def mobilenet_v2(tiers: Sequence[Tier]) -> nn.Module:
     width = 32
     layers = [_conv_norm(3, width, 3, 2), nn.ReLU6(inplace=True)]
-    for stage in stages:
-        for stride in stage.strides:
-            wide = width * stage.expansion
+    for tier in tiers:
+        for stride in tier.strides:
+            wide = width * tier.expansion
             branch = [
                 *([_conv_norm(width, wide, 1), nn.ReLU6(inplace=True)] if wide > width else []),
                 _conv_norm(wide, wide, 3, stride, groups=wide),
                 nn.ReLU6(inplace=True),
-                _conv_norm(wide, stage.channels, 1),
+                _conv_norm(wide, tier.channels, 1),
             ]
-            layers += [Residual(branch)] if stride == 1 and width == stage.channels else branch
-            width = stage.channels
+            layers += [Residual(branch)] if stride == 1 and width == tier.channels else branch
+            width = tier.channels
     layers += [_conv_norm(width, 1280, 1), nn.ReLU6(inplace=True)]
     return nn.Sequential(*layers, _global_mean(), nn.Linear(1280, CLASSES))
 
 
-def efficientnet(stages: Sequence[Stage]) -> nn.Module:
+def efficientnet(tiers: Sequence[Tier]) -> nn.Module:
     width = 32
     layers = [_conv_norm(3, width, 3, 2), nn.SiLU(inplace=True)]
-    for stage in stages:
-        for stride in stage.strides:
-            wide, squeezed = width * stage.expansion, width // 4
+    for tier in tiers:
+        for stride in tier.strides:
+            wide, squeezed = width * tier.expansion, width // 4
             branch = [
                 *([_conv_norm(width, wide, 1), nn.SiLU(inplace=True)] if wide > width else []),
-                _conv_norm(wide, wide, stage.window, stride, groups=wide),
+                _conv_norm(wide, wide, tier.window, stride, groups=wide),
                 nn.SiLU(inplace=True),
                 Gated(
                     nn.AdaptiveAvgPool2d(1),
@@ -97,46 +97,46 @@ def efficientnet(stages: Sequence[Stage]) -> nn.Module:
                     nn.Conv2d(squeezed, wide, 1),
                     nn.Sigmoid(),
                 ),
-                _conv_norm(wide, stage.channels, 1),
+                _conv_norm(wide, tier.channels, 1),
             ]
-            layers += [Residual(branch)] if stride == 1 and width == stage.channels else branch
-            width = stage.channels
+            layers += [Residual(branch)] if stride == 1 and width == tier.channels else branch
+            width = tier.channels
     layers += [_conv_norm(width, 1280, 1), nn.SiLU(inplace=True)]
     return nn.Sequential(*layers, _global_mean(), nn.Linear(1280, CLASSES))
 
 
-def unet(stages: Sequence[Stage]) -> nn.Module:
-    def level(width: int, stage: Stage) -> list[nn.Module]:
+def unet(tiers: Sequence[Tier]) -> nn.Module:
+    def level(width: int, tier: Tier) -> list[nn.Module]:
         layers = []
-        for inputs in [width] + [stage.channels] * (stage.blocks - 1):
-            norm = nn.GroupNorm(NORM_GROUPS, stage.channels, eps=LAYER_NORM_EPSILON)
-            layers += [nn.Conv2d(inputs, stage.channels, 3, padding=1), norm, nn.SiLU(inplace=True)]
+        for inputs in [width] + [tier.channels] * (tier.blocks - 1):
+            norm = nn.GroupNorm(NORM_GROUPS, tier.channels, eps=LAYER_NORM_EPSILON)
+            layers += [nn.Conv2d(inputs, tier.channels, 3, padding=1), norm, nn.SiLU(inplace=True)]
         return layers
 
-    def down_and_up(width: int, stage: Stage, *deeper: Stage) -> list[nn.Module]:
-        down = level(width, stage)
+    def down_and_up(width: int, tier: Tier, *deeper: Tier) -> list[nn.Module]:
+        down = level(width, tier)
         if not deeper:
             return down
-        inner = down_and_up(stage.channels, *deeper)
+        inner = down_and_up(tier.channels, *deeper)
         skip = Skipped(nn.MaxPool2d(2), *inner, nn.Upsample(scale_factor=2))
-        return [*down, skip, *level(stage.channels + deeper[0].channels, stage)]
+        return [*down, skip, *level(tier.channels + deeper[0].channels, tier)]
 
-    return nn.Sequential(*down_and_up(3, *stages), nn.Conv2d(stages[0].channels, PIXEL_CLASSES, 1))
+    return nn.Sequential(*down_and_up(3, *tiers), nn.Conv2d(tiers[0].channels, PIXEL_CLASSES, 1))
 
 
-def convnext(stages: Sequence[Stage]) -> nn.Module:
+def convnext(tiers: Sequence[Tier]) -> nn.Module:
     width, layers = 3, []
-    for index, stage in enumerate(stages):
-        shrink = nn.Conv2d(width, stage.channels, stage.stride, stage.stride)
-        norm = AlongChannels(_layer_norm(width if index else stage.channels))
+    for index, tier in enumerate(tiers):
+        shrink = nn.Conv2d(width, tier.channels, tier.stride, tier.stride)
+        norm = AlongChannels(_layer_norm(width if index else tier.channels))
         layers += [norm, shrink] if index else [shrink, norm]
-        width = stage.channels
-        for _ in range(stage.blocks):
+        width = tier.channels
+        for _ in range(tier.blocks):
             mix = AlongChannels(
                 _layer_norm(width),
-                nn.Linear(width, width * stage.expansion),
+                nn.Linear(width, width * tier.expansion),
                 nn.GELU(),
-                nn.Linear(width * stage.expansion, width),
+                nn.Linear(width * tier.expansion, width),
                 LayerScale(width),
             )
             layers.append(Residual([nn.Conv2d(width, width, 7, padding=3, groups=width), mix]))

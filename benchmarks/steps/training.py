@@ -20,7 +20,7 @@ import jax_gradops as jg
 from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST, Role
 from benchmarks.check import WrongResultError
 from benchmarks.contenders import STOCK, TORCH, from_layout
-from benchmarks.steps import flax_networks, stages, torch_networks
+from benchmarks.steps import flax_networks, sizes, torch_networks
 from benchmarks.steps.model import Model
 
 COMPILED_TORCH = "torch.compile"
@@ -34,25 +34,25 @@ MIXED_PRECISION_TOLERANCES = 0.02, 0.6
 
 @dataclass(frozen=True)
 class Network:
-    in_flax: Callable[[Sequence[stages.Stage]], linen.Module]
-    in_torch: Callable[[Sequence[stages.Stage]], torch.nn.Module]
-    stages: Sequence[stages.Stage]
+    in_flax: Callable[[Sequence[sizes.Tier]], linen.Module]
+    in_torch: Callable[[Sequence[sizes.Tier]], torch.nn.Module]
+    tiers: Sequence[sizes.Tier]
     batch: int = 8
     size: int = 224
     labels_pixels: bool = False
 
 
 NETWORKS = {
-    "resnet18": Network(flax_networks.ResNet, torch_networks.resnet, stages.RESNET_18),
+    "resnet18": Network(flax_networks.ResNet, torch_networks.resnet, sizes.RESNET_18),
     "mobilenetv2": Network(
-        flax_networks.MobileNetV2, torch_networks.mobilenet_v2, stages.MOBILENET_V2
+        flax_networks.MobileNetV2, torch_networks.mobilenet_v2, sizes.MOBILENET_V2
     ),
     "efficientnet_b0": Network(
-        flax_networks.EfficientNet, torch_networks.efficientnet, stages.EFFICIENTNET_B0
+        flax_networks.EfficientNet, torch_networks.efficientnet, sizes.EFFICIENTNET_B0
     ),
-    "convnext_t": Network(flax_networks.ConvNeXt, torch_networks.convnext, stages.CONVNEXT_T),
+    "convnext_t": Network(flax_networks.ConvNeXt, torch_networks.convnext, sizes.CONVNEXT_T),
     "unet": Network(
-        flax_networks.UNet, torch_networks.unet, stages.UNET, batch=4, size=96, labels_pixels=True
+        flax_networks.UNet, torch_networks.unet, sizes.UNET, batch=4, size=96, labels_pixels=True
     ),
 }
 
@@ -82,13 +82,13 @@ class Task:
         rng = np.random.default_rng(0)
         self.images = rng.standard_normal((batch, size, size, 3), np.float32)
         if network.labels_pixels:
-            self.labels = rng.integers(stages.PIXEL_CLASSES, size=(batch, size, size))
+            self.labels = rng.integers(sizes.PIXEL_CLASSES, size=(batch, size, size))
         else:
-            self.labels = rng.integers(stages.CLASSES, size=batch)
+            self.labels = rng.integers(sizes.CLASSES, size=batch)
         with torch.random.fork_rng():
             torch.manual_seed(0)
-            self.torch_model = network.in_torch(network.stages)
-        self.flax_model = network.in_flax(network.stages)
+            self.torch_model = network.in_torch(network.tiers)
+        self.flax_model = network.in_flax(network.tiers)
         self.shapes, self.paths = _trace_parameters(self.flax_model, self.images)
         in_flax = [flatten_dict(self.shapes["params"])[path].shape for path in self.paths]
         self.weights = [_in_flax_layout(weight) for weight in self.torch_model.parameters()]
@@ -111,7 +111,7 @@ class Task:
     def in_library(self, library: str) -> Model:
         """MobileNetV2 in Equinox or Keras, which the other benchmarks run without."""
         module = importlib.import_module(f"benchmarks.steps.{library.lower()}_networks")
-        return module.mobilenet_v2(self.network.stages, self.weights)
+        return module.mobilenet_v2(self.network.tiers, self.weights)
 
     def forward(self, model: Model, params: Any, statistics: Any, images: jax.Array) -> Any:
         """The logits in float32, and the new statistics."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jax_gradops._tools.staging import of_arrays, trace_data, undoing
+from jax_gradops._tools.tracing import of_arrays, trace_data, undoing
 
 # Flax's and Equinox's wrappers have the same methods, with other results.
 _JITTED: type = type(jax.jit(lambda: None))

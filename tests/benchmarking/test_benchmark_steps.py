@@ -12,7 +12,7 @@ from benchmarking.networks import shortened
 from benchmarks.case import CHANNELS_LAST
 from benchmarks.check import WrongResultError
 from benchmarks.steps import __main__ as command_line
-from benchmarks.steps.stages import Stage
+from benchmarks.steps.sizes import Tier
 from benchmarks.steps.training import NETWORKS, Task, check_first_steps
 
 
@@ -27,7 +27,7 @@ from benchmarks.steps.training import NETWORKS, Task, check_first_steps
 )
 def test_networks_have_their_published_sizes(name, published):
     with torch.device("meta"):
-        model = NETWORKS[name].in_torch(NETWORKS[name].stages)
+        model = NETWORKS[name].in_torch(NETWORKS[name].tiers)
     assert sum(math.prod(weight.shape) for weight in model.parameters()) == published
 
 
@@ -62,6 +62,6 @@ def test_a_different_network_is_refused():
     task.torch_model[2] = torch.nn.AvgPool2d(3, 2, padding=1)
     with pytest.raises(WrongResultError, match="gradients are off by"):
         check_first_steps("resnet18", [right, task.torch_trainer(CHANNELS_LAST)])
-    wider = lambda stages: NETWORKS["resnet18"].in_torch([Stage(9, 2, 2)])  # noqa: E731
+    wider = lambda tiers: NETWORKS["resnet18"].in_torch([Tier(9, 2, 2)])  # noqa: E731
     with pytest.raises(WrongResultError, match="different parameters"):
         Task(dataclasses.replace(shortened("resnet18"), in_torch=wider), batch=2, size=16)

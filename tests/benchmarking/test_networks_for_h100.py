@@ -10,17 +10,17 @@ from support.h100 import bytes_moved, compile_for_h100, cudnn_calls, on_h100, ou
 import jax_gradops as jg
 from benchmarks.gpu.steps import loss_gradient
 from benchmarks.steps import flax_networks
-from benchmarks.steps.stages import Stage
+from benchmarks.steps.sizes import Tier
 
 pytestmark = pytest.mark.h100
 
 NETWORKS = {
     "resnet": (
-        flax_networks.ResNet([Stage(64, 1, 1), Stage(128, 1, 2)]),
+        flax_networks.ResNet([Tier(64, 1, 1), Tier(128, 1, 2)]),
         {"max_pool": 1, "max_pool_scatter": 1},
     ),
     "mobilenet": (
-        flax_networks.MobileNetV2([Stage(16, 1, 1), Stage(24, 1, 2, 6)]),
+        flax_networks.MobileNetV2([Tier(16, 1, 1), Tier(24, 1, 2, 6)]),
         {"conv_forward": 2, "conv_input_grad": 2, "conv_weight_grad": 2},
     ),
 }
