@@ -6,8 +6,7 @@ import multiprocessing
 import os
 import statistics
 import sys
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import cache, partial
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 import jax_gradops as jg
+from benchmarks import timing
 from benchmarks.options import positive
 from jax_gradops._tools.tables import Table
 
@@ -25,7 +25,6 @@ MODELS = ("ResNet50", "MobileNetV3Large")
 CLASSES = 10
 # Of the first step, which starts from the same weights and batch on every backend.
 LOSS_TOLERANCE = 1e-3
-PAUSE_SECONDS = 0.1
 
 
 @cache
@@ -50,33 +49,30 @@ def _trainer(label: str, name: str, batch: int, size: int) -> Any:
     return partial(model.train_on_batch, images, rng.integers(CLASSES, size=batch))
 
 
-def _step(*trainer: Any) -> tuple[float, float]:
-    """The loss and the seconds."""
-    step = _trainer(*trainer)
-    time.sleep(PAUSE_SECONDS)
-    start = time.perf_counter()
-    return float(step()), time.perf_counter() - start
+def _first_loss(*trainer: Any) -> float:
+    return float(_trainer(*trainer)())
 
 
-def measure(name: str, options: argparse.Namespace) -> dict[str, float]:
-    """Medians. The backends take turns, each in a process of its own."""
+def _take_turn(*trainer: Any) -> float:
+    return timing.take_turn(_trainer(*trainer))
+
+
+def measure(name: str, options: argparse.Namespace) -> list[float]:
+    """Each backend's median. They take turns, each in a process of its own."""
     with ExitStack() as stack:
         context = multiprocessing.get_context("spawn")
         workers = {
             label: stack.enter_context(ProcessPoolExecutor(1, context)) for label in BACKENDS
         }
 
-        def turn() -> dict[str, tuple[float, float]]:
-            return {
-                label: worker.submit(_step, label, name, options.batch, options.size).result()
-                for label, worker in workers.items()
-            }
+        def ask(work: Callable[..., float], label: str) -> float:
+            return workers[label].submit(work, label, name, options.batch, options.size).result()
 
-        losses = {label: loss for label, (loss, _) in turn().items()}
+        losses = {label: ask(_first_loss, label) for label in BACKENDS}
         if not np.ptp(list(losses.values())) <= LOSS_TOLERANCE * losses["PyTorch"]:
             sys.exit(f"Wrong result: the first losses of {name} differ: {losses}")
-        turns = [turn() for _ in range(options.rounds)]
-    return {label: statistics.median(own[label][1] for own in turns) for label in BACKENDS}
+        turns = [partial(ask, _take_turn, label) for label in BACKENDS]
+        return list(map(statistics.median, timing.in_rounds(turns, options.rounds)))
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -92,7 +88,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     table = Table([("model", 18), *titles], options.markdown)
     print(table.header())
     for name in options.names or MODELS:
-        ours, *others = seconds = list(measure(name, options).values())
+        ours, *others = seconds = measure(name, options)
         cells = [f"{1e3 * own:.0f}" for own in seconds] + [f"{own / ours:.2f}" for own in others]
         print(table.row([name, *cells]), flush=True)
 

@@ -1,6 +1,5 @@
 """Checks one case, then times it."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +21,7 @@ from benchmarks.contenders import (
 )
 from benchmarks.layers import Layer
 from benchmarks.limits import Limits
-from benchmarks.timing import ROUNDS, time_alternately
+from benchmarks.timing import ROUNDS, time_alternately, timed
 from jax_gradops import _cpu
 
 
@@ -140,8 +139,6 @@ def _tolerance(library: str, dtype: np.dtype) -> float:
 
 def call_once(case: Case, contender: Contender) -> tuple[list[np.ndarray], float]:
     """The results, channels last, and the seconds that they took."""
-    start = time.perf_counter()
-    results = contender.call()
-    seconds = time.perf_counter() - start
+    results, seconds = timed(contender.call)
     outputs = zip(case.output_roles, results, strict=True)
     return [contender.to_channels_last(role, result) for role, result in outputs], seconds

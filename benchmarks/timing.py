@@ -7,7 +7,8 @@ fastest call in each burst.
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 from benchmarks.contenders import PEERS, STOCK, Contender
 
@@ -25,6 +26,34 @@ TIME_ONCE_SECONDS = 1.0
 # A library's contender leaves the race once it trails its best by this factor after two rounds.
 OUTPACED_FACTOR = 1.5
 
+Result = TypeVar("Result")
+
+
+def timed(call: Callable[[], Result]) -> tuple[Result, float]:
+    """What it returns, and the seconds that it takes."""
+    start = time.perf_counter()
+    return call(), time.perf_counter() - start
+
+
+def take_turn(call: Callable[[], object], warm_up: bool = False, share: float = 1) -> float:
+    """The seconds of the fastest call in the burst."""
+    time.sleep(share * PAUSE_SECONDS)
+    if warm_up:
+        call()
+    burst: list[float] = []
+    while sum(burst) < share * BURST_SECONDS:
+        burst.append(timed(call)[1])
+    return min(burst)
+
+
+def in_rounds(turns: Sequence[Callable[[], float]], rounds: int = ROUNDS) -> list[list[float]]:
+    """The seconds that each turn reports in each round. Every other round runs backwards."""
+    seconds: list[list[float]] = [[] for _ in turns]
+    for done in range(rounds):
+        for turn, own in list(zip(turns, seconds, strict=True))[:: -1 if done % 2 else 1]:
+            own.append(turn())
+    return seconds
+
 
 def time_alternately(
     first_call_seconds: Mapping[Contender, float], rounds: int = ROUNDS, brief: bool = False
@@ -40,21 +69,9 @@ def time_alternately(
             timed_once = contender.library in PEERS and min(seconds, default=0) >= TIME_ONCE_SECONDS
             if not timed_once and not _is_outpaced(contender, turns):
                 warm_up = min([first_call_seconds[contender], *seconds]) < NO_WARM_UP_SECONDS
-                seconds.append(_take_turn(contender.call, warm_up, BRIEF_SHARE if brief else 1))
+                seconds.append(take_turn(contender.call, warm_up, BRIEF_SHARE if brief else 1))
     medians = {contender: statistics.median(seconds) for contender, seconds in turns.items()}
     return {**first_call_seconds, **medians}
-
-
-def _take_turn(call: Callable[[], object], warm_up: bool, share: float) -> float:
-    time.sleep(share * PAUSE_SECONDS)
-    if warm_up:
-        call()
-    burst: list[float] = []
-    while sum(burst) < share * BURST_SECONDS:
-        start = time.perf_counter()
-        call()
-        burst.append(time.perf_counter() - start)
-    return min(burst)
 
 
 def _is_outpaced(contender: Contender, turns: Mapping[Contender, list[float]]) -> bool:

@@ -1,6 +1,5 @@
 """Programs that are timed against a baseline."""
 
-import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from benchmarks.case import CHANNELS_LAST
 from benchmarks.check import TOLERANCES, check_results
 from benchmarks.contenders import Contender
 from benchmarks.measure import kernels_run_by
-from benchmarks.timing import time_alternately
+from benchmarks.timing import time_alternately, timed
 
 JG, ENABLED = "jg operators", "enable()"
 
@@ -60,9 +59,7 @@ def compare(comparison: Comparison, rounds: int) -> list[Outcome]:
     allowances = [comparison.allowance] if comparison.allowance else []
     results, first_calls = {}, {}
     for contender in (*comparison.subjects, *comparison.baselines, *allowances):
-        start = time.perf_counter()
-        result = contender.call()
-        first_calls[contender] = time.perf_counter() - start
+        result, first_calls[contender] = timed(contender.call)
         results[contender] = [np.asarray(array) for array in jax.tree.leaves(result)]
     for subject in comparison.subjects:
         for baseline in comparison.baselines:

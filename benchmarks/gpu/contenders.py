@@ -5,7 +5,6 @@ executable in JAX, and as one graph in PyTorch. One call queues several launches
 """
 
 import math
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +18,7 @@ import torch
 from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST, Case, Function, Role
 from benchmarks.contenders import TORCH, Contender, jax_inputs, torch_inputs
 from benchmarks.gpu.device import Device, Launch
+from benchmarks.timing import timed
 
 MOST_COPIES = 16
 MOST_LAUNCHES = 16
@@ -90,9 +90,7 @@ def _queued(
         return results
 
     copies = len(run(1))  # The first launch also loads the code.
-    start = time.perf_counter()
-    run(1)
-    seconds = time.perf_counter() - start
+    _, seconds = timed(lambda: run(1))
     launches = min(math.ceil(CALL_SECONDS / seconds), MOST_LAUNCHES)
     return Queued(
         library,

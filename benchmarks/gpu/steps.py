@@ -2,7 +2,6 @@
 
 import argparse
 import statistics
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -15,6 +14,7 @@ import numpy as np
 from flax import linen
 
 import jax_gradops as jg
+from benchmarks import timing
 from benchmarks.options import positive
 from benchmarks.steps import flax_networks, sizes
 from jax_gradops._tools.tables import Table
@@ -26,7 +26,8 @@ NETWORKS = {
 }
 DTYPES = ("float32", "bfloat16")
 COLUMNS = ("ours, ms", "stock JAX, ms", "stock/ours", "gradients differ by")
-ROUNDS, STEPS = 5, 5
+# Queued together, so that the GPU does not wait for the host between them.
+STEPS = 5
 
 
 def loss_gradient(model: linen.Module, variables: Any, images: jax.Array) -> Any:
@@ -60,9 +61,10 @@ def _lower(model: linen.Module, inputs: Sequence[Any], ours: bool) -> Any:
 
 
 def _seconds(step: Callable[[], Any]) -> float:
-    start = time.perf_counter()
-    jax.block_until_ready([step() for _ in range(STEPS)])
-    return (time.perf_counter() - start) / STEPS
+    def queued() -> None:
+        jax.block_until_ready([step() for _ in range(STEPS)])
+
+    return timing.take_turn(queued) / STEPS
 
 
 def _cells(steps: Sequence[Callable[[], Any]]) -> list[str]:
@@ -70,8 +72,8 @@ def _cells(steps: Sequence[Callable[[], Any]]) -> list[str]:
         np.concatenate([np.ravel(leaf).astype(np.float32) for leaf in jax.device_get(leaves)])
         for leaves in (jax.tree.leaves(step()) for step in steps)
     )
-    rounds = [[_seconds(step) for step in steps] for _ in range(ROUNDS)]
-    ours, stock = map(statistics.median, zip(*rounds, strict=True))
+    rounds = timing.in_rounds([partial(_seconds, step) for step in steps])
+    ours, stock = map(statistics.median, rounds)
     difference = np.linalg.norm(got - want) / np.linalg.norm(want)
     return [f"{ours * 1e3:.2f}", f"{stock * 1e3:.2f}", f"{stock / ours:.2f}", f"{difference:.1e}"]
 

@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -23,7 +22,7 @@ from benchmarks.programs.draw import KINDS, draw_programs
 from benchmarks.programs.kinds import Program
 from benchmarks.programs.listed import LISTED
 from benchmarks.report import describe_versions, number
-from benchmarks.timing import time_alternately
+from benchmarks.timing import time_alternately, timed
 from jax_gradops._tools.tables import Table
 
 COLUMNS = (
@@ -127,9 +126,7 @@ def _check(
     """Returns how long each first call took."""
     results, seconds = {}, {}
     for contender in dict.fromkeys(contenders.values()):
-        start = time.perf_counter()
-        result = contender.call()
-        seconds[contender] = time.perf_counter() - start
+        result, seconds[contender] = timed(contender.call)
         results[contender] = _finite(result)
     expected, tolerance = results[contenders[STOCK]], TOLERANCES[arrays[0].dtype.itemsize]
     if arrays[0].dtype.itemsize == 2:

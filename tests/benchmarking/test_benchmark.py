@@ -186,6 +186,11 @@ def test_pytorch_really_runs_in_both_layouts(size):
     assert first.is_contiguous()
 
 
+def test_rounds_change_who_goes_first():
+    ticks = iter(range(6))
+    assert timing.in_rounds([lambda: next(ticks)] * 2, rounds=3) == [[0, 3, 4], [1, 2, 5]]
+
+
 def test_timing_alternates_ignores_a_spike_and_spares_the_slow(monkeypatch):
     clock = SimpleNamespace(now=0.0, sleep=lambda seconds: None)
     clock.perf_counter = lambda: clock.now
@@ -266,7 +271,6 @@ def test_gpu_time_is_per_pass_and_each_pass_has_its_own_inputs(stand_in, monkeyp
     clock = SimpleNamespace(now=0.0, sleep=lambda seconds: None)
     clock.perf_counter = lambda: clock.now
     monkeypatch.setattr(timing, "time", clock)
-    monkeypatch.setattr(gpu_contenders, "time", clock)
     queue, addresses = [], set()
 
     def in_torch(x, w):
