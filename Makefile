@@ -7,6 +7,7 @@
 #   make bench-applications   time models of keras.applications, on JAX and on PyTorch
 #   make bench-programs   time enable() on random programs that are not networks
 #   make replay COMMIT=main   show how that commit and the working tree lower programs
+#   make bench-against COMMIT=main   time whole steps of that commit and the working tree
 #   make examples   run the examples that use Flax; one downloads a model
 #   make lint    check formatting, types and warnings
 #   make wheel   build a manylinux wheel in dist/: see platforms.mk
@@ -58,7 +59,7 @@ cmake_build = $(BIN)/cmake --preset $(1) -B $(2) --log-level=WARNING \
 	$(BIN)/cmake --build $(2) --target $(3) --parallel $$(getconf _NPROCESSORS_ONLN)
 
 .PHONY: demo test test-setup bench bench-steps bench-sweep bench-costs bench-programs examples lint
-.PHONY: bench-applications replay
+.PHONY: bench-applications bench-against replay
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -78,8 +79,8 @@ bench-steps bench-applications bench-sweep bench-costs bench-programs: bench-%: 
 		$(RUNNABLE) $(STAMPS)/group-bench
 	@$(BIN)/python -m benchmarks.$* $(ARGS)
 
-replay: $(RUNNABLE) $(STAMPS)/group-bench $(STAMPS)/group-models
-	@$(BIN)/python -m benchmarks.replay $(or $(COMMIT),HEAD) $(ARGS)
+replay bench-against: $(RUNNABLE) $(STAMPS)/group-bench $(STAMPS)/group-models
+	@$(BIN)/python -m benchmarks.$(@:bench-%=%) $(or $(COMMIT),HEAD) $(ARGS)
 
 examples: $(RUNNABLE) $(STAMPS)/group-demo $(STAMPS)/group-models
 	$(BIN)/python examples/speed_up_flax.py

@@ -9,7 +9,6 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGE = "jax_gradops"
@@ -39,13 +38,15 @@ def short_name(commit: str) -> str:
         raise ValueError(commit) from error
 
 
-def start(folder: Path, module: str, arguments: Sequence[str], **options: Any) -> subprocess.Popen:
+def start(
+    folder: Path, module: str, arguments: Sequence[str], pass_fds: Sequence[int] = ()
+) -> subprocess.Popen:
     """Runs one of the working tree's modules on the CPU, with the package in `folder`."""
     path = os.pathsep.join(map(str, [folder, ROOT, ROOT / "tests", *sys.path]))
     environment = {**os.environ, "PYTHONPATH": path, "JAX_PLATFORMS": "cpu"}
     # -S leaves out an editable install's import hook, and -P the current folder. Both would win.
     command = [sys.executable, "-S", "-P", "-m", module, *arguments]
-    return subprocess.Popen(command, env=environment, text=True, **options)
+    return subprocess.Popen(command, env=environment, pass_fds=pass_fds)
 
 
 def check_imports() -> None:

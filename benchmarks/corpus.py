@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
+from itertools import cycle, islice
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 from unittest import mock
@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.case import random_arrays
 from benchmarks.programs.draw import draw_programs
-from benchmarks.programs.kinds import Program
+from benchmarks.programs.kinds import TOLERANCES, Program
 from benchmarks.programs.listed import LISTED
 
 STEPS = ("resnet18", "mobilenetv2", "efficientnet_b0", "convnext_t", "unet")
@@ -40,11 +40,24 @@ class Subject(NamedTuple):
     title: str
     function: Callable[..., Any]
     arrays: Sequence[Any]
+    # How far two builds' results may differ, as a share of their norm. For a training step, there
+    # is one for the loss and one for the gradients.
+    tolerances: Sequence[float]
     # A training step takes its state first, and returns the next one and the loss.
     trains: bool = False
 
     def lower(self) -> jax.stages.Lowered:
         return jax.jit(self.function, donate_argnums=(0,) * self.trains).lower(*self.arrays)
+
+    def comparable(self, results: Any) -> list[tuple[np.ndarray, float]]:
+        """The results of the first call, each with its tolerance."""
+        if self.trains:
+            (_, _, momenta), loss = results  # After one step, those are the gradients.
+            results = loss, np.concatenate([np.ravel(own) for own in jax.tree.leaves(momenta)])
+        arrays = [np.array(own, np.float64) for own in jax.tree.leaves(results)]
+        if not self.trains:  # Some graphs hold a NaN, and long sums overflow float16.
+            arrays = [np.nan_to_num(own, posinf=0, neginf=0) for own in arrays]
+        return list(zip(arrays, cycle(self.tolerances)))
 
 
 def add_names(parser: argparse.ArgumentParser, default: Sequence[str]) -> None:
@@ -82,7 +95,8 @@ def subject(name: str, batch: int | None = None, size: int | None = None) -> Ite
 
 
 def _network(name: str, variants: Sequence[str], batch: int | None, size: int | None) -> Subject:
-    from benchmarks.steps.training import NETWORKS, Task  # Seconds that other programs are spared.
+    # Here, since PyTorch and Flax take seconds to import.
+    from benchmarks.steps.training import NETWORKS, Task, tolerances
 
     network = NETWORKS[name]
     task = Task(network, batch or network.batch, size or network.size, "bfloat16" in variants)
@@ -91,13 +105,15 @@ def _network(name: str, variants: Sequence[str], batch: int | None, size: int | 
     step, (state, images, labels) = task.jax_step(model)
     title = "x".join(map(str, task.images.shape))
     if "forward" in variants:
-        return Subject(title, lambda *own: task.forward(model, *own)[0], [*state[:2], images])
-    return Subject(title, step, [state, images, labels], trains=True)
+        arrays, tolerance = [*state[:2], images], TOLERANCES[2 if task.mixed else 4]
+        return Subject(title, lambda *own: task.forward(model, *own)[0], arrays, [tolerance])
+    return Subject(title, step, [state, images, labels], tolerances(task.mixed), trains=True)
 
 
 def _program(program: Program) -> Subject:
     arrays = random_arrays(program.dtype, *program.shapes)
-    return Subject(f"{program.name}, {program.dtype}", partial(program.function, jax.lax), arrays)
+    title, tolerance = f"{program.name}, {program.dtype}", TOLERANCES[arrays[0].itemsize]
+    return Subject(title, partial(program.function, jax.lax), arrays, [tolerance])
 
 
 def _graph(number: int) -> Subject:
@@ -113,5 +129,8 @@ def _graph(number: int) -> Subject:
         graph = graphs.draw_graph(np.random.default_rng([0, number]))
     title = f"{'x'.join(map(str, graph.arrays[0].shape))}, {graph.arrays[0].dtype}"
     return Subject(
-        title, lambda *own: (graph.derivatives(*own), graph.equalities(*own)), graph.arrays
+        title,
+        lambda *own: (graph.derivatives(*own), graph.equalities(*own)),
+        graph.arrays,
+        [TOLERANCES[graph.arrays[0].itemsize]],
     )

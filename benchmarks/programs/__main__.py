@@ -19,7 +19,7 @@ from benchmarks.costs.comparison import ENABLED, program
 from benchmarks.measure import kernels_run_by, scratch_bytes
 from benchmarks.options import add_shared, positive
 from benchmarks.programs.draw import KINDS, draw_programs
-from benchmarks.programs.kinds import Program
+from benchmarks.programs.kinds import TOLERANCES, Program
 from benchmarks.programs.listed import LISTED
 from benchmarks.report import describe_versions, number
 from benchmarks.timing import time_alternately, timed
@@ -34,8 +34,6 @@ COLUMNS = (
 SLOWER_FACTOR = 1.25
 # A program counts as larger beyond this factor of stock JAX's temporaries, plus these bytes.
 LARGER_FACTOR, LARGER_BYTES = 1.5, 8e6
-# Bytes per element -> the largest error over the largest value. Stock JAX's long sums drift.
-TOLERANCES = {2: 0.1, 4: 1e-3, 8: 1e-9}
 
 
 class Outcome(NamedTuple):

@@ -14,6 +14,8 @@ from jax import lax
 from jax.scipy import signal
 
 Shape = tuple[int, ...]
+# Bytes per element -> how far two routes may differ, relatively. Stock JAX's long sums drift.
+TOLERANCES = {2: 0.1, 4: 1e-3, 8: 1e-9}
 
 
 @dataclass(frozen=True)

@@ -183,6 +183,11 @@ class Task:
         return Trainer(COMPILED_TORCH if compiled else TORCH, layout, step, first_gradients)
 
 
+def tolerances(mixed: bool) -> tuple[float, float]:
+    """For the loss and for the gradients."""
+    return MIXED_PRECISION_TOLERANCES if mixed else (LOSS_TOLERANCE, GRADIENT_TOLERANCE)
+
+
 def check_first_steps(name: str, trainers: Sequence[Trainer], mixed: bool = False) -> float:
     """Takes each one's first step, and raises unless its loss and gradients are the first one's.
 
@@ -191,11 +196,11 @@ def check_first_steps(name: str, trainers: Sequence[Trainer], mixed: bool = Fals
     reference, *others = trainers
     expected_loss, expected = reference.step(), _joined(reference.first_gradients())
     differences = []
-    tolerances = MIXED_PRECISION_TOLERANCES if mixed else (LOSS_TOLERANCE, GRADIENT_TOLERANCE)
+    in_loss, in_gradients = tolerances(mixed)
     for trainer in others:
         loss, gradients = trainer.step(), _joined(trainer.first_gradients())
         difference = float(np.linalg.norm(gradients - expected) / np.linalg.norm(expected))
-        if not (abs(loss / expected_loss - 1) <= tolerances[0] and difference <= tolerances[1]):
+        if not (abs(loss / expected_loss - 1) <= in_loss and difference <= in_gradients):
             raise WrongResultError(
                 f"{name}, {trainer.library} ({trainer.layout}) against {reference.library}: the "
                 f"loss is {loss:.6g} for {expected_loss:.6g}, and the gradients are off by "
