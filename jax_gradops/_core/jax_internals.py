@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import Any
 
 import jax
-from jax.extend.core import Jaxpr, JaxprEqn, Literal, Primitive, Var, primitives
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Primitive, Var, primitives, take_current_trace
 from jax.interpreters import ad, batching, mlir
 
 from jax_gradops._core.dtypes import cast
@@ -162,3 +162,9 @@ def with_type(array: jax.Array, wanted: Any) -> jax.Array:
         return array
     convert = primitives.convert_element_type_p
     return convert.bind(array, new_dtype=wanted.dtype, weak_type=True, sharding=None)
+
+
+def is_of_current_trace(tracer: Any) -> bool:
+    """False if it was made under a transformation that has ended, such as `grad` or `scan`."""
+    with take_current_trace() as current:
+        return tracer._trace is current

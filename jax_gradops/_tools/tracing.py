@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import take_current_trace
 
+from jax_gradops._core.jax_internals import is_of_current_trace
 from jax_gradops._tools import keras_models
 from jax_gradops._tools.snapshot import Snapshot
 
@@ -60,17 +60,10 @@ def of_arrays(
         with undoing(fn, args, kwargs) as stored:
             results = jax.tree.leaves(fn(*args, **kwargs))
         # Flax NNX and Keras update in place. Unless updates count, the backward pass is unused.
-        results += filter(_is_usable, stored)
+        results += filter(is_of_current_trace, stored)
         return [result for result in results if isinstance(result, jax.Array)]
 
     return call, arrays
-
-
-def _is_usable(tracer: Any) -> bool:
-    """False if it was stored under a transformation that has ended, such as `grad` or `scan`."""
-    # JAX has no public way to ask. Without this attribute, updates would only go uncounted.
-    with take_current_trace() as current:
-        return getattr(tracer, "_trace", None) is current
 
 
 def trace_data(trace: Callable[[Arrays], _Traced], arrays: Arrays) -> tuple[_Traced, Arrays]:
