@@ -62,13 +62,12 @@ def parse_instructions(program: str) -> dict[str, Instruction]:
         operands = tuple(array for operand in names for array in types.get(operand, ()))
         found = Instruction(name, kind, stack, primitive, operands, types[name])
         target = _find(rf'custom_call_target="({PREFIX}\w+)"', rest)
-        if not target:
+        if not (target and primitive.startswith(PREFIX)):
             return found
-        # Some operations share a target, but a program exported by an old release has no others.
-        operation = primitive if primitive.startswith(PREFIX) else re.sub(r"_v\d+$", "", target)
+        # The lowering names each call after its operation, since several may share a target.
         attributes = _find(r"backend_config=.*?({\w+ = [^{}]*})", rest) or "{}"
         return found._replace(
-            kind=operation.removeprefix(PREFIX), target=target, attributes=attributes
+            kind=primitive.removeprefix(PREFIX), target=target, attributes=attributes
         )
 
     return {line[0]: instruction(*line) for line in lines}
