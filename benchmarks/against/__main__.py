@@ -40,13 +40,18 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     with tempfile.TemporaryDirectory() as scratch:
         before = builds.of_commit(options.commit, Path(scratch, "commit"))
-        compare([before, builds.of_working_tree(Path(scratch, "tree"))], options)
+        try:
+            compare([before, builds.of_working_tree(Path(scratch, "tree"))], options)
+        except EOFError:
+            sys.exit("A process that runs the programs failed.")
 
 
 def compare(packages: Sequence[Path], options: argparse.Namespace) -> None:
     table, ratios, wrong = Table(COLUMNS, options.markdown), [], []
     with ExitStack() as stack:
         workers = [stack.enter_context(_worker(own, options.keep_memory)) for own in packages]
+        for worker in workers:
+            worker.recv()  # It has started, and will not take a core from the other one.
         print(table.header(), flush=True)
         for name in chain(*options.names):
             request = name, options.batch, options.size
@@ -79,7 +84,6 @@ def _worker(package: Path, keep_memory: bool) -> Iterator[Connection]:
     process = builds.start(package, "benchmarks.against.worker", arguments, [theirs.fileno()])
     theirs.close()
     with process, ours:
-        ours.recv()  # It has started, and will not take a core from the other one.
         yield ours
         ours.send(None)
 
