@@ -94,7 +94,9 @@ endif()
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 
-function(python_package_dir package variable)
+# Copies a folder of a Python package into the build. pip gives each build its packages under a new
+# path, from which the same sources would be compiled again, even with ccache.
+function(copy_from_package package folder)
   execute_process(
     COMMAND "${Python_EXECUTABLE}" -c
             "import importlib.util as u; print(u.find_spec('${package}').submodule_search_locations[0])"
@@ -102,12 +104,13 @@ function(python_package_dir package variable)
   if(failed)
     message(FATAL_ERROR "The build needs the Python package ${package}")
   endif()
-  set(${variable} "${directory}" PARENT_SCOPE)
+  execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND "${CMAKE_COMMAND}" -E
+    copy_directory_if_different "${directory}/${folder}" "${PROJECT_BINARY_DIR}/${package}/${folder}")
 endfunction()
 
-python_package_dir(jaxlib jaxlib_dir)
-python_package_dir(nanobind nanobind_dir)
-set(nanobind_DIR "${nanobind_dir}/cmake")
+copy_from_package(jaxlib include)
+copy_from_package(nanobind .)
+set(nanobind_DIR "${PROJECT_BINARY_DIR}/nanobind/cmake")
 find_package(nanobind CONFIG REQUIRED)
 
 if(NOT SKBUILD_PROJECT_VERSION_FULL)
@@ -115,12 +118,12 @@ if(NOT SKBUILD_PROJECT_VERSION_FULL)
   set(SKBUILD_PROJECT_VERSION_FULL none)
 endif()
 add_library(gradops_boundary STATIC xla_ffi/boundary/xla_call.cc)
-target_include_directories(gradops_boundary SYSTEM PUBLIC "${jaxlib_dir}/include")
+target_include_directories(gradops_boundary SYSTEM PUBLIC "${PROJECT_BINARY_DIR}/jaxlib/include")
 target_compile_definitions(gradops_boundary PUBLIC GRADOPS_VERSION="${SKBUILD_PROJECT_VERSION_FULL}")
 target_link_libraries(gradops_boundary PUBLIC gradops_common)
 
 function(add_extension name source backend)
-  # STABLE_ABI takes effect in the package's build on Python 3.12 and later.
+  # STABLE_ABI takes effect on Python 3.12 and later.
   nanobind_add_module(${name} STABLE_ABI NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS ${source})
   target_link_libraries(${name} PRIVATE ${backend} gradops_boundary)
 endfunction()
