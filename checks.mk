@@ -91,11 +91,10 @@ default_isa = $(subst -cpu max,-cpu max$(COMMA)midr=$(1),$(ON_ARM)) build/$*/dri
 	grep -x 'default instruction set: $(2)'
 COMMA := ,
 
-# qemu has BFDOT, so the second run fails if the kernels do not find it. Then it poses as a
-# Neoverse V1, as an Apple M2, and as the two kinds of virtual machine on a Mac.
+# qemu has BFDOT, which the kernels must find when it poses as a Neoverse V1. Then it poses as an
+# Apple M2, and as the two kinds of virtual machine on a Mac.
 test-neon test-neon-apple: test-%: $(STAMPS)/group-native
 	$(call arm_build,$*,build/$*,driver)
 	$(ON_ARM) build/$*/driver $(ARGS)
-	$(if $(ON_ARM),$(ON_ARM) build/$*/driver 8 0 neonbf16)
 	$(if $(ON_ARM),$(call default_isa,0x411fd401,neonbf16))
 	$(if $(ON_ARM),for id in 0x611f0330 0x610f0000 0; do $(call default_isa,$$id,neon) || exit; done)

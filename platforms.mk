@@ -27,8 +27,10 @@ ask = $$($(BIN)/python -c 'import $(1); print($(2))')
 # The dot microkernel is not built for macOS.
 MACOS_SOURCES = $(filter-out %/bfloat16_dot.cc, \
 	$(shell find xla_ffi -name '*.cc' ! -path '*/cuda/*')) benchmarks/probe.cc
+# With the last flag libc++ reads a third less, and forgives fewer missing includes.
 MACOS_CXX := $(BIN)/python -m ziglang c++ -target aarch64-macos.13.0 -std=c++20 -O0 -g0 \
-	-fno-sanitize=all -Wall -Wextra -Werror -Wno-nullability-completeness -Ixla_ffi
+	-fno-sanitize=all -Wall -Wextra -Werror -Wno-nullability-completeness -Ixla_ffi \
+	-D_LIBCPP_REMOVE_TRANSITIVE_INCLUDES
 
 test-macos: $(STAMPS)/group-native $(STAMPS)/group-macos
 	@mkdir -p build/macos

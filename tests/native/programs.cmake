@@ -13,6 +13,12 @@ set_source_files_properties(tests/native/checks.cc tests/native/loop_checks.cc
   PROPERTIES COMPILE_OPTIONS "-O1;-fno-sanitize=all")
 add_kernels(paired SOURCES ${dot_kernel})
 
+# Reading these takes most of a planner's time to compile. A release's objects come from ccache.
+if(CMAKE_BUILD_TYPE STREQUAL Checked)
+  target_precompile_headers(gradops_cpu PRIVATE <algorithm> <array> <atomic> <cmath> <deque>
+    <functional> <memory> <optional> <span> <sstream> <vector>)
+endif()
+
 if(GRADOPS_DRIVER_WIDE)
   add_kernels(wide SOURCES ${cpu_kernels} ${dot_kernel}
     FLAGS -DGRADOPS_VECTOR_BYTES=64 -DGRADOPS_REGISTERS=32 -Wno-psabi)
