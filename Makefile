@@ -67,7 +67,7 @@ demo: $(RUNNABLE) $(STAMPS)/group-demo
 	$(BIN)/python examples/train_digits.py $(ARGS)
 
 test: test-setup
-	$(PYTEST) -n auto $(ARGS)
+	$(PYTEST) -n auto --dist worksteal $(ARGS)
 
 test-setup: $(addprefix $(STAMPS)/group-,$(TEST_GROUPS)) $(EXTENSION) $(EMULATOR)
 

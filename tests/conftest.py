@@ -1,11 +1,13 @@
 """Options, markers, XLA's flags, and what changes when JAX's default platform is a GPU."""
 
+import gc
 import math
 import os
 import weakref
 
-# NumPy's idle threads would spin, and take the cores from the other workers.
+# NumPy's and PyTorch's idle threads would spin, and take the cores from the other workers.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 import jax
 import pytest
@@ -34,10 +36,13 @@ def xla_flags(config):
         return
     # A replayed command buffer calls no handler, and the tests count those calls.
     yield "--xla_gpu_enable_command_buffer="
+    # Cutting a program up to compile it on many threads costs more than it saves on busy cores.
+    yield "--xla_cpu_parallel_codegen_split_count=1"
     if config.getoption("optimized") or config.getoption("long"):
         return
     # Compiling takes most of the suite's time, and these halve it.
     yield "--xla_backend_optimization_level=0"
+    yield "--xla_llvm_disable_expensive_passes"
     if jax.__version_info__ < (0, 11):
         yield "--xla_cpu_use_fusion_emitters=false"
 
@@ -45,6 +50,8 @@ def xla_flags(config):
 def pytest_configure(config):
     for name, meaning in MARKERS.items():
         config.addinivalue_line("markers", f"{name}: {meaning}")
+    # By default, the collector would run hundreds of times in each test.
+    gc.set_threshold(50_000)
     # Workers and subprocesses share the GPU.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *xla_flags(config)])
@@ -70,6 +77,13 @@ def verified_passes():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pipeline, "after_pass", after_pass)
         yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _frozen_heap():
+    """Hides the millions of older objects from the collector, and from `explain`'s search."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture
