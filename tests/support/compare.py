@@ -28,6 +28,8 @@ def assert_close(got, want, tolerance, dtype=None, context=""):
         a, b = np.asarray(a), np.asarray(b, dtype)
         message = f"result {place} {context}"
         assert (a.shape, a.dtype) == (b.shape, b.dtype), message
+        if np.array_equal(a, b):  # Many times faster than NumPy's assertions.
+            continue
         wide = np.complex128 if np.iscomplexobj(a) else np.float64
         if not (tolerance and jnp.issubdtype(a.dtype, jnp.inexact)):
             np.testing.assert_array_equal(a.astype(wide), b.astype(wide), message)

@@ -26,16 +26,24 @@ def output_size(size, window, stride, padding, dilation, rounding="floor"):
 def _taps(size, window, stride, padding, dilation, rounding="floor", *, with_padding=False):
     """For each tap in row-major order: the tap, the outputs where it is real, and their cells."""
     outputs = output_size(size, window, stride, padding, dilation, rounding)
-    for tap in itertools.product(*map(range, window)):
-        where, cells = [], []
-        for axis, (low, high) in enumerate(padding):
-            cell = np.arange(outputs[axis]) * stride[axis] + tap[axis] * dilation[axis] - low
-            real = (cell >= -low) & (cell < size[axis] + high)
-            if not with_padding:
-                real &= (cell >= 0) & (cell < size[axis])
-            where.append(np.flatnonzero(real))
-            cells.append(cell[real])
-        yield tap, (slice(None), *np.ix_(*where)), (slice(None), *np.ix_(*cells))
+
+    def along(axis, tap):
+        low, high = padding[axis]
+        cell = np.arange(outputs[axis]) * stride[axis] + tap * dilation[axis] - low
+        real = (cell >= -low) & (cell < size[axis] + high)
+        if not with_padding:
+            real &= (cell >= 0) & (cell < size[axis])
+        return tap, _as_slice(np.flatnonzero(real), 1), _as_slice(cell[real], stride[axis])
+
+    axes = [[along(axis, tap) for tap in range(taps)] for axis, taps in enumerate(window)]
+    for parts in itertools.product(*axes):
+        tap, where, cells = zip(*parts, strict=True)
+        yield tap, (slice(None), *where), (slice(None), *cells)
+
+
+def _as_slice(indices, step):
+    """NumPy copies nothing for a slice."""
+    return slice(indices[0], indices[-1] + 1, step) if len(indices) else slice(0)
 
 
 def conv(x, w, bias, dy, *, stride, padding, dilation, groups):
