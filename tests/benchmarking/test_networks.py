@@ -16,6 +16,8 @@ from benchmarking.networks import shortened
 from benchmarks.steps.training import NETWORKS, Task
 
 BATCHES, LONG_BATCHES = 5, 15
+# Cut down, these no longer shrink an image before their last layer, which has 1,280 channels.
+SHORT_SIZES = {"mobilenetv2": 48, "efficientnet_b0": 48}
 # Activations are about 1, so float32's errors stay far below this.
 NEAR = 1e-3
 
@@ -72,7 +74,7 @@ def test_each_batchs_gradients_are_within_twice_the_noise_floor(name, request):
     """The floor is stock JAX's error when each weight moves by one unit in the last place."""
     is_long = request.config.getoption("long")
     network = NETWORKS[name] if is_long else shortened(name)
-    task = Task(network, batch=4, size=96)
+    task = Task(network, batch=4, size=96 if is_long else SHORT_SIZES.get(name, 96))
     model = task.in_flax()
 
     def loss(params, statistics, images, near_ties=None):

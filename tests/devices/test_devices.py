@@ -22,7 +22,6 @@ from support.suite import Form
 import jax_gradops as jg
 
 BATCH = 8
-LAYOUTS = ("NHWC", "NCHW")
 KINDS = ("Auto", "Explicit")
 # The operators between them bind every primitive.
 FAMILIES = (
@@ -118,8 +117,10 @@ def check_data_parallel(program, name, layout, kind, implementation="native"):
     return compiled
 
 
-@pytest.mark.parametrize("kind", [*KINDS, "shard_map"])
-@pytest.mark.parametrize("layout", LAYOUTS)
+# test_vmap_gathers_nothing and test_pmap have each kind in the other layout.
+@pytest.mark.parametrize(
+    ("layout", "kind"), [("NHWC", "Auto"), ("NCHW", "Explicit"), ("NHWC", "shard_map")]
+)
 @pytest.mark.parametrize("name", OPERATORS)
 @on_four_devices
 def test_each_device_differentiates_its_share_of_the_batch(name, layout, kind):

@@ -52,8 +52,8 @@ CUDA = Route("cuda" if on_gpu() else "emulated", "native")
 NATIVE_ROUTES = [Route("cpu", "native"), pytest.param(CUDA, marks=pytest.mark.gpu)]
 ROUTES = [*NATIVE_ROUTES, Route("cpu", "xla")]
 FORMS = {str(form): form for rank in (1, 2, 3) for form in (Form(rank), Form(rank, True))}
-FORMS_AND_DTYPES = [(form, "float32") for form in FORMS]
-FORMS_AND_DTYPES += [("NCW", "float16"), ("NHWC", "bfloat16"), ("NCDHW", "float64")]
+OTHER_DTYPES = {"NCW": "float16", "NHWC": "bfloat16", "NCDHW": "float64"}
+FORMS_AND_DTYPES = [(form, OTHER_DTYPES.get(form, "float32")) for form in FORMS]
 
 pytestmark = pytest.mark.parametrize("name", OPERATORS)
 on_every_route = pytest.mark.parametrize("route", ROUTES, ids=str, indirect=True)

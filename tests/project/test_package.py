@@ -6,6 +6,7 @@ import importlib.metadata
 import inspect
 import tomllib
 
+import jax
 import pytest
 from packaging.requirements import Requirement
 from support.paths import ROOT
@@ -97,7 +98,7 @@ def test_command_line_reports_the_chosen_instruction_set(chosen):
     result = run_python("-m", "jax_gradops", JAX_GRADOPS_ISA=chosen)
     assert result.returncode == 0, result.stderr
     version, isa, cuda = result.stdout.splitlines()
-    assert version.startswith(f"jax_gradops {jg.__version__}")
+    assert version == f"jax_gradops {jg.__version__} (jax {jax.__version__})"
     assert isa.startswith(f"instruction set: {chosen or _cpu.isas()[0]} ")
     assert cuda.startswith("CUDA: kernels built" if native.cuda else "CUDA: no kernels")
 

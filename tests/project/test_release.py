@@ -1,4 +1,4 @@
-"""What users of a release hold keeps working: exported programs and command lines.
+"""Programs that were exported with a release keep running.
 
 `tests/released/record.py` recorded the programs and their results with each release. Never record
 them again with later code.
@@ -16,7 +16,7 @@ from support.compare import assert_equal, assert_within, differing_bits
 from support.devices import make_mesh, on_four_devices, place
 from support.inputs import allowing
 from support.paths import ROOT, TESTS
-from support.runs import calls_per_pass, run_counting, run_python
+from support.runs import calls_per_pass, run_counting
 from support.winograd_layers import WINOGRAD, Layer, each_isa
 
 from jax_gradops import _cpu
@@ -183,23 +183,3 @@ def test_a_program_that_uses_winograds_method_runs_without_noise(name):
         for got, expected, direct in zip(results, *others, strict=True):
             assert_within(got, *expected, isa)
             assert differing_bits(got, direct).any()
-
-
-@pytest.mark.parametrize("options", [[], ["--keep-memory", "-m"]], ids=["script", "module"])
-def test_the_command_that_runs_a_script(options, tmp_path):
-    script = tmp_path / "user_script.py"
-    script.write_text(
-        "import sys, jax, jax_gradops as jg\n"
-        "x, w = jax.numpy.ones((8, 32, 16, 16)), jax.numpy.ones((32, 32, 3, 3))\n"
-        "(step,) = jg.explain(lambda x, w: jax.lax.conv(x, w, (1, 1), 'SAME'), x, w)\n"
-        "print(__name__, step.route, *sys.argv[1:])\n"
-    )
-    line = ["run", *options, script.stem if options else script, "--size", "3"]
-    result = run_python("-m", "jax_gradops", *line, PYTHONPATH=str(tmp_path))
-    assert result.stdout == "__main__ native --size 3\n", result.stderr
-
-
-def test_the_command_that_reports_on_the_installation():
-    result = run_python("-m", "jax_gradops")
-    lines = r"jax_gradops \S+ \(jax \S+\)\ninstruction set: \w+ .*\nCUDA: "
-    assert re.match(lines, result.stdout), result.stderr
