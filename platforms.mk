@@ -32,13 +32,14 @@ MACOS_CXX := $(BIN)/python -m ziglang c++ -target aarch64-macos.13.0 -std=c++20 
 	-fno-sanitize=all -Wall -Wextra -Werror -Wno-nullability-completeness -Ixla_ffi \
 	-D_LIBCPP_REMOVE_TRANSITIVE_INCLUDES
 
+# Python's headers are the wheel's. Those of Debian's own Python refuse any system but Linux.
 test-macos: $(STAMPS)/group-native $(STAMPS)/group-macos
 	@mkdir -p build/macos
 	@printf '%s\n' $(MACOS_SOURCES) | xargs -n 1 $(MACOS_CXX) -c -o build/macos/last.o \
 		-DGRADOPS_ISA=baseline -DGRADOPS_VERSION='"none"' \
 		-isystem "$(call ask,jaxlib,jaxlib.__path__[0])/include" \
 		-isystem "$(call ask,nanobind,nanobind.include_dir())" \
-		-isystem "$(call ask,sysconfig,sysconfig.get_path("include"))"
+		-isystem "$$("$(WHEEL_PYTHON)" -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 
 ARM_ENV := $(abspath build/arm-python)
 ARM_PYTHON := $(ARM_ENV)/bin/emulated
