@@ -69,7 +69,7 @@ def verified_passes():
 
     def after_pass(name, program):
         stock(name, program)
-        for graph in program.walk():
+        for graph in program.with_bodies():
             if seen.get(graph) != graph.edits:
                 verify(graph)
                 seen[graph] = graph.edits

@@ -38,7 +38,7 @@ Pass = Callable[[Graph], None]
 
 def rules(*own: Rule) -> Pass:
     def run(program: Graph) -> None:
-        for graph in program.walk():
+        for graph in program.with_bodies():
             rewrite(graph, own)
 
     return run
@@ -93,7 +93,7 @@ def optimise(jaxpr: Any, devices: int) -> Any:
         for name, run in passes.items():
             run(program)
             after_pass(name, program)
-        edits.append(sum(graph.edits for graph in program.walk()))
+        edits.append(sum(graph.edits for graph in program.with_bodies()))
     return jaxpr if edits[0] == edits[1] else to_jaxpr(program)
 
 

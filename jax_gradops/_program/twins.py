@@ -46,7 +46,7 @@ def mark_twins(program: Graph) -> None:
     groups = defaultdict(list)
     for step in origins.steps:
         groups[origins.find(step.expression)].append(step.node)
-    in_reach = {node for graph in program.walk() for node in graph.nodes}
+    in_reach = {node for graph in program.with_bodies() for node in graph.nodes}
     for nodes in groups.values():
         twins = Twins(not in_reach.issuperset(nodes)) if len(nodes) > 1 else None
         for node in nodes:
@@ -55,7 +55,7 @@ def mark_twins(program: Graph) -> None:
 
 def groups_of_twins(program: Graph) -> dict[Twins, list[Node]]:
     groups = defaultdict(list)
-    for node in (node for graph in program.walk() for node in graph.nodes if node.twins):
+    for node in (node for graph in program.with_bodies() for node in graph.nodes if node.twins):
         groups[node.twins].append(node)
     return groups
 

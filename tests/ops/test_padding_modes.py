@@ -323,6 +323,21 @@ def test_a_mapped_jnp_pad_gets_our_kernels_under_enable(mode, shape, widths):
     assert_equal(got, jax.jit(both)(x, dy))
 
 
+@on_modes
+def test_a_gradient_penalty_through_jnp_pad_under_enable(mode):
+    def penalty(x, w):
+        layer = partial(unedited, w=w, mode=mode, widths=[(1, 2), (2, 0)])
+        return (jax.grad(lambda x: (layer(x) ** 2).sum())(x) * x).sum()
+
+    x, w = arrays((1, 20, 18, 8), (3, 3, 8, 8))
+    function = jax.grad(penalty, (0, 1))
+    with jg.enabled(winograd=False):
+        got, runs = run_counting(jax.jit(function), x, w)
+        text = jax.jit(function).lower(x, w).as_text()
+    assert "conv_weight_grad" in calls_per_pass(runs) and "concatenate" not in text
+    assert_equal(got, jax.jit(function)(x, w))
+
+
 def test_a_users_function_of_the_same_name_is_not_taken_for_jnp_pad():
     @jax.jit
     def _pad(x):

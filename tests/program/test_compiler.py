@@ -18,11 +18,12 @@ from jax_gradops._program.ir.verifier import verify
 from jax_gradops._program.ir.views import RESHAPES
 
 X, W = normal((2, 6, 6, 8), (1, 1, 8, 8))
+KEY = jax.random.key(1)
 
 
 def graph_of(function):
     graph = to_graph(jax.make_jaxpr(function)(X))
-    graph.freedom = Freedom.ANYTHING
+    graph.freedom = Freedom.FULL
     return graph
 
 
@@ -58,6 +59,21 @@ def test_only_a_private_value_is_known_to_go_with_its_reader(look, left):
 
     assert kinds_after(cancel, lambda x: -(-x).ravel()) == ["reshape"]
     assert kinds_after(cancel, lambda x: (-(y := -x).ravel(), y)) == ["neg", *left]
+
+
+def test_a_pattern_that_lists_a_kernels_operands_does_not_overlook_a_bias():
+    graph = graph_of(lambda x: jg.conv(jg.conv(x, W), W, bias=W[0, 0, 0]))
+    pipeline.READING["inline"](graph)
+    found = {
+        name: [len(node.operands) for node in graph.nodes for _ in pattern.match(node)]
+        for name, pattern in {
+            "listed": Op("gradops_conv_forward", "x", "w"),
+            "named": Op("gradops_conv_forward", w="w"),
+            "with": Op("gradops_conv_forward", bias="b"),
+            "without": Op("gradops_conv_forward", bias=None),
+        }.items()
+    }
+    assert found == {"listed": [2], "named": [2, 3], "with": [3], "without": [2]}
 
 
 def test_a_rule_that_declines_leaves_nothing_behind():
@@ -142,6 +158,7 @@ def test_the_architecture_shows_the_graphs_that_are_printed(monkeypatch, capsys)
 
 def test_every_pass_can_be_printed_with_its_bodies(monkeypatch, capsys):
     def loss(w, key):
+        w = w + jax.jit(lambda: jax.random.normal(KEY))()
         step = jax.checkpoint(lambda x, _: (jnp.tanh(conv(x, w)), jax.random.normal(key)))
         return lax.cond(w[0, 0, 0, 0] > 0, jnp.max, jnp.sum, lax.scan(step, X, length=2)[0])
 

@@ -336,6 +336,18 @@ def test_a_program_deeper_than_pythons_stack():
     assert lowered(run, X, W).count("@gradops_fused_loop") >= 1200
 
 
+def test_a_mask_that_is_moved_many_times_gives_a_program_in_proportion():
+    def run(x, w):
+        mask = (x > 0).astype("float32")
+        for _ in range(400):
+            mask = jnp.roll(mask, 1, 1)
+        return conv(x, w) * mask
+
+    text = lowered(run, X, W)
+    assert "select" in text or "fused_loop" in text
+    assert text.count("concatenate") == 400
+
+
 def test_a_layer_keeps_one_array_for_the_backward_pass():
     def network(x, weights):
         for w in weights:

@@ -33,7 +33,7 @@ class Builder:
         """For results of any number and types."""
         results = [Value(Var(own)) for own in types]
         node = Node(kind_of(primitive, params), [*operands], results, primitive, params)
-        node.origin, node.twins = self.like.origin, self.like.twins
+        node.equation, node.twins = self.like.equation, self.like.twins
         self.made.append(node)
         return node
 
@@ -52,7 +52,7 @@ class Builder:
         own = own if dtype is None else own.update(dtype=np.dtype(dtype))
         own = own if shape is None else retyped(own, shape=tuple(shape))
         new = self.node(node.primitive, [own], *operands)
-        new.params, new.origin, new.twins = {**node.params, **params}, node.origin, node.twins
+        new.params, new.equation, new.twins = {**node.params, **params}, node.equation, node.twins
         return new.result
 
     def call(self, function: Callable[..., Any], operands: Sequence[Value], *static: Any) -> Value:
@@ -66,7 +66,7 @@ class Builder:
                 return self._write_out(equation.params["jaxpr"], inputs)
             results = [Var(self.type(own.aval.shape, own.aval.dtype)) for own in equation.outvars]
             self.made.append(node := node_of(equation, inputs, results))
-            node.origin, node.twins = self.like.origin, self.like.twins
+            node.equation, node.twins = self.like.equation, self.like.twins
             return node.results
 
         return evaluate(unwrapped(closed), [*constants_of(closed), *operands], add)

@@ -30,7 +30,7 @@ class Node:
     params: Mapping[str, Any] = field(default_factory=dict)
     effects: Any = no_effects
     # The equation of JAX's from which it has its source line, its name and its mesh.
-    origin: Any = None
+    equation: Any = None
     # Shared by nodes that must round alike: see `twins.py`.
     twins: Any = None
     # Of a loop, branch or checkpoint. They take the place of the jaxprs among `params`.
@@ -50,7 +50,8 @@ class Node:
         return self.results[0]
 
     @property
-    def needs(self) -> list[Value]:
+    def awaited(self) -> list[Value]:
+        """All that must exist before it can start."""
         return [*self.operands, *self.after]
 
     @property
@@ -73,7 +74,7 @@ class Node:
         """Removes with it whatever only it has needed."""
         pending, self.is_removed = [] if self.is_removed else [self], True
         for node in pending:
-            for value in node.needs:
+            for value in node.awaited:
                 value.readers.remove(node)
                 if value.producer.is_unused():
                     value.producer.is_removed = True
@@ -120,13 +121,13 @@ class Value:
 
 
 class Freedom(enum.IntEnum):
-    """What may be done in a graph. Each allows what those before it do."""
+    """What rules may do in a graph. Each allows what those before it do."""
 
     # Some size is symbolic or some sharding explicit, so types cannot be made up.
     KEEP_SHAPES = 0
     RESHAPE = 1
     # It runs on one device. XLA could not divide a loop or a product of ours among several.
-    ANYTHING = 2
+    FULL = 2
 
 
 @dataclass(eq=False, repr=False)
@@ -144,12 +145,12 @@ class Graph:
     edits: int = 0
     _analyses: dict[Any, Any] = field(default_factory=dict)
 
-    def walk(self) -> Iterator[Graph]:
+    def with_bodies(self) -> Iterator[Graph]:
         """Itself, and then the bodies that it has by that time, at every depth."""
         yield self
         for node in self.nodes:
             for body in node.bodies:
-                yield from body.walk()
+                yield from body.with_bodies()
 
     def analysis(self, analyse: Callable[[Graph], T]) -> T:
         """`analyse(self)`, which is computed once, and again only after a pass has edited it."""
@@ -162,7 +163,7 @@ class Graph:
         found = {*roots, *(node for node in self.nodes if node.effects)}
         pending = list(found)
         while pending:
-            new = {value.producer for value in pending.pop().needs} - found
+            new = {value.producer for value in pending.pop().awaited} - found
             found |= new
             pending += new
         return found
@@ -180,7 +181,10 @@ class Graph:
         pending = [node for node in reversed(self.nodes) if not node.is_removed]
         while pending:
             node = pending[-1]
-            needed = [*(value.producer for value in node.needs), earlier_effect.get(node, _CALLER)]
+            needed = [
+                *(value.producer for value in node.awaited),
+                earlier_effect.get(node, _CALLER),
+            ]
             missing = [other for other in needed if other not in done]
             if not missing:
                 done[pending.pop()] = None

@@ -89,11 +89,11 @@ def to_jaxpr(graph: Graph) -> Any:
     equations: list[Any] = []
     arrays: dict[Value, Any] = {}
 
-    def atom_of(value: Value, origin: Any) -> Any:
+    def atom_of(value: Value, reader: Any) -> Any:
         # JAX would write a constant array into the module again for each of its readers.
         if value not in arrays and len(value.readers) > 1 and np.ndim(value.literal):
             arrays[value] = Var(value.type)
-            copy = origin.replace([value.atom], [arrays[value]], primitives.copy_p, {}, no_effects)
+            copy = reader.replace([value.atom], [arrays[value]], primitives.copy_p, {}, no_effects)
             equations.append(copy)
         return arrays.get(value, value.atom)
 
@@ -102,8 +102,8 @@ def to_jaxpr(graph: Graph) -> Any:
         if bodies := tuple(map(to_jaxpr, node.bodies)):
             params[BODIES[node.kind]] = bodies if node.kind == "cond" else bodies[0]
         # XLA knows no other way to wait for a value than to take it as an operand.
-        operands = [atom_of(value, node.origin) for value in node.needs]
+        operands = [atom_of(value, node.equation) for value in node.awaited]
         results = [value.atom for value in node.results]
-        equation = node.origin.replace(operands, results, node.primitive, params, node.effects)
+        equation = node.equation.replace(operands, results, node.primitive, params, node.effects)
         equations.append(equation)
     return with_equations(graph.jaxpr, equations, [value.atom for value in graph.end.operands])

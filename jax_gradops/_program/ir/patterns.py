@@ -5,7 +5,7 @@
         return x
 
 The function gets a builder, the node that it may replace, and whatever the pattern has named. It
-returns the new result, under any shape, or None to leave the node.
+returns the new result, which is reshaped as needed, or None to leave the node.
 """
 
 from collections import defaultdict
@@ -18,7 +18,7 @@ from jax_gradops._dropin.vocabulary import PARAMETERS
 from jax_gradops._ops.loop.primitives import fused_loop_p
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Freedom, Graph, Node, Value, remove_unused
-from jax_gradops._program.ir.views import before_reshapes, is_reshape
+from jax_gradops._program.ir.views import before_reshapes, is_kernel, is_reshape
 
 # For each way in which a value matches, the nodes and values that were named.
 Matches = Iterator[dict[str, Node | Value]]
@@ -32,8 +32,9 @@ _COMMUTATIVE = ("add", "add_any", "mul")
 class Op:
     """Matches a node of one of the `kinds`, which spaces separate, or its result.
 
-    Patterns for its first operands follow. Those of our kernels may go by name, and then None
-    means that there is no such operand. `where` tests the node, and `name` names it.
+    Patterns for its first operands follow, or for all of them if it is one of our kernels. Those
+    may go by name instead, and then None means that there is no such operand. `where` tests the
+    node, and `name` names it.
     """
 
     def __init__(
@@ -56,13 +57,16 @@ class Op:
     def match(self, node: Node) -> Matches:
         if node.kind not in self.kinds or (self._where and not self._where(node)):
             return
+        # A replacement could otherwise lose a bias that its pattern never saw.
+        if is_kernel(node) and len(self._operands) not in (0, len(node.operands)):
+            return
         named = [(p, node.named_operands.get(name)) for name, p in self._named_operands.items()]
         is_either_way = node.kind in _COMMUTATIVE and self._operands
         for operands in (node.operands, node.operands[::-1]) if is_either_way else (node.operands,):
             pairs = [*zip(self._operands, operands, strict=False), *named]
             for parts in product(*(_match(pattern, value) for pattern, value in pairs)):
-                own = {self._name: node} if self._name else {}
-                yield own | {name: found for part in parts for name, found in part.items()}
+                itself = {self._name: node} if self._name else {}
+                yield itself | {name: found for part in parts for name, found in part.items()}
 
 
 def _match(pattern: Pattern | None, value: Value | None) -> Matches:
@@ -98,16 +102,16 @@ class Rule(NamedTuple):
     needs: Freedom
 
 
-def rule(pattern: Op, needs: Freedom = Freedom.ANYTHING) -> Callable[[Callable[..., Any]], Rule]:
+def rule(pattern: Op, needs: Freedom = Freedom.FULL) -> Callable[[Callable[..., Any]], Rule]:
     return lambda replace: Rule(pattern, replace, needs)
 
 
 def rewrite(graph: Graph, rules: Sequence[Rule]) -> None:
     """Shows the rules each node in order, and each that they make. The first to replace it wins."""
     by_kind = defaultdict(list)
-    for own in rules:
-        for kind in own.pattern.kinds if own.needs <= graph.freedom else ():
-            by_kind[kind].append(own)
+    for allowed in (each for each in rules if each.needs <= graph.freedom):
+        for kind in allowed.pattern.kinds:
+            by_kind[kind].append(allowed)
     done, pending, is_edited = [], graph.nodes[::-1], False
     while pending:
         node = pending.pop()
@@ -123,10 +127,10 @@ def rewrite(graph: Graph, rules: Sequence[Rule]) -> None:
 
 def _replace(graph: Graph, node: Node, rules: Sequence[Rule]) -> list[Node] | None:
     """The nodes that have taken its place, if any rule applies."""
-    for own in () if node.is_removed else rules:
-        for found in own.pattern.match(node):
+    for pattern, replace, _ in () if node.is_removed else rules:
+        for found in pattern.match(node):
             build = Builder(graph, node)
-            results = own.replace(build, node, **found)
+            results = replace(build, node, **found)
             if results is not None:
                 results = [results] if isinstance(results, Value) else results
                 for old, new in zip(node.results, results, strict=True):

@@ -14,7 +14,7 @@ from jax_gradops._program.ir.graph import OPAQUE, Graph, Node, Value
 
 # These only repeat the result's type, or are too long to read.
 _UNSHOWN = frozenset(["new_sizes", "shape", "new_dtype", "types", "loop", "branches"])
-_LONGEST_PARAMETER = 60
+_LONGEST_PARAMETER = 100
 
 
 def to_text(graph: Graph) -> str:
@@ -24,6 +24,7 @@ def to_text(graph: Graph) -> str:
 def _lines(graph: Graph, numbers: dict[Value, int], twins: dict[Any, int]) -> Iterator[str]:
     def name(value: Value) -> str:
         is_number = value.literal is not None and not value.ndim
+        is_number &= isinstance(value.dtype, np.dtype)  # as a random key is not
         return str(np.asarray(value.literal)) if is_number else f"v{numbers[value]}"
 
     def typed(values: list[Value]) -> str:
@@ -45,6 +46,7 @@ def _lines(graph: Graph, numbers: dict[Value, int], twins: dict[Any, int]) -> It
 
 
 def _parameters(node: Node) -> Iterator[str]:
+    """A kernel's are the fields of its `options`, and of the window among those."""
     params = dict(node.params)
     if options := params.pop("options", None):
         for own in dataclasses.fields(options):
@@ -55,5 +57,5 @@ def _parameters(node: Node) -> Iterator[str]:
         params |= {"window": window.shape, "stride": window.stride, **margins}
     for name, value in params.items():
         text = "" if name in _UNSHOWN or "jaxpr" in name else str(value)
-        if text not in ("", "None", "False", "()") and len(text) <= _LONGEST_PARAMETER:
-            yield f"{name}={text}"
+        if text not in ("", "None", "False", "()"):
+            yield f"{name}={text if len(text) <= _LONGEST_PARAMETER else '...'}"

@@ -12,10 +12,10 @@ def verify(graph: Graph) -> None:
     """Raises `AssertionError` for the first fault in the graph itself, apart from its bodies."""
     jaxpr, defined = unwrapped(graph.jaxpr), set[Value]()
     given = {*jaxpr.constvars, *jaxpr.invars}
-    reads = Counter((value, node) for node in (*graph.nodes, graph.end) for value in node.needs)
+    reads = Counter((value, node) for node in (*graph.nodes, graph.end) for value in node.awaited)
     for node in (*graph.nodes, graph.end):
         what = f"{node.primitive or node.kind} of {', '.join(str(v.type) for v in node.operands)}"
-        for value in node.needs:
+        for value in node.awaited:
             is_given = value.literal is not None or value.atom in given
             is_ready = is_given if value.producer.kind == GIVEN else value in defined
             _require(is_ready, f"{what} reads a value that no earlier node of its graph makes")
@@ -32,7 +32,7 @@ def verify(graph: Graph) -> None:
 
 def _check_types(node: Node) -> None:
     """By the primitive's own rule, for what a pass has made."""
-    is_jaxs = node.primitive is node.origin.primitive and node.params is node.origin.params
+    is_jaxs = node.primitive is node.equation.primitive and node.params is node.equation.params
     has_mesh = any(not value.type.sharding.mesh.empty for value in node.results if value.shape)
     if is_jaxs or has_mesh:
         return

@@ -30,7 +30,7 @@ def agree_on_methods(program: Graph) -> None:
         options = replace(layer.params["options"], precision=lax.Precision.HIGHEST)
         return build.again(layer, *layer.operands, options=options) if layer in direct else None
 
-    for graph in program.walk() if direct else ():
+    for graph in program.with_bodies() if direct else ():
         rewrite(graph, [make_direct])
 
 

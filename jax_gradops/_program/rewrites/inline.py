@@ -19,10 +19,10 @@ from jax_gradops._program.ir.views import constant_of
 
 def open_calls(program: Graph, first: Sequence[Rule]) -> None:
     """The rules `first` may replace a call as a whole."""
-    for graph in program.walk():
+    for graph in program.with_bodies():
         rewrite(graph, [*first, inline_call])
         if _has_plain_types(graph.nodes):
-            graph.freedom = Freedom.ANYTHING if graph.is_on_one_device else Freedom.RESHAPE
+            graph.freedom = Freedom.FULL if graph.is_on_one_device else Freedom.RESHAPE
         for node in filter(_can_be_opened, graph.nodes):
             node.bodies = [_opened(jaxpr, node, graph) for jaxpr in jaxprs.jaxprs_of(node)]
 
@@ -32,7 +32,7 @@ def inline_call(build: Builder, call: Node) -> list[Value] | None:
     closed = _body_that_runs_once(call)
     if closed is None or not jax_internals.has_plain_effects(call.effects):
         return None
-    scope = call.origin.source_info.name_stack
+    scope = call.equation.source_info.name_stack
     if call.kind == "jit":
         scope = scope.extend(f"jit({call.params['name']})")
 

@@ -94,7 +94,7 @@ def _run(closed: Any, arrays: Sequence[Any], sizes: Any, gaps: Any) -> list[Any]
     values = dict(zip((own for own in jaxpr.invars if own.aval.ndim), arrays, strict=False))
 
     def shortened(numbers: Any) -> Any:
-        return numbers - gaps * (2 * np.asarray(numbers) > sizes)
+        return numbers - np.sign(numbers) * gaps * (2 * np.abs(numbers) > sizes)
 
     for step in jaxpr.eqns:
         params, inputs = step.params, [own for own in step.invars if own.aval.ndim]
@@ -119,7 +119,10 @@ def _run(closed: Any, arrays: Sequence[Any], sizes: Any, gaps: Any) -> list[Any]
                 results = [x[tuple(map(slice, *ends))]]
             case "pad" if isinstance(zero := step.invars[1], Literal) and zero.val == 0:
                 low, high, _ = zip(*params["padding_config"], strict=True)
-                results = [np.pad(x, np.transpose([shortened(low), shortened(high)]))]
+                widths = np.transpose([shortened(low), shortened(high)])
+                # A negative width crops, as in a second derivative.
+                kept = tuple(slice(-min(a, 0), min(b, 0) or None) for a, b in widths)
+                results = [np.pad(x[kept], np.maximum(widths, 0))]
             case "reduce_sum":
                 results = [x.sum(tuple(params["axes"]))]
             case "broadcast_in_dim":

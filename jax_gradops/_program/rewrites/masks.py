@@ -121,15 +121,31 @@ def _parts_kept_by(node: Node) -> list[Value]:
     return others if is_neutral_first else []
 
 
+def _bools_so_far(graph: Graph) -> dict[Value, Value]:
+    """Of masks. `_bools_of` fills it."""
+    return {}
+
+
 def _bools_of(build: Builder, mask: Value) -> Value:
-    node, parts = mask.producer, build.graph.analysis(_find_masks)[mask]
-    bools = [_bools_of(build, part) for part in parts] or node.operands
+    """Does to bools what was done to the masks that this one was made from."""
+    parts, known = build.graph.analysis(_find_masks), build.graph.analysis(_bools_so_far)
+    pending = [mask]
+    while pending:
+        if missing := [part for part in parts[pending[-1]] if part not in known]:
+            pending += missing
+        elif (value := pending.pop()) not in known:
+            bools = [known[part] for part in parts[value]] or value.producer.operands
+            known[value] = _on_bools(build, value.producer, bools)
+    return known[mask]
+
+
+def _on_bools(build: Builder, node: Node, bools: list[Value]) -> Value:
     if is_reshape(node):
-        return build.reshape(bools[0], mask.shape)
+        return build.reshape(bools[0], node.result.shape)
     if node.kind in (*_MOVES, "pad"):
         fill = [build.constant(False, bool)] * (node.kind == "pad")
         return build.again(node, *bools, *fill, dtype=bool)
-    return build.broadcast(bools[0], mask.shape)
+    return build.broadcast(bools[0], node.result.shape)
 
 
 def _select(build: Builder, mask: Value, kept: Value, shape: tuple[int, ...]) -> Value:

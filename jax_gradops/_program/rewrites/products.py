@@ -25,24 +25,24 @@ LEAST_MULTIPLICATIONS = 2**20
 
 def leave_streamed_layers(program: Graph) -> None:
     """Writes as XLA's product each 1x1 convolution whose large result XLA would never store."""
-    for graph in program.walk():
+    for graph in program.with_bodies():
         left = {node for node in graph.nodes if _is_streamed(graph, node)}
         rewrite(graph, [rule(Op("conv_general_dilated", where=left.__contains__))(_as_product)])
 
 
 def take_products(program: Graph) -> None:
     """Twins are taken together, or not at all."""
-    taken = {node for graph in program.walk() for node in graph.nodes if _gains(graph, node)}
+    taken = {node for graph in program.with_bodies() for node in graph.nodes if _gains(graph, node)}
     for twins, nodes in groups_of_twins(program).items():
         products = {node for node in nodes if node.primitive is primitives.dot_general_p}
         if twins.is_out_of_reach or not products <= taken:
             taken -= products
-    for graph in program.walk():
+    for graph in program.with_bodies():
         rewrite(graph, [rule(Op("dot_general", where=taken.__contains__))(_as_convolution)])
 
 
 def _is_streamed(graph: Graph, layer: Node) -> bool:
-    if layer.kind != "conv_general_dilated" or graph.freedom < Freedom.ANYTHING or layer.twins:
+    if layer.kind != "conv_general_dilated" or graph.freedom < Freedom.FULL or layer.twins:
         return False
     if not is_product(layer) or bytes_of(layer.result) <= cost.FREE_BYTES:
         return False
@@ -85,7 +85,7 @@ class _Matrices:
 
 
 def _gains(graph: Graph, product: Node) -> bool:
-    if product.kind != "dot_general" or graph.freedom < Freedom.ANYTHING:
+    if product.kind != "dot_general" or graph.freedom < Freedom.FULL:
         return False
     lhs, rhs = map(_Matrices, product.operands, *product.params["dimension_numbers"])
     dtype, *others = {value.dtype for value in (*product.operands, product.result)}

@@ -29,7 +29,7 @@ def write_out_takeovers(program: Graph) -> None:
         return result if any(map(is_kernel, build.made)) else None
 
     def run_with(required: Container[Twins]) -> None:
-        for graph in program.walk():
+        for graph in program.with_bodies():
             rewrite(graph, [Rule(pattern, partial(write_out, required), Freedom.RESHAPE)])
 
     run_with(())

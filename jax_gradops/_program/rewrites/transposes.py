@@ -30,7 +30,7 @@ def merge(build: Builder, outer: Node, inner: Node, x: Value) -> Value:
 
 
 @rule(Op("transpose", Op("broadcast_in_dim", "x", where=is_broadcast, name="inner")))
-def before_broadcast(build: Builder, transpose: Node, inner: Node, x: Value) -> Value | None:
+def ahead_of_broadcast(build: Builder, transpose: Node, inner: Node, x: Value) -> Value | None:
     if is_reshape(inner):
         return None
     places = [_order(transpose).index(axis) for axis in inner.params["broadcast_dimensions"]]
@@ -85,4 +85,4 @@ def past_elementwise(build: Builder, node: Node) -> Value | None:
     return build.transpose(moved, _order(whole[0]))
 
 
-RULES = merge, before_broadcast, as_reshape, past_reshape, past_sum, past_elementwise
+RULES = merge, ahead_of_broadcast, as_reshape, past_reshape, past_sum, past_elementwise

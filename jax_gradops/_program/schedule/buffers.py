@@ -19,9 +19,9 @@ def order_weight_gradients(graph: Graph) -> None:
     that the input gradient has read them by then, it first copies them all, in every step.
     """
     places = graph.analysis(_places)
-    # To delay any of these could make a cycle.
+    # Some kernel needs these, so to delay them could make a cycle.
     urgent = graph.ancestors(v.producer for n in filter(is_kernel, graph.nodes) for v in n.operands)
-    # By the array that they multiply with weights that the caller passed in, perhaps by a barrier.
+    # The layers whose weights may have been donated, each under the array that it reads.
     layers: dict[Value, Node] = {}
     for layer in (node for node in graph.nodes if node.kind in _LAYERS):
         w = before_reshapes(layer.named_operands["w"])
@@ -70,13 +70,13 @@ def _overwrites(graph: Graph, loop: Node) -> tuple[tuple[int, int], ...]:
     """The places of an operand and of the result that takes its buffer."""
     count, axes = len(loop.operands), loop.params["loop"].axes
     whole = (place for place in range(count) if axes[place] == ALL_AXES)
-    free = [place for place in whole if _is_last_reader(graph, loop, loop.operands[place])]
+    unneeded = [place for place in whole if _is_last_reader(graph, loop, loop.operands[place])]
     pairs = []
     for place, result in enumerate(loop.results):
-        alike = [own for own in free if loop.operands[own].dtype == result.dtype]
+        alike = [i for i in unneeded if loop.operands[i].dtype == result.dtype]
         if alike and axes[count + place] == ALL_AXES:
             pairs.append((alike[0], place))
-            free.remove(alike[0])
+            unneeded.remove(alike[0])
     return tuple(pairs)
 
 
@@ -91,7 +91,7 @@ def _is_last_reader(graph: Graph, loop: Node, value: Value) -> bool:
     for node in pending:
         if not missing or len(seen) > _MOST_SEARCHED:
             break
-        for earlier in (own.producer for own in node.needs):
+        for earlier in (own.producer for own in node.awaited):
             if earlier not in seen and places.get(earlier, -1) >= first:
                 seen.add(earlier)
                 missing.discard(earlier)

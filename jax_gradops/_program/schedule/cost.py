@@ -43,8 +43,8 @@ def product_gain(multiplications: int, added_bytes: int) -> float:
 def storing_gain(reads: int, private_reads: int, has_function: bool) -> float:
     """For each element of a value that two loops need, if the first stores it for the second.
 
-    Otherwise the second `reads` so many arrays to compute it again. The value can overwrite one of
-    them; and if several are needed for nothing else, they need not be kept.
+    That costs a write and a read. To compute it again takes `reads` whole arrays; and if several of
+    those are needed for nothing else, it also keeps one more array in memory.
     """
     again = MOVE * reads + FUNCTION * has_function + MOVE * (private_reads > 1)
     return again - 2 * MOVE
@@ -56,7 +56,9 @@ def in_box(coverage: Coverage, is_sum: bool, sizes: Sizes) -> float:
     time = _PLANE * planes + (0 if own.is_exact else XLA_CALL + EDGE_IN * math.prod(own.in_loop))
     if own.axes & ROWS and not own.axes & COLUMNS:
         return time + _ROW * planes * rows
-    if own.axes & COLUMNS and not own.axes & ROWS and (is_sum or rows > 1 or not own.axes & PLANES):
+    # Each task copies an array by column into a buffer, unless it simply has all of the elements.
+    is_whole = not is_sum and rows == 1 and own.axes & PLANES
+    if own.axes & COLUMNS and not own.axes & ROWS and not is_whole:
         return time + EDGE_IN * planes * columns * math.ceil(rows / _TASK_ROWS)
     return time
 

@@ -74,6 +74,7 @@ class Loops:
         return copy.result
 
     def _add(self, result: Member, level: int) -> None:
+        # A twin sum gets a loop with its like alone, so that nothing else decides its box.
         apart = result.coverage if is_twin_sum(result) else None
         group = self._groups.setdefault((level, result.region[0], apart), [])
         if not (group and group[-1].take(result)):

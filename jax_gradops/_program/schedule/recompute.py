@@ -18,7 +18,7 @@ _MOST_DELAY = 8
 def recompute_for_late_readers(graph: Graph, loops: Loops) -> list[Node]:
     """Returns the readers that were given a copy, and the reshapes that they need."""
     storage, levels = loops.storage, loops.storage.levels
-    # To delay any of these could make a cycle.
+    # Some loop needs these, so to delay them could make a cycle.
     urgent = graph.ancestors(value.producer for value in storage.members)
     read_at: dict[Value, set[int]] = defaultdict(set)
     read_whole_at: dict[Value, set[int]] = defaultdict(set)
@@ -36,11 +36,12 @@ def recompute_for_late_readers(graph: Graph, loops: Loops) -> list[Node]:
         due = min(levels[reader] for reader in late)
         others = (levels[r] for r in readers if r in urgent and not storage.member_for(r))
         sources = [read.source for read in storage.recipes[member].reads if read.coverage is None]
+        # The levels at which a loop reads all that the value is made from anyway.
         in_reach = range(due, due + _MOST_DELAY + 1)
-        free = [level for level in in_reach if all(level in read_whole_at[s] for s in sources)]
-        if not (sources and free) or max([*others, *read_at[value]], default=0) >= due:
+        hosts = [level for level in in_reach if all(level in read_whole_at[s] for s in sources)]
+        if not (sources and hosts) or max([*others, *read_at[value]], default=0) >= due:
             continue
-        copy = loops.add_copy(member, free[0])
+        copy = loops.add_copy(member, hosts[0])
         for reader in dict.fromkeys(late):
             build = Builder(graph, reader)
             for operand in [own for own in reader.operands if before_reshapes(own) is value]:

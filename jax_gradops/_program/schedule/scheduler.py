@@ -21,7 +21,7 @@ Gains = dict[Member, float]
 
 
 def schedule(program: Graph) -> None:
-    graphs = [graph for graph in program.walk() if graph.freedom is Freedom.ANYTHING]
+    graphs = [graph for graph in program.with_bodies() if graph.freedom is Freedom.FULL]
     drafts = {graph: Loops(Storage(graph, find_members(graph))) for graph in graphs}
     gains = {r: own for graph, loops in drafts.items() for r, own in _weigh(graph, loops).items()}
     chosen = _choose(program, gains)
@@ -61,7 +61,8 @@ def _xla_may_cancel(node: Node) -> bool:
 def _choose(program: Graph, gains: Gains) -> set[Member]:
     """A region is taken or left as a whole, and so are all that hold twins of one another."""
     members = {member.result.producer: member for first in gains for member in first.region}
-    parties = {first: [first] for first in gains}
+    # For each region, those that share its fate.
+    linked = {first: [first] for first in gains}
     for twins, nodes in groups_of_twins(program).items():
         rounding = list(filter(rounds, nodes))
         held = [members[node] for node in rounding if node in members]
@@ -70,10 +71,10 @@ def _choose(program: Graph, gains: Gains) -> set[Member]:
         if held and (is_with_xla or len({member.coverage for member in held}) > 1):
             gains[held[0].region[0]] = -math.inf
         for member in held[1:]:
-            small, large = sorted((parties[m.region[0]] for m in (held[0], member)), key=len)
+            small, large = sorted((linked[m.region[0]] for m in (held[0], member)), key=len)
             if small is not large:
                 large += small
-                parties.update(dict.fromkeys(small, large))
-    distinct = {id(party): party for party in parties.values()}.values()
-    winners = (party for party in distinct if sum(map(gains.__getitem__, party)) > 0)
-    return {member for party in winners for first in party for member in first.region}
+                linked.update(dict.fromkeys(small, large))
+    distinct = {id(group): group for group in linked.values()}.values()
+    winners = (group for group in distinct if sum(map(gains.__getitem__, group)) > 0)
+    return {member for group in winners for first in group for member in first.region}

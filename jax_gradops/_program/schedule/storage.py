@@ -13,7 +13,8 @@ from jax_gradops._program.schedule import cost
 from jax_gradops._program.schedule.regions import Member, Read
 
 # A value whose recipe is longer is stored. So every node fits in a loop together with the recipes
-# of its operands, since it has at most three that are not constants.
+# of its operands. None has more than three that are not constants, and the longest polynomial has
+# fewer instructions than this.
 _MOST_OPERANDS_OF_A_NODE, _MOST_INSTRUCTIONS_OF_A_NODE = 3, 62
 _LONGEST_RECIPE = (MOST_INSTRUCTIONS - _MOST_INSTRUCTIONS_OF_A_NODE) // _MOST_OPERANDS_OF_A_NODE
 _MOST_READS = MOST_OPERANDS // _MOST_OPERANDS_OF_A_NODE

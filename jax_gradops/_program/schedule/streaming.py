@@ -50,10 +50,10 @@ class Streaming:
         self._ends: dict[Value, Value | None] = {}
         self._recomputed: set[Value] = set()  # for each of their readers
         # The largest costly array that XLA would store, were a kernel to cut its stream here.
-        self._behind: dict[Value, int] = {}
+        self._largest_upstream: dict[Value, int] = {}
         self._store_operands()
         self._store_results()
-        self._find_arrays_behind()
+        self._find_largest_upstream()
         # The bytes that one of our kernels may add.
         self.allowance = FREE_BYTES + FREE_SHARE * self._peak()
 
@@ -72,7 +72,7 @@ class Streaming:
         """By holding the value in memory."""
         if self.is_stored(value):
             return 0
-        return max(bytes_of(value), self._behind.get(before_reshapes(value), 0))
+        return max(bytes_of(value), self._largest_upstream.get(before_reshapes(value), 0))
 
     def added_by_product(self, product: Node) -> int:
         """By holding its operands and its result."""
@@ -116,11 +116,11 @@ class Streaming:
             for operand in operands:
                 ends[operand] |= own
 
-    def _find_arrays_behind(self) -> None:
+    def _find_largest_upstream(self) -> None:
         for node, operands in self._steps:
-            sizes = [self._behind.get(value, 0) for value in operands]
+            sizes = [self._largest_upstream.get(value, 0) for value in operands]
             for result in set(node.results) - self._stored:
-                self._behind[result] = max([_is_costly(node) * bytes_of(result), *sizes])
+                self._largest_upstream[result] = max([_is_costly(node) * bytes_of(result), *sizes])
 
     def _peak(self) -> int:
         """The most bytes of temporaries that are needed at one time."""
