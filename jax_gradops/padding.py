@@ -15,7 +15,7 @@ from jax_gradops._core.dtypes import strong
 from jax_gradops._core.geometry import padded_shape
 from jax_gradops._core.layout import Shape
 from jax_gradops._core.meshes import operator_body
-from jax_gradops._ops.pad import primitives, repeats
+from jax_gradops._ops.pad import copies, primitives
 from jax_gradops._ops.pad.options import PadOptions
 from jax_gradops._primitives.custom_vjp import linear_rule, make_rule, saved_if
 
@@ -36,7 +36,7 @@ def pad(
         pad_width: As in `jnp.pad`: an int or a `(low, high)` pair for all axes, or a pair for
             each. A negative width crops.
         value: A scalar. The result has the promoted type of `x` and `value`.
-        mode: "reflect", "symmetric", "edge" or "wrap" repeat cells of `x` as in `jnp.pad`, and take
+        mode: "reflect", "symmetric", "edge" or "wrap" copy cells of `x` as in `jnp.pad`, and take
             no `value`. PyTorch's "zeros", "replicate" and "circular" are accepted too.
         implementation: As in `conv`.
 
@@ -49,10 +49,10 @@ def pad(
     x = arguments.parse_array("x", x)
     options = _parse(x, pad_width, implementation)
     _check_result("x", x.shape, options, pad_width)
-    if repeating := _parse_mode(mode, options, x.shape):
+    if copying := _parse_mode(mode, options, x.shape):
         if isinstance(value, jax.core.Tracer) or np.ndim(value) or value != 0:
             raise ValueError(f"value has no meaning with mode {mode!r}; got {value!r}")
-        return _repeat(_REPEAT.chosen_for(x), repeating, x)
+        return _apply_copying(_WITH_COPIES.chosen_for(x), copying, x)
     fill = _parse_value(value, x)
     return _pad(_PAD.chosen_for(x, fill), options, x, fill)
 
@@ -62,7 +62,7 @@ def pad_backward(
 ) -> jax.Array:
     """The gradient in `x` of `pad(x, pad_width)`: `dy` without its border, and 0 where cropped.
 
-    With another `mode`, each cell of the border is added to the one that it repeats.
+    With another `mode`, each cell of the border is added to the one that it copies.
     It is itself differentiable in either mode.
 
     >>> import jax.numpy as jnp, jax_gradops as jg
@@ -73,8 +73,8 @@ def pad_backward(
     forward = _parse(dy, pad_width, implementation)
     options = forward.negated
     _check_result("dy", dy.shape, options, pad_width)
-    if repeating := _parse_mode(mode, forward, padded_shape(dy.shape, options.low, options.high)):
-        return _repeat(repeats.sum_copies, repeating, arguments.parse_addends("dy", dy))
+    if copying := _parse_mode(mode, forward, padded_shape(dy.shape, options.low, options.high)):
+        return _apply_copying(copies.sum_copies, copying, arguments.parse_addends("dy", dy))
     return _pad(primitives.pad, options, dy, np.zeros((), dy.dtype))
 
 
@@ -83,13 +83,13 @@ def _parse(array: jax.Array, pad_width: object, implementation: object) -> PadOp
     return PadOptions(route, *arguments.parse_pad_width(pad_width, array.ndim))
 
 
-def _parse_mode(mode: object, options: PadOptions, x_shape: Shape) -> repeats.RepeatOptions | None:
+def _parse_mode(mode: object, options: PadOptions, x_shape: Shape) -> copies.CopyPadOptions | None:
     """None for a constant."""
     name = arguments.parse_padding_mode("mode", mode)
     if name == "constant":
         return None
-    arguments.check_repeatable("mode", name, x_shape, options.low, options.high)
-    return repeats.RepeatOptions(options.implementation, options.low, options.high, name)
+    arguments.check_cells_to_copy("mode", name, x_shape, options.low, options.high)
+    return copies.CopyPadOptions(options.implementation, options.low, options.high, name)
 
 
 def _check_result(name: str, shape: Shape, options: PadOptions, pad_width: object) -> None:
@@ -127,7 +127,7 @@ def _pad(
 
 
 @operator_body(static=2)
-def _repeat(rule: Callable[..., jax.Array], options: PadOptions, x: jax.Array) -> jax.Array:
+def _apply_copying(rule: Callable[..., jax.Array], options: PadOptions, x: jax.Array) -> jax.Array:
     y = rule(options, strong(x).reshape(1, *x.shape))
     return y.reshape(y.shape[1:])
 
@@ -145,4 +145,4 @@ def _backward(options: PadOptions, marks: Sequence[jax.Array], dy: Any) -> tuple
 
 
 _PAD = make_rule(primitives.pad, _save, _backward)
-_REPEAT = linear_rule(repeats.repeat, repeats.sum_copies)
+_WITH_COPIES = linear_rule(copies.pad_with_copies, copies.sum_copies)

@@ -15,7 +15,7 @@ from jax_gradops._core.dtypes import strong
 from jax_gradops._core.layout import Layout, flatten_spatial
 from jax_gradops._core.meshes import operator_body
 from jax_gradops._core.options import ResizeOptions
-from jax_gradops._ops.unpool.lax_route import last_of_repeats
+from jax_gradops._ops.unpool.lax_route import last_of_duplicates
 from jax_gradops._ops.unpool.primitives import unpool, unpool_grad
 from jax_gradops._primitives.custom_vjp import linear_rule
 
@@ -87,7 +87,7 @@ def _run(
 ) -> jax.Array:
     places = form.to_images(indices)
     if keeps_last:
-        places = last_of_repeats(flatten_spatial(places), math.prod(options.input_size)).reshape(
+        places = last_of_duplicates(flatten_spatial(places), math.prod(options.input_size)).reshape(
             places.shape
         )
     result = scatter(options, form.to_images(strong(y)), places)

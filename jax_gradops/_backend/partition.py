@@ -2,7 +2,7 @@
 
 The partitioner splits only leading axes that every array of a call has, and the lowering does not
 know how the batch is sharded. So (P, N, ...) becomes (P, D, N/D, ...) with D as large as any
-sharding can be, every operand is repeated along P and D, and the handler sees P*D problems. It
+sharding can be, every operand is broadcast along P and D, and the handler sees P*D problems. It
 then gives D partial sums for each sum over the batch, which we add up.
 """
 

@@ -103,12 +103,12 @@ def parse_padding_mode(name: str, value: object) -> str:
     return _PYTORCH_MODES.get(mode, mode)
 
 
-def check_repeatable(name: str, mode: str, sizes: Shape, *widths: Shape) -> None:
+def check_cells_to_copy(name: str, mode: str, sizes: Shape, *widths: Shape) -> None:
     """`widths` are the low and the high ones of axes that have `sizes` before padding."""
     for size, low, high in zip(sizes, *widths, strict=True):
         if mode != "constant" and (low or high) and (jax.export.is_symbolic_dim(size) or size == 0):
             raise ValueError(
-                f"{name} {mode!r} repeats cells, so a padded axis must have some, and a size that "
+                f"{name} {mode!r} copies cells, so a padded axis must have some, and a size that "
                 f"is known while tracing; got sizes {sizes}"
             )
 

@@ -110,7 +110,7 @@ def operator_body(
 
             return call_on_mesh(function, arrays, result_specs)
 
-        # The jit makes an eager call one dispatch, and traces a repeated layer once.
+        # The jit makes an eager call one dispatch, and traces equal layers once.
         return jax.jit(run, static_argnums=range(static), inline=True)
 
     return decorate

@@ -21,7 +21,7 @@ def broadcast(array: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 
 
 def broadcast_problems(array: jax.Array, problems: int) -> jax.Array:
-    """`array` with `problems` problems, repeated if it has one."""
+    """`array` with `problems` problems, broadcast if it has one."""
     return broadcast(array, (problems, *array.shape[1:]))
 
 

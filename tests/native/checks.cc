@@ -7,7 +7,7 @@
 namespace gradops::testing {
 namespace {
 
-// The cell that a position repeats, by stepping back into the axis.
+// The cell that a position copies, by stepping back into the axis.
 Index walk(PaddingMode mode, Index at, Index size) {
   while (at < 0 || at >= size) {
     const Index end = at < 0 ? 0 : size - 1, inwards = at < 0 ? 1 : -1;

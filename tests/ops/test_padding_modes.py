@@ -243,8 +243,8 @@ def test_transformations():
     [
         (lambda x: jg.pad(x, 1, mode="mean"), "mode must be one of"),
         (lambda x: jg.pad(x, 1, 2.0, mode="edge"), "value has no meaning"),
-        (lambda x: jg.pad(x[:0], 1, mode="edge"), "repeats cells"),
-        (lambda x: jg.conv(x[:, :0], x, padding=1, padding_mode="wrap"), "repeats cells"),
+        (lambda x: jg.pad(x[:0], 1, mode="edge"), "copies cells"),
+        (lambda x: jg.conv(x[:, :0], x, padding=1, padding_mode="wrap"), "copies cells"),
         (lambda x: jg.conv_backward(x, x, x, transposed=True, padding_mode="edge"), "transposed"),
     ],
 )

@@ -26,7 +26,9 @@ struct Window {
   }
   GRADOPS_INLINE Index input_pixels() const { return product(&Axis::input); }
   GRADOPS_INLINE Index output_pixels() const { return product(&Axis::output); }
-  GRADOPS_INLINE bool repeats_cells() const { return axes[kWidth].mode != PaddingMode::kConstant; }
+  GRADOPS_INLINE bool pads_with_copies() const {
+    return axes[kWidth].mode != PaddingMode::kConstant;
+  }
   GRADOPS_INLINE Index taps() const { return product(&Axis::window); }
 };
 

@@ -1,4 +1,4 @@
-// Launches kernels, and picks the variant of each that suits a call.
+// Launches kernels, and picks the index type and the pack that suit a call.
 //
 // A kernel is a struct of its arguments with kThreads and a device operator()(block), which also
 // takes the struct's Shared if it has one.
@@ -89,7 +89,7 @@ inline double window_reach(const Window& window) {
 // Calls visit.operator()<index type, elements in a pack>(). Packs are 16 bytes where they can be,
 // and indices are 32 bits wide, which a GPU is several times faster at.
 template <class E, int kMostElements = 16, class Visit>
-void with_variant(const Demands& demands, Visit visit) {
+void with_index_and_pack(const Demands& demands, Visit visit) {
   constexpr int kPack = min(16 / sizeof(E), kMostElements);
   if (demands.largest >= largest_narrow_index()) return visit.template operator()<Index, 1>();
   bool packs = true;

@@ -34,7 +34,7 @@ GRADOPS_DEVICE Pack<To, N> convert(const Pack<From, N>& pack) {
 }
 
 template <int N, class T>
-GRADOPS_DEVICE Pack<T, N> repeat(T value) {
+GRADOPS_DEVICE Pack<T, N> broadcast(T value) {
   Pack<T, N> result;
   GRADOPS_UNROLL
   for (int i = 0; i < N; ++i) result[i] = value;

@@ -58,7 +58,7 @@ void sum_columns(const Operand& source, Index problems, Index rows, Index column
   const Demands demands{1.0 * problems * (rows + slices) * columns,
                         {columns},
                         {source.data, result, device.workspace}};
-  with_variant<In>(demands, [&]<class I, int V>() {
+  with_index_and_pack<In>(demands, [&]<class I, int V>() {
     Index lanes = min(std::bit_ceil(static_cast<std::uint64_t>(columns / V)), kWarp);
     // A few blocks would each wait on a long chain of loads, so they are made narrower.
     while (lanes > 2 && rows * lanes > kLongChain * slices &&

@@ -20,9 +20,9 @@ def _is_empty(options: ResizeOptions) -> bool:
 
 
 def _take_windows(x: jax.Array, dimension: int, outputs: int) -> tuple[jax.Array, jax.Array]:
-    """Replaces one axis by (outputs, taps), repeating the last cell of the shorter windows.
+    """Replaces one axis by (outputs, taps), padding shorter windows with their last cell.
 
-    Also returns which taps are not such repeats.
+    Also returns which taps are not such padding.
     """
     starts, lengths = (a[:, None] for a in adaptive_windows(x.shape[dimension], outputs))
     taps = np.arange(lengths.max())

@@ -1,4 +1,4 @@
-"""A linear pair: a bias repeated over every pixel, and the sum over every pixel."""
+"""A linear pair: a bias broadcast over every pixel, and the sum over every pixel."""
 
 from typing import Any
 

@@ -44,7 +44,7 @@ def parse_options(
     wanted = arguments.parse_implementation(implementation)
     first = form.channels_first
     mode = arguments.parse_padding_mode("padding_mode", padding_mode)
-    arguments.check_repeatable(
+    arguments.check_cells_to_copy(
         "padding_mode", mode, window.input_size, window.padding_low, window.padding_high
     )
     level = arguments.parse_precision(precision)

@@ -28,12 +28,12 @@ class BiasOptions(Options):
 
 @dataclass(frozen=True)
 class BroadcastOptions(BiasOptions):
-    # (N, *spatial): the axes over which the bias repeats.
-    repeats: tuple[int, ...]
+    # (N, *spatial): the axes along which the bias is broadcast.
+    sizes: tuple[int, ...]
 
     def shape(self, channels: int) -> tuple[int, ...]:
         """Of one problem's result."""
-        examples, *spatial = self.repeats
+        examples, *spatial = self.sizes
         if self.channels_first:
             return (examples, channels, *spatial)
         return (examples, *spatial, channels)

@@ -1,6 +1,6 @@
-"""A layer whose padding repeats cells of `x`, as that padding and a layer without any.
+"""A layer whose padding copies cells of `x`, as that padding and a layer without any.
 
-Only the CPU's kernels read the repeated cells where they lie. Every other route takes these two.
+Only the CPU's kernels read the copied cells where they lie. Every other route takes these two.
 """
 
 from collections.abc import Callable
@@ -11,12 +11,12 @@ import jax
 from jax_gradops._core.dtypes import widen
 from jax_gradops._core.geometry import Window
 from jax_gradops._ops.conv.options import ConvOptions
-from jax_gradops._ops.pad.repeats import RepeatOptions, repeat, sum_copies
+from jax_gradops._ops.pad.copies import CopyPadOptions, pad_with_copies, sum_copies
 
 Pass = Callable[..., jax.Array]
 
 
-def split(options: ConvOptions) -> tuple[RepeatOptions, ConvOptions]:
+def split(options: ConvOptions) -> tuple[CopyPadOptions, ConvOptions]:
     def per_axis(widths: tuple[int, ...]) -> tuple[int, ...]:
         return (0, 0, *widths) if options.channels_first else (0, *widths, 0)
 
@@ -25,7 +25,7 @@ def split(options: ConvOptions) -> tuple[RepeatOptions, ConvOptions]:
     widths = per_axis(window.padding_low), per_axis(window.padding_high)
     unpadded = Window(tuple(replace(a, size=a.padded, low=0, high=0) for a in window.axes))
     return (
-        RepeatOptions(route, *widths, options.padding_mode),
+        CopyPadOptions(route, *widths, options.padding_mode),
         replace(options, window=unpadded, padding_mode="constant"),
     )
 
@@ -33,7 +33,7 @@ def split(options: ConvOptions) -> tuple[RepeatOptions, ConvOptions]:
 def of_padded(run: Pass, options: ConvOptions, x: jax.Array, *others: jax.Array) -> jax.Array:
     """For the forward pass or the weight gradient."""
     padding, plain = split(options)
-    return run(plain, repeat(padding, x), *others)
+    return run(plain, pad_with_copies(padding, x), *others)
 
 
 def input_grad(run: Pass, options: ConvOptions, dy: jax.Array, w: jax.Array) -> jax.Array:

@@ -23,7 +23,7 @@ def pick(x: jax.Array, indices: jax.Array) -> jax.Array:
     return jnp.where((indices >= 0) & (indices < x.shape[2]), picked, jnp.zeros_like(picked))
 
 
-def last_of_repeats(indices: jax.Array, cells: int) -> jax.Array:
+def last_of_duplicates(indices: jax.Array, cells: int) -> jax.Array:
     """With -1 in place of each index that comes again later."""
     if not (cells and indices.shape[2]):
         return indices
@@ -38,7 +38,7 @@ def _join_segments(left: _Segment, right: _Segment) -> _Segment:
 
 
 def unpool(options: ResizeOptions, y: jax.Array, indices: jax.Array) -> jax.Array:
-    """Sorts and sums the repeats first, as a scatter that adds would use float atomics on a GPU."""
+    """Sorts and sums duplicates first, as a scatter that adds would use float atomics on a GPU."""
     (cells,) = options.input_size
     values, indices = jnp.broadcast_arrays(widen(y), indices)
     result = jnp.zeros_like(y, shape=resized(values, (cells,)))

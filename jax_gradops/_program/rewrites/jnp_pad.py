@@ -16,7 +16,7 @@ from jax_gradops._backend.route import NATIVE_DTYPES
 from jax_gradops._core.geometry import PADDING_MODES
 from jax_gradops._core.jax_internals import is_jnp_pad
 from jax_gradops._dropin.jaxprs import equations_in, unwrapped
-from jax_gradops._ops.pad.repeats import RepeatOptions, repeat_p, sum_copies_p
+from jax_gradops._ops.pad.copies import CopyPadOptions, pad_with_copies_p, sum_copies_p
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Freedom, Node, Value
 from jax_gradops._program.ir.patterns import Op, rule
@@ -41,12 +41,12 @@ def take_jnp_pad(build: Builder, call: Node) -> Value | None:
         return None
     if x.shape == y.shape or not (options := _recognise(call.params["jaxpr"], x.shape, y.shape)):
         return None
-    primitive = repeat_p if y.size > x.size else sum_copies_p
+    primitive = pad_with_copies_p if y.size > x.size else sum_copies_p
     return build.add(primitive, (1, *y.shape), build.reshape(x, (1, *x.shape)), options=options)
 
 
 @lru_cache(maxsize=256)
-def _recognise(closed: Any, given: tuple[int, ...], made: tuple[int, ...]) -> RepeatOptions | None:
+def _recognise(closed: Any, given: tuple[int, ...], made: tuple[int, ...]) -> CopyPadOptions | None:
     if {"concatenate", "add_any"}.isdisjoint(e.primitive.name for e, _ in equations_in(closed)):
         return None
     sizes, totals = np.minimum(given, made), abs(np.subtract(given, made))
@@ -65,7 +65,7 @@ def _recognise(closed: Any, given: tuple[int, ...], made: tuple[int, ...]) -> Re
     for mode in PADDING_MODES[1:]:
         if all(mode in own for own in lows):
             low = tuple(own[mode] for own in lows)
-            return RepeatOptions(None, low, tuple((totals - low).tolist()), mode)
+            return CopyPadOptions(None, low, tuple((totals - low).tolist()), mode)
     return None
 
 

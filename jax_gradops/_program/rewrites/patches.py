@@ -8,7 +8,7 @@ from jax_gradops._core.geometry import padded_shape
 from jax_gradops._dropin import registry
 from jax_gradops._dropin.translation import translate
 from jax_gradops._ops.conv import padding_modes
-from jax_gradops._ops.pad.repeats import repeat_p, sum_copies_p
+from jax_gradops._ops.pad.copies import pad_with_copies_p, sum_copies_p
 from jax_gradops._ops.patches.options import PatchOptions
 from jax_gradops._ops.patches.primitives import col2im_p, im2col_p
 from jax_gradops._program.ir.builder import Builder
@@ -77,7 +77,7 @@ def copy_patches(build: Builder, layer: Node) -> Value:
         images = value if is_forward else layer.result
         padded = padded_shape(images.shape, (0, *padding.low), (0, *padding.high))
         if is_forward:
-            value = build.add(repeat_p, padded, value, options=padding)
+            value = build.add(pad_with_copies_p, padded, value, options=padding)
         else:
             shape = padded
     # `lax` has the taps innermost. Our columns do only channels first, or with one channel.

@@ -73,7 +73,7 @@ struct Product {
   PrefetchStream* ahead;
 };
 
-// Repeats the last entry up to a multiple of kRowUnit.
+// Pads a list with its last entry, up to a multiple of kRowUnit.
 GRADOPS_INLINE void pad_rows(Index* rows, Index count) {
   for (Index r = count; r % kRowUnit != 0; ++r) rows[r] = rows[count - 1];
 }

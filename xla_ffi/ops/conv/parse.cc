@@ -50,7 +50,7 @@ ConvGeometry checked_geometry(const Call& call, ConvPass pass, const Buffer& x, 
   double padded = 1.0 * geometry.problems * geometry.in_channels();
   for (Axis& axis : geometry.window.axes) {
     require(mode == PaddingMode::kConstant || axis.input > 0 || max(axis.low, axis.high) <= 0,
-            "x has shape ", x.shape, "; padding_mode cannot repeat the cells of an empty axis");
+            "x has shape ", x.shape, "; padding_mode cannot copy the cells of an empty axis");
     axis.mode = mode;
     padded *= axis.input + max(axis.low, 0) + max(axis.high, 0);
   }

@@ -59,7 +59,7 @@ struct Instruction {
 };
 
 // The box is (planes, rows, columns). An array holds, in that order, the axes whose bits it has.
-// An operand repeats along the others, and a result is the sum along them.
+// An operand is broadcast along the others, and a result is the sum along them.
 enum LoopAxis { kColumnsBit = 1, kRowsBit = 2, kPlanesBit = 4, kAllAxesBits = 7 };
 
 // int32 is carried as the bits of a float32, and bool is widened to a mask.

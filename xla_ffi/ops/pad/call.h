@@ -29,9 +29,9 @@ struct BorderSumCall {
   void* result;
 };
 
-// Output i of an axis is the input that i - low repeats. Neighbouring axes without padding merge,
+// Output i of an axis is the input that i - low copies. Neighbouring axes without padding merge,
 // and those at the end make a `cell` of elements that stay together.
-struct RepeatGeometry {
+struct CopyPadGeometry {
   PaddingMode mode;
   int rank;
   Index input[kMostAxes], output[kMostAxes], low[kMostAxes];
@@ -39,8 +39,8 @@ struct RepeatGeometry {
 };
 
 // From x to y, or for the gradient from dy to dx.
-struct RepeatCall {
-  RepeatGeometry geometry;
+struct CopyPadCall {
+  CopyPadGeometry geometry;
   bool is_gradient;
   Index problems;
   Operand source;

@@ -61,7 +61,7 @@ BorderSumCall pad_value_grad(const Call& call) {
 }
 
 template <bool kGradient>
-RepeatCall pad_repeat(const Call& call) {
+CopyPadCall pad_with_copies(const Call& call) {
   call.check_counts({1, 1});
   const Buffer &source = call.operands[0], &result = call.results[0];
   const Shape x = (kGradient ? result : source).shape, y = (kGradient ? source : result).shape;
@@ -70,11 +70,11 @@ RepeatCall pad_repeat(const Call& call) {
   call.check_operand(kGradient ? "dy" : "x", source);
   const PaddingMode mode = call.padding_mode("mode");
   require(mode != PaddingMode::kConstant, "mode must be given, and not be 0");
-  RepeatGeometry geometry{
+  CopyPadGeometry geometry{
       mode, 1, {1}, {1}, {0}, 1, product(x.slice({1, x.size})), product(y.slice({1, y.size}))};
   bool merges = true;
   for (Index i = 1; i < y.size; ++i) {
-    require(x[i] > 0 || y[i] == 0, "x has shape ", x, "; an empty axis has no cells to repeat");
+    require(x[i] > 0 || y[i] == 0, "x has shape ", x, "; an empty axis has no cells to copy");
     const bool is_plain = low[i - 1] == 0 && high[i - 1] == 0;
     if (!merges || !is_plain) {
       geometry.input[geometry.rank] = geometry.output[geometry.rank] = 1;
@@ -89,8 +89,8 @@ RepeatCall pad_repeat(const Call& call) {
 
 }  // namespace
 
-constinit const Target<RepeatCall> kPadRepeat{"gradops_pad_repeat_v1", pad_repeat<false>};
-constinit const Target<RepeatCall> kPadRepeatGrad{"gradops_pad_repeat_grad_v1", pad_repeat<true>};
+constinit const Target<CopyPadCall> kPadWithCopies{"gradops_pad_repeat_v1", pad_with_copies<false>};
+constinit const Target<CopyPadCall> kSumCopies{"gradops_pad_repeat_grad_v1", pad_with_copies<true>};
 constinit const Target<PadCall> kPad{"gradops_pad_v1", pad};
 constinit const Target<BorderSumCall> kPadValueGrad{"gradops_pad_value_grad_v1", pad_value_grad};
 

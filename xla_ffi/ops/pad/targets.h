@@ -9,6 +9,6 @@ namespace gradops {
 extern const Target<PadCall> kPad;
 extern const Target<BorderSumCall> kPadValueGrad;
 
-extern const Target<RepeatCall> kPadRepeat, kPadRepeatGrad;
+extern const Target<CopyPadCall> kPadWithCopies, kSumCopies;
 
 }  // namespace gradops

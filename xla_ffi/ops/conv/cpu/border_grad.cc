@@ -16,13 +16,13 @@ Range covered_cells(const Axis& axis) {
   return {-axis.low, (axis.output - 1) * axis.stride + axis.extent() - axis.low};
 }
 
-// The middle of an axis, of which the padding repeats no cell.
-Range unrepeated_cells(const Axis& axis) {
+// The middle of an axis, of which the padding copies no cell.
+Range uncopied_cells(const Axis& axis) {
   const Range all = covered_cells(axis);
   Range middle{0, axis.input};
   for (Range side : {Range{all.begin, min(0, all.end)}, {max(axis.input, all.begin), all.end}}) {
     for (Index at = side.begin; at < side.end; ++at) {
-      const Index cell = repeated_cell(axis.mode, at, axis.input);
+      const Index cell = copied_cell(axis.mode, at, axis.input);
       if (2 * cell < axis.input) {
         middle.begin = max(middle.begin, cell + 1);
       } else {
@@ -39,15 +39,15 @@ struct Strip {
   std::vector<Index> targets;  // for each of its pixels in one image, where its gradient goes
 };
 
-// For each pixel of one image's strip, the pixel of that image which it repeats.
-std::vector<Index> repeated_pixels(const Window& window, const Box& strip) {
+// For each pixel of one image's strip, the pixel of that image which it copies.
+std::vector<Index> copied_pixels(const Window& window, const Box& strip) {
   std::vector<Index> pixels{0};
   for (int i = 1; i < kAxes; ++i) {
     const Axis& axis = window.axes[i];
     std::vector<Index> longer;
     for (Index outer : pixels) {
       for (Index at = strip.axes[i].begin; at < strip.axes[i].end; ++at) {
-        longer.push_back(outer * axis.input + repeated_cell(axis.mode, at, axis.input));
+        longer.push_back(outer * axis.input + copied_cell(axis.mode, at, axis.input));
       }
     }
     pixels = std::move(longer);
@@ -67,7 +67,7 @@ std::vector<Strip> strips_around(const Window& window, Range (*inner)(const Axis
       if (side.size() <= 0) continue;
       Box cells = rest;
       cells.axes[i] = side;
-      strips.push_back({cells, repeated_pixels(window, cells)});
+      strips.push_back({cells, copied_pixels(window, cells)});
     }
     rest.axes[i] = {max(all.begin, middle.begin), min(all.end, middle.end)};
     if (rest.axes[i].size() <= 0) break;
@@ -180,7 +180,7 @@ bool has_thick_centred_frame(const Window& window) {
   double middle = 1;
   for (const Axis& axis : window.axes) {
     if (axis.low != axis.high || 2 * axis.low >= axis.extent()) return false;
-    middle *= 1.0 * unrepeated_cells(axis).size() / axis.input;
+    middle *= 1.0 * uncopied_cells(axis).size() / axis.input;
   }
   return 1 - middle > kMostDirectFrame;
 }
@@ -201,7 +201,7 @@ void run_with_border(const ConvCall& call, bool by_winograd, const Machine& mach
     return add_in_place(call, machine, pool, run_plain);
   }
   // A half type is rounded once, so nothing may be added to what has been stored. The frame of
-  // cells that the padding repeats is made again, with its copies.
+  // cells that the padding copies is made again, with its copies.
   if (by_winograd && has_thick_centred_frame(window)) {
     std::vector<Index> all(window.input_pixels() / window.axes[0].input);
     std::iota(all.begin(), all.end(), 0);
@@ -209,7 +209,7 @@ void run_with_border(const ConvCall& call, bool by_winograd, const Machine& mach
     return store_frame(call, strips, all, machine, pool, run_plain);
   }
   run_plain(with_zero_padding(call), machine);
-  std::vector<Strip> strips = strips_around(window, unrepeated_cells);
+  std::vector<Strip> strips = strips_around(window, uncopied_cells);
   const std::vector<Index> frame = list_targets(strips);
   // A strip's own padding no longer shows whether the layer is causal.
   ConvCall direct = call;

@@ -1,5 +1,5 @@
-// The input gradient of a layer whose padding repeats cells of x. It is that of the layer padded
-// with zeros, plus the gradient of each padding cell, added to the cell that it repeats.
+// The input gradient of a layer whose padding copies cells of x. It is that of the layer padded
+// with zeros, plus the gradient of each padding cell, added to the cell that it copies.
 #pragma once
 
 #include "cpu/runtime/machine.h"

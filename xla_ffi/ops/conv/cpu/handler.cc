@@ -100,7 +100,7 @@ KernelName run_kernel(const Op& call, const Machine& whole_machine, const Thread
 template <class Op>
 KernelName run(const Op& given, const Machine& machine, const ThreadPool& pool) {
   if constexpr (std::is_same_v<Op, ConvCall>) {
-    if (given.pass == ConvPass::kInputGrad && given.geometry.window.repeats_cells()) {
+    if (given.pass == ConvPass::kInputGrad && given.geometry.window.pads_with_copies()) {
       const auto run_plain = [&](const ConvCall& plain, const Machine& own) {
         run(plain, own, pool);
       };

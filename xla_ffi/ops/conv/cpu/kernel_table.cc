@@ -67,7 +67,7 @@ std::optional<ConvGeometry> faster_mirror_image(const Layer& layer) {
   if (2 * geometry.group_outputs > machine.lanes() ||
       geometry.group_inputs <= geometry.group_outputs)
     return {};
-  if (geometry.window.repeats_cells() || forced_for(layer) || along_width_wins(layer)) return {};
+  if (geometry.window.pads_with_copies() || forced_for(layer) || along_width_wins(layer)) return {};
   ConvGeometry mirror = geometry;
   mirror.mirrored = true;
   std::swap(mirror.group_inputs, mirror.group_outputs);

@@ -5,7 +5,7 @@
 namespace gradops {
 
 std::optional<LiveTaps> LiveTaps::of(const ConvGeometry& whole, Element element) {
-  if (whole.has_no_products() || whole.window.repeats_cells()) return {};
+  if (whole.has_no_products() || whole.window.pads_with_copies()) return {};
   LiveTaps own;
   own.whole_ = own.live_ = whole, own.bytes_ = element_bytes(element);
   for (int i = 0; i < kAxes; ++i) {

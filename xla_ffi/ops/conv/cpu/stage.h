@@ -1,4 +1,4 @@
-// Moves tiles between arrays and scratch.
+// Stages a tile's source, and moves its other arrays to and from scratch.
 #pragma once
 
 #include "cpu/simd/copy.h"
@@ -76,7 +76,7 @@ GRADOPS_INLINE void for_each_pixel_run(const Rows& rows, Index step, Visit visit
   }
 }
 
-// Stages some columns of a tile of dy: whole vectors for each position, one after another.
+// Packs some columns of a tile of dy: whole vectors for each position, one after another.
 template <class E>
 void pack_positions(Pixels<const E> dy, const Rows& rows, Index columns, Sum<E>* packed) {
   const Index width = round_up(columns, kLanes<E>);

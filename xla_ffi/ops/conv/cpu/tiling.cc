@@ -23,17 +23,17 @@ void add_copies(const Tiling& tiling, const Box& box, int index, Index slot, Ind
       for (Index j = 0; j < count; ++j)
         add_copies(tiling, box, index + 1, slot + i + j, pixel + cell + j * step, out);
     };
-    // Padding that repeats cells is copied one at a time, as far as any position reads it.
-    const auto add_repeats = [&](Index from, Index to) {
+    // Padding that copies cells goes one at a time, as far as any position reads it.
+    const auto add_padding = [&](Index from, Index to) {
       const Index furthest = (axis.positions - 1) * axis.source_step + axis.most_offset;
       for (Index i = from;
            axis.mode != PaddingMode::kConstant && i < to && first + i * step <= furthest; ++i) {
-        add(i, repeated_cell(axis.mode, first + i * step, axis.source_size), 1);
+        add(i, copied_cell(axis.mode, first + i * step, axis.source_size), 1);
       }
     };
-    add_repeats(0, min(begin, segment.length));
+    add_padding(0, min(begin, segment.length));
     add(begin, first + begin * step, end - begin);
-    add_repeats(max(begin, end), segment.length);
+    add_padding(max(begin, end), segment.length);
     slot += segment.length;
   }
 }

@@ -25,7 +25,7 @@ inline constexpr Index kLeastWinogradChannels = 16;
 inline constexpr Index kWinogradColumns = 128;
 inline constexpr Index kLeastWinogradTiles = 18, kStreamedWinogradTiles = 48,
                        kUnpackedWinogradTiles = 128;
-inline constexpr Index kWinogradStripTiles = 16;  // staged at once
+inline constexpr Index kWinogradStripTiles = 16;  // copied to scratch at once
 // The rows of a weight gradient's block that is not cut further, even if threads then stay idle.
 inline constexpr Index kLeastWinogradGradRows = 8;
 
@@ -34,7 +34,7 @@ inline constexpr Index kLeastWinogradGradRows = 8;
 // window's. Within kWinogradQuickSpan, a lower bound stands in for the windows' own.
 inline constexpr float kWinogradError = 1e-5f, kWinogradSpan = 8, kWinogradQuickSpan = 4;
 // A result's error is under this, times the root of the terms in a sum, times the root of its
-// points' summed squares. Half as much would do if no channel repeated another's roundings.
+// points' summed squares. Half as much would do if no two channels rounded alike.
 inline constexpr float kWinogradRounding = 2.4e-7f;
 // A weight gradient is made again if a term of its last transform is this many times its largest
 // value. Ordinary data give about 3.

@@ -170,7 +170,7 @@ void launch_pass(const ConvCall& call, const Device& device) {
       {geometry.group_inputs, geometry.group_outputs},
       {arrays.source.data, arrays.weights.data, arrays.bias.data, arrays.result.data}};
   with_element(device.element, [&]<class E>() {
-    with_variant<E>(demands, [&]<class I, int V>() {
+    with_index_and_pack<E>(demands, [&]<class I, int V>() {
       using Pass = Correlation<E, I, V, kTransposed>;
       const Pass pass{geometry,
                       {axes[1], kTransposed},

@@ -84,7 +84,7 @@ void launch_dense_grad(const WeightGradCall& call, Index slices, const Device& d
                         {geometry.group_inputs, geometry.group_outputs},
                         {arrays.x.data, arrays.dy.data, arrays.dw.data, device.workspace}};
   with_element(device.element, [&]<class E>() {
-    with_variant<E>(demands, [&]<class I, int V>() {
+    with_index_and_pack<E>(demands, [&]<class I, int V>() {
       using Pass = WeightGrad<E, I, V>;
       const Pass pass{geometry,
                       row_tiles,

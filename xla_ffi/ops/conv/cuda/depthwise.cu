@@ -122,7 +122,7 @@ void launch_pass(const ConvCall& call, const Device& device) {
       {packable_channels(geometry)},
       {arrays.source.data, arrays.weights.data, arrays.bias.data, arrays.result.data}};
   with_element(device.element, [&]<class E>() {
-    with_variant<E, kSlidingPack>(demands, [&]<class I, int V>() {
+    with_index_and_pack<E, kSlidingPack>(demands, [&]<class I, int V>() {
       const Depthwise<E, I, V, kTransposed> work{
           geometry,      channels / V,
           offsets,       strip_sets,

@@ -86,7 +86,7 @@ void launch_runs(const WeightGradCall& call, Index class_taps, Index slices, con
                         {packable_channels(geometry)},
                         {arrays.x.data, arrays.dy.data, arrays.dw.data, device.workspace}};
   with_element(device.element, [&]<class E>() {
-    with_variant<E, kSlidingPack>(demands, [&]<class I, int V>() {
+    with_index_and_pack<E, kSlidingPack>(demands, [&]<class I, int V>() {
       const DepthwiseGrad<E, I, V, kTaps> work{
           geometry,
           geometry.out_channels() / V,

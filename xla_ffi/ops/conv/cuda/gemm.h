@@ -101,7 +101,7 @@ struct Multiply {
           const Pack<T, kSquare> rows = shared.left[term][half * kSquaresDown + down];
           GRADOPS_UNROLL
           for (int r = 0; r < kSquare; ++r)
-            add_product(sums[half][r], repeat<kSquare>(rows[r]), columns);
+            add_product(sums[half][r], broadcast<kSquare>(rows[r]), columns);
         }
       }
       barrier();

@@ -36,7 +36,7 @@ Split choose_split(const WeightGradCall& call, Element element) {
 
 void check_layouts(const ConvGeometry& geometry) {
   refuse_layout(geometry.flags.channels_first, "channels_first");
-  require(!geometry.window.repeats_cells(), "padding_mode must be 0 on CUDA");
+  require(!geometry.window.pads_with_copies(), "padding_mode must be 0 on CUDA");
   refuse_layout(geometry.flags.filters_first, "filters_first");
   refuse_layout(geometry.mirrored, "mirrored");
 }

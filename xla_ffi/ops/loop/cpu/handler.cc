@@ -13,8 +13,8 @@ namespace {
 
 // These fix the order of the sums, so they must not depend on the machine.
 constexpr Index kTaskElements = 1 << 14, kMostTasks = 256;
-// What keeps the buffers that repeat a row in cache, and their partial sums few.
-constexpr Index kMostRepeatedColumns = 2048, kLeastRepeatedRows = 64;
+// What keeps the buffers that hold copies of a row in cache, and their partial sums few.
+constexpr Index kMostBroadcastColumns = 2048, kLeastBroadcastRows = 64;
 
 Spread spread_of(const LoopArray& array, const LoopCall& loop, bool is_result) {
   if (array.has_rows && array.has_columns && (array.has_planes || !is_result)) {
@@ -44,7 +44,7 @@ class Planner {
     plan_.tiles = own_.add(steps_.slot_count * (kernels_.tile + lanes_) * sizeof(float));
     for (SlotArray& array : arrays_) {
       if (array.spread != Spread::kByColumn) continue;
-      array.repeated = own_.add((plan_.period + kernels_.tile + lanes_) * sizeof(float));
+      array.row_copies = own_.add((plan_.period + kernels_.tile + lanes_) * sizeof(float));
     }
     for (Index i = 0; i < loop.result_count; ++i) {
       SlotArray& result = arrays_[loop.operand_count + i];
@@ -87,28 +87,28 @@ class Planner {
                                           .slot = std::ssize(arrays_),
                                           .plane_step = array.has_planes ? size : 0,
                                           .is_direct = array.type == LoopType::kBits32,
-                                          .repeated = {},
+                                          .row_copies = {},
                                           .partial = {}});
   }
 
   void cut_into_tasks() {
     const Index planes = plan_.planes = loop_.planes, rows = plan_.rows = loop_.rows;
     const Index columns = plan_.columns = loop_.columns;
-    const bool repeats = std::ranges::count(arrays_, Spread::kByColumn, &SlotArray::spread) > 0;
+    const bool by_column = std::ranges::count(arrays_, Spread::kByColumn, &SlotArray::spread) > 0;
     const Index elements = max(kTaskElements, planes * rows * columns / kMostTasks);
-    const Index widest = repeats ? kMostRepeatedColumns : elements;
+    const Index widest = by_column ? kMostBroadcastColumns : elements;
     plan_.block_columns =
         columns <= widest ? columns : round_up(even_piece(columns, widest), kernels_.tile);
     plan_.blocks = ceil_div(columns, plan_.block_columns);
     plan_.slice_rows =
-        even_piece(rows, max(elements / plan_.block_columns, repeats ? kLeastRepeatedRows : 1));
+        even_piece(rows, max(elements / plan_.block_columns, by_column ? kLeastBroadcastRows : 1));
     // Slices of whole vectors keep the loads aligned.
     if (plan_.blocks == 1) {
       plan_.slice_rows = round_up(plan_.slice_rows, lanes_ / std::gcd(columns, lanes_));
     }
     plan_.slices = ceil_div(rows, plan_.slice_rows);
     const Index aligned = std::lcm(plan_.block_columns, lanes_);
-    plan_.period = aligned <= kMostRepeatedColumns / 2 ? aligned : plan_.block_columns;
+    plan_.period = aligned <= kMostBroadcastColumns / 2 ? aligned : plan_.block_columns;
   }
 
   void add_sum(SlotArray& sum, const LoopArray& array) {

@@ -64,8 +64,10 @@ class Worker {
   float* tile_of(Index slot) const {
     return plan_.tiles.in<float>(scratch_) + slot * (kTile + kLanes<float>);
   }
-  float* repeats_of(const SlotArray& array) const { return array.repeated.in<float>(scratch_); }
-  Index repeats() const { return plan_.period + kTile; }
+  float* row_copies_of(const SlotArray& array) const {
+    return array.row_copies.in<float>(scratch_);
+  }
+  Index copies_length() const { return plan_.period + kTile; }
   double* column_totals(const SlotArray& sum) const {
     return sum.partial.in<double>(shared_) + slice_ * plan_.columns + columns_.begin;
   }
@@ -75,7 +77,7 @@ class Worker {
 
   void sort_into(Few<const SlotArray*>& copied, const SlotArray& array) {
     if (array.spread == Spread::kByColumn) {
-      repeating_.add(slots_ + array.slot);
+      by_column_.add(slots_ + array.slot);
     } else if (array.spread == Spread::kEverywhere && array.is_direct) {
       direct_.add(slots_ + array.slot);
     } else if (array.spread != Spread::kByPlane) {
@@ -101,15 +103,15 @@ class Worker {
     const Index first = plane_ * operand.plane_step;
     if (operand.spread == Spread::kByPlane) fill_slot(operand, first);
     if (operand.spread != Spread::kByColumn || !refills(operand, first + columns_.begin)) return;
-    for (Index i = 0; i < repeats(); i += columns_.size()) {
-      read_array(repeats_of(operand) + i, operand, first + columns_.begin,
-                 min(columns_.size(), repeats() - i));
+    for (Index i = 0; i < copies_length(); i += columns_.size()) {
+      read_array(row_copies_of(operand) + i, operand, first + columns_.begin,
+                 min(columns_.size(), copies_length() - i));
     }
   }
 
   void prepare_result(const SlotArray& result, Range rows) {
     if (result.spread == Spread::kByColumn) {
-      zero(repeats_of(result), repeats() + kLanes<float>);
+      zero(row_copies_of(result), copies_length() + kLanes<float>);
       zero(column_totals(result), columns_.size());
     } else if (result.spread == Spread::kByRow) {
       for (Index row = rows.begin; row < rows.end; ++row) *row_totals(result, row) = 0;
@@ -148,7 +150,7 @@ class Worker {
   // From one whole tile to the next, most slots only move on.
   GRADOPS_INLINE void run_next_tile(const Place& at, Index phase_change) {
     for (float** slot : direct_) fetch_ahead(*slot += kTile);
-    for (float** slot : repeating_) *slot += phase_change;
+    for (float** slot : by_column_) *slot += phase_change;
     // Unless this tile and the last lie in one row.
     if (at.rows.first_length < kTile || at.rows.first_length + kTile > at.rows.length) {
       for (const SlotArray* operand : row_operands_) point_at_operand(*operand, at);
@@ -180,14 +182,14 @@ class Worker {
   GRADOPS_INLINE void point_at_operand(const SlotArray& operand, const Place& at) {
     const Index first = plane_ * operand.plane_step;
     if (operand.spread == Spread::kByColumn) {
-      slots_[operand.slot] = repeats_of(operand) + at.phase;
+      slots_[operand.slot] = row_copies_of(operand) + at.phase;
     } else if (operand.spread == Spread::kEverywhere) {
       if (point_into(operand, at)) return;
       read_array(tile_of(operand.slot), operand, first + at.offset, at.rows.count);
     } else if (operand.spread == Spread::kByRow) {
       if (at.rows.first_length >= at.rows.count) return fill_slot(operand, first + at.row);
       filled_from_[operand.slot] = -1;
-      repeat_along_rows(tile_of(operand.slot), operand, first + at.row, at.rows);
+      broadcast_along_rows(tile_of(operand.slot), operand, first + at.row, at.rows);
     }
   }
 
@@ -196,7 +198,7 @@ class Worker {
       point_into(result, at);
     } else if (result.spread == Spread::kByColumn) {
       const bool is_whole = at.rows.count == kTile;
-      slots_[result.slot] = is_whole ? repeats_of(result) + at.phase : tile_of(result.slot);
+      slots_[result.slot] = is_whole ? row_copies_of(result) + at.phase : tile_of(result.slot);
       if (!is_whole) fill_tile(tile_of(result.slot), Floats{});
     }
   }
@@ -211,7 +213,7 @@ class Worker {
       add_along_rows(row_totals(result, at.row), plan_.blocks, tile, at.rows,
                      pending_[result.slot - plan_.operands.size]);
     } else {
-      float* const sums = repeats_of(result) + at.phase;
+      float* const sums = row_copies_of(result) + at.phase;
       for (Index i = 0; i < count; i += kLanes<float>) {
         store(sums + i, load(sums + i) + load(tile + i, count - i));
       }
@@ -223,15 +225,16 @@ class Worker {
     unflushed_ = 0;
     for (const SlotArray& result : plan_.results) {
       if (result.spread != Spread::kByColumn) continue;
-      add_repeats(column_totals(result), columns_.size(), repeats_of(result), repeats());
-      zero(repeats_of(result), repeats());
+      add_row_copies(column_totals(result), columns_.size(), row_copies_of(result),
+                     copies_length());
+      zero(row_copies_of(result), copies_length());
     }
   }
 
   const LoopPlan& plan_;
   std::byte *const shared_, *const scratch_;
   float* slots_[kMostSlots];
-  Few<float**> direct_, repeating_;
+  Few<float**> direct_, by_column_;
   Few<const SlotArray*> row_operands_, copied_operands_, copied_results_;
   Index filled_from_[kMostLoopOperands];
   Floats pending_[kMostLoopResults] = {};

@@ -28,7 +28,7 @@ struct ConstantSlot {
 // How an array's elements lie along a plane.
 enum class Spread {
   kEverywhere,  // one for each point
-  kByColumn,    // the slot moves through a buffer that repeats the row
+  kByColumn,    // the slot moves through copies of the array's one row
   kByRow,
   kByPlane,  // an operand alone; such a sum is made by column
 };
@@ -38,9 +38,9 @@ struct SlotArray {
   LoopType type;
   Spread spread;
   Index slot, plane_step;
-  bool is_direct;   // the slot points into the array itself, unless the tile is ragged
-  Region repeated;  // floats, in a worker's scratch
-  Region partial;   // doubles, in the shared scratch: see SumPlan
+  bool is_direct;     // the slot points into the array itself, unless the tile is ragged
+  Region row_copies;  // floats, in a worker's scratch
+  Region partial;     // doubles, in the shared scratch: see SumPlan
 };
 
 // Adds up a sum's partial sums. Element j of plane p is the sum over i < terms of
@@ -55,7 +55,7 @@ inline constexpr Index kSumChunk = 256;  // the elements that are finished at a 
 struct LoopPlan {
   Index planes, rows, columns;
   Index slice_rows, slices, block_columns, blocks;
-  Index period;  // after which a buffer that repeats the row starts again
+  Index period;  // after which a row's copies start again
   List<Step> steps;
   List<ConstantSlot> constants;
   List<SlotArray> operands, results;

@@ -70,8 +70,8 @@ struct TileRows {
 };
 
 // Gives each element of a tile its row's value.
-GRADOPS_INLINE void repeat_along_rows(float* tile, const SlotArray& array, Index offset,
-                                      TileRows rows) {
+GRADOPS_INLINE void broadcast_along_rows(float* tile, const SlotArray& array, Index offset,
+                                         TileRows rows) {
   with_elements(array, offset, [&](const auto* from) {
     rows.for_each([&](Index row, Index begin, Index end) {
       const Floats value = load_to_all_lanes(from + row);
@@ -106,13 +106,13 @@ GRADOPS_INLINE void add_along_rows(double* totals, Index step, const float* tile
   });
 }
 
-// Adds `count` floats, which repeat a row of `columns`, to that row's totals.
-inline void add_repeats(double* totals, Index columns, const float* repeats, Index count) {
+// Adds `count` floats, which go round and round a row of `columns`, to that row's totals.
+inline void add_row_copies(double* totals, Index columns, const float* sums, Index count) {
   using Narrow = Lanes<float, kLanes<double>>;
   for (Index c = 0; c < columns; c += kLanes<double>) {
     Doubles total = load(totals + c, columns - c);
     for (Index i = c; i < count; i += columns) {
-      total += __builtin_convertvector(read_lanes<Narrow>(repeats + i, kLanes<double>), Doubles);
+      total += __builtin_convertvector(read_lanes<Narrow>(sums + i, kLanes<double>), Doubles);
     }
     store(totals + c, total, columns - c);
   }

@@ -53,25 +53,25 @@ KernelName run(const BorderSumCall& call, const Machine& host, const ThreadPool&
   return kKernel;
 }
 
-std::vector<BorderCopy> border_copies(const RepeatGeometry& geometry, int axis) {
+std::vector<BorderCopy> border_copies(const CopyPadGeometry& geometry, int axis) {
   const Index input = geometry.input[axis], output = geometry.output[axis],
               low = geometry.low[axis];
   std::vector<BorderCopy> copies;
   for (Range side : {Range{0, min(low, output)}, Range{max(low + input, 0), output}}) {
     for (Index i = side.begin; i < side.end; ++i) {
-      copies.push_back({repeated_cell(geometry.mode, i - low, input), i});
+      copies.push_back({copied_cell(geometry.mode, i - low, input), i});
     }
   }
   std::ranges::stable_sort(copies, {}, &BorderCopy::input);
   return copies;
 }
 
-KernelName run(const RepeatCall& call, const Machine& host, const ThreadPool& pool) {
-  const RepeatGeometry& geometry = call.geometry;
+KernelName run(const CopyPadCall& call, const Machine& host, const ThreadPool& pool) {
+  const CopyPadGeometry& geometry = call.geometry;
   const Index results = call.is_gradient ? geometry.inputs : geometry.outputs;
   if (call.problems == 0 || results == 0) return kKernel;
   std::vector<std::vector<BorderCopy>> copies(geometry.rank);
-  RepeatGradPlan plan{geometry, {}};
+  CopySumPlan plan{geometry, {}};
   for (int i = 0; call.is_gradient && geometry.outputs > 0 && i < geometry.rank; ++i) {
     plan.copies[i] = list_of(copies[i] = border_copies(geometry, i));
   }
@@ -85,14 +85,14 @@ KernelName run(const RepeatCall& call, const Machine& host, const ThreadPool& po
     const void* const source = advance(call.source.data, task * call.source.problem_step * bytes);
     void* const result = advance(call.result.data, task * call.result.problem_step * bytes);
     call.is_gradient ? kernels.sum_copies(plan, source, result, own)
-                     : kernels.repeat(geometry, source, result, own);
+                     : kernels.pad_with_copies(geometry, source, result, own);
   });
   return kKernel;
 }
 
 [[maybe_unused]] const bool kRegistered =
     serve_on_cpu(kPad, plan, run) && serve_on_cpu(kPadValueGrad, plan, run) &&
-    serve_on_cpu(kPadRepeat, plan, run) && serve_on_cpu(kPadRepeatGrad, plan, run);
+    serve_on_cpu(kPadWithCopies, plan, run) && serve_on_cpu(kSumCopies, plan, run);
 
 }  // namespace
 }  // namespace gradops

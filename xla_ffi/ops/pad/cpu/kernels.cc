@@ -2,7 +2,7 @@
 #include "cpu/simd/convert.h"
 #include "cpu/simd/copy.h"
 #include "cpu/simd/define_kernels.h"
-#include "ops/pad/cpu/repeats.h"
+#include "ops/pad/cpu/copies.h"
 
 namespace gradops::GRADOPS_ISA {
 
@@ -66,7 +66,7 @@ void sum_border(const PadGeometry& geometry, const void* dy, void* sum, Range el
 }
 
 template <class E>
-constexpr PadKernels kPadKernels = {pad<Bits<E>>, sum_border<E>, repeat_cells<Bits<E>>,
+constexpr PadKernels kPadKernels = {pad<Bits<E>>, sum_border<E>, pad_with_copies<Bits<E>>,
                                     sum_copies<E>};
 
 }  // namespace gradops::GRADOPS_ISA

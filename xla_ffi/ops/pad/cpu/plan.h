@@ -5,21 +5,21 @@
 
 namespace gradops {
 
-// Along one axis, a cell of the border and the cell that it repeats.
+// Along one axis, a cell of the border and the cell that it copies.
 struct BorderCopy {
   Index input, output;
 };
 
-struct RepeatGradPlan {
-  const RepeatGeometry& geometry;
+struct CopySumPlan {
+  const CopyPadGeometry& geometry;
   List<BorderCopy> copies[kMostAxes];  // by input
 };
 
 struct PadKernels {
   void (*pad)(const PadGeometry&, const void* x, const void* value, void* y, Range elements);
   void (*sum_border)(const PadGeometry&, const void* dy, void* sum, Range elements);
-  void (*repeat)(const RepeatGeometry&, const void* x, void* y, Range elements);
-  void (*sum_copies)(const RepeatGradPlan&, const void* dy, void* dx, Range elements);
+  void (*pad_with_copies)(const CopyPadGeometry&, const void* x, void* y, Range elements);
+  void (*sum_copies)(const CopySumPlan&, const void* dy, void* dx, Range elements);
 };
 
 }  // namespace gradops

@@ -59,7 +59,7 @@ struct Pad {
     I problem = item * V, source;
     const bool inside = axes.find(problem, source);
     write(y + item * V,
-          inside ? read<V>(x.of(problem) + source) : repeat<V>(read<1>(value.of(problem))[0]));
+          inside ? read<V>(x.of(problem) + source) : broadcast<V>(read<1>(value.of(problem))[0]));
   }
 };
 
@@ -105,7 +105,7 @@ void launch_pad(const PadCall& call, const Device& device) {
   const Demands demands{
       largest_index(geometry, call.problems), {common_run(geometry)}, {call.x.data, call.y.data}};
   with_element_bits(device.element, [&]<class B>() {
-    with_variant<B>(demands, [&]<class I, int V>() {
+    with_index_and_pack<B>(demands, [&]<class I, int V>() {
       const Pad<B, I, V> work{geometry, call.x, call.value, static_cast<B*>(call.y.data)};
       launch_each<I>(device, work, call.problems * geometry.outputs / V);
     });
@@ -117,7 +117,7 @@ void launch_border_sum(const BorderSumCall& call, Index slices, const Device& de
   const Demands demands{
       largest_index(geometry, call.problems), {common_run(geometry)}, {call.dy.data}};
   with_element(device.element, [&]<class E>() {
-    with_variant<E>(demands, [&]<class I, int V>() {
+    with_index_and_pack<E>(demands, [&]<class I, int V>() {
       const Index packs = geometry.outputs / V;
       const SumBorder<E, I, V> kernel{geometry, slices,
                                       I(packs), I(ceil_div(packs, slices)),

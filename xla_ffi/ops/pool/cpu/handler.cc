@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "cpu/runtime/backend.h"
-#include "ops/pool/cpu/planar_tiles.h"
 #include "ops/pool/cpu/separable/planner.h"
 #include "ops/pool/cpu/shortcuts.h"
+#include "ops/pool/cpu/transposed_tiles.h"
 #include "ops/pool/targets.h"
 
 namespace gradops {
@@ -12,23 +12,23 @@ namespace {
 
 // With more scratch than this for each thread, a channels-first pool leaves its planes where they
 // are.
-inline constexpr Index kMostPlanarBytes = 8 * kMiB;
+inline constexpr Index kMostTransposedBytes = 8 * kMiB;
 
-// Tiles is TileReducer or PlanarTiles. Returns false, having done nothing, if planar tiles would
-// take too much scratch.
+// Tiles is TileReducer or TransposedTiles. Returns false, having done nothing, if transposed tiles
+// would take too much scratch.
 template <class Tiles>
 bool run_tiles(const PoolCall& call, const Machine& host, const ThreadPool& pool) {
-  constexpr bool kPlanar = std::is_same_v<Tiles, PlanarTiles>;
+  constexpr bool kTransposes = std::is_same_v<Tiles, TransposedTiles>;
   const Window& window = call.geometry.window;
   const double pixel_work = 1.0 * window.output_pixels() * window.taps() * 4 +
                             1.0 * (window.input_pixels() + window.output_pixels()) * kMoveWork;
   const Machine machine =
       host.for_work(pixel_work * call.problems *
                     (call.geometry.channels == 1 ? 0.25 : host.vectors(call.geometry.channels)));
-  const PoolTiling tiling(call, machine, kPlanar);
+  const PoolTiling tiling(call, machine, kTransposes);
   ScratchLayout layout;
   const Tiles tiles(tiling, layout);
-  if (kPlanar && layout.bytes > kMostPlanarBytes) return false;
+  if (kTransposes && layout.bytes > kMostTransposedBytes) return false;
   const Index workers = min(machine.threads, tiling.task_count());
   const Scratch scratch(0, layout.bytes, workers);
   parallel_for(pool, workers, tiling.task_count(), [&](Index task, Index worker) {
@@ -55,7 +55,7 @@ void run_windows(const PoolCall& call, const Machine& machine, const ThreadPool&
     PoolCall planes = call;
     planes.geometry.channels = window.axes[0].input;
     planes.geometry.window.axes[0] = {};
-    if (run_tiles<PlanarTiles>(planes, machine, pool)) return;
+    if (run_tiles<TransposedTiles>(planes, machine, pool)) return;
   }
   run_tiles<TileReducer>(call, machine, pool);
 }
@@ -67,7 +67,7 @@ struct NamedKernel {
 
 NamedKernel choose_kernel(const PoolCall& call, const Machine& machine) {
   const char* const plain = kernel_name(call.pass);
-  if (call.channels_first) return {plain, run_planar_patches};
+  if (call.channels_first) return {plain, run_channels_first_patches};
   const Window& window = call.geometry.window;
   const Index results = is_backward(call.pass) ? window.input_pixels() : window.output_pixels();
   if (call.problems == 0 || results == 0 || call.geometry.channels == 0) return {plain, nullptr};

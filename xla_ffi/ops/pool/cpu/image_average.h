@@ -16,7 +16,7 @@ GRADOPS_INLINE Vec<E> sum_vectors_of(const E* from, Index step, Index count) {
   return sum;
 }
 
-// Channels repeat every `channels` vectors, so each lane of that many sums sees one channel.
+// Channels recur every `channels` vectors, so each lane of that many sums sees one channel.
 template <class E>
 GRADOPS_INLINE void sum_periods(const E* image, Index count, Index channels, LongSum<E>* totals) {
   const Index period = channels * kLanes<E>;

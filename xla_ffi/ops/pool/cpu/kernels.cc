@@ -26,8 +26,8 @@ constexpr PoolKernels kPoolKernels = {
     .transpose = transpose_elements<E>,
     .transpose_bytes = transpose_elements<std::uint8_t>,
     .transpose_ints = transpose_elements<std::int32_t>,
-    .planar_im2col = planar_im2col<Bits<E>>,
-    .planar_col2im = planar_col2im<E>,
+    .im2col_channels_first = im2col_channels_first<Bits<E>>,
+    .col2im_channels_first = col2im_channels_first<E>,
 };
 
 }  // namespace gradops::GRADOPS_ISA

@@ -51,7 +51,7 @@ GRADOPS_INLINE Range outputs_reading(const Axis& axis, Index tap, Range inputs, 
 
 // Makes some elements of (planes, *window, *outputs) from (planes, *inputs).
 template <class B>
-void planar_im2col(const Window& window, const void* x, void* cols, Range elements) {
+void im2col_channels_first(const Window& window, const void* x, void* cols, Range elements) {
   const Axis depth = window.axes[1], height = window.axes[2], width = window.axes[3];
   const Index sizes[] = {window.axes[0].input, depth.window,  height.window, width.window,
                          depth.output,         height.output, width.output};
@@ -78,7 +78,7 @@ void planar_im2col(const Window& window, const void* x, void* cols, Range elemen
 
 // Adds the taps of one row of windows to `sums`, which stand for the given inputs.
 template <class E>
-void add_planar_row(const Axis& width, const E* cols, Index tap_step, Range inputs, Sum<E>* sums) {
+void add_window_row(const Axis& width, const E* cols, Index tap_step, Range inputs, Sum<E>* sums) {
   for (Index tap = 0; tap < width.window; ++tap, cols += tap_step) {
     const Range outputs = outputs_reading(width, tap, inputs, {0, width.output});
     const Index first = tap * width.dilation - width.low - inputs.begin;
@@ -97,7 +97,7 @@ void add_planar_row(const Axis& width, const E* cols, Index tap_step, Range inpu
 
 // Makes some elements of (planes, *inputs) from (planes, *window, *outputs).
 template <class E>
-void planar_col2im(const Window& window, const void* cols, void* x, Range elements) {
+void col2im_channels_first(const Window& window, const void* cols, void* x, Range elements) {
   constexpr Index kChunk = 2048;
   const Axis depth = window.axes[1], height = window.axes[2], width = window.axes[3];
   const Index sizes[] = {window.axes[0].input, depth.input, height.input, width.input};
@@ -114,7 +114,7 @@ void planar_col2im(const Window& window, const void* cols, void* x, Range elemen
           if (h.size() == 0) continue;
           const Index tap = ((at[0] * depth.window + kd) * height.window + kh) * width.window;
           const Index offset = tap * tap_step + (d.begin * height.output + h.begin) * width.output;
-          add_planar_row(width, static_cast<const E*>(cols) + offset, tap_step, inputs, sums);
+          add_window_row(width, static_cast<const E*>(cols) + offset, tap_step, inputs, sums);
         }
       }
       convert(static_cast<E*>(x) + row + first, sums, inputs.size());

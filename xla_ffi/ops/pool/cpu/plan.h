@@ -55,7 +55,7 @@ struct ImageAverage {
 };
 
 using PoolKernel = void (*)(const PoolTile&);
-using PlanarKernel = void (*)(const Window&, const void* source, void* result, Range elements);
+using PatchKernel = void (*)(const Window&, const void* source, void* result, Range elements);
 // to[j * to_step + i] = from[i * from_step + j]
 using TransposeKernel = void (*)(void* to, Index to_step, const void* from, Index from_step,
                                  Index rows, Index columns);
@@ -72,7 +72,7 @@ struct PoolKernels {
   void (*sum_image)(const ImageAverage&, double* sums);
   void (*divide_sums)(const ImageAverage&, const double* sums, Index parts);
   TransposeKernel transpose, transpose_bytes, transpose_ints;
-  PlanarKernel planar_im2col, planar_col2im;
+  PatchKernel im2col_channels_first, col2im_channels_first;
 };
 
 }  // namespace gradops

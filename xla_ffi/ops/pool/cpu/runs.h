@@ -49,7 +49,7 @@ void spread_runs(const PoolTile& tile, Index width, void* scratch) {
   constexpr Index kCount = kLanes<E>;
   const Index channels = tile.channels;
   T* const sums = static_cast<T*>(scratch);
-  // The channel of each lane, in the vectors of a run. They repeat after `channels` vectors.
+  // The channel of each lane, in the vectors of a run. They recur after `channels` vectors.
   Ints<E> turns[kCount];
   for (Index i = 0, c = 0; i < channels * kCount; ++i, c = c + 1 < channels ? c + 1 : 0) {
     turns[i / kCount][i % kCount] = static_cast<LaneInt<E>>(c);

@@ -10,6 +10,7 @@ namespace gradops {
 
 bool averages_whole_images(const PoolCall& call, const Machine& machine);
 void run_image_average(const PoolCall& call, const Machine& machine, const ThreadPool& pool);
-void run_planar_patches(const PoolCall& call, const Machine& machine, const ThreadPool& pool);
+void run_channels_first_patches(const PoolCall& call, const Machine& machine,
+                                const ThreadPool& pool);
 
 }  // namespace gradops

@@ -164,15 +164,15 @@ UniformWindows find_uniform_windows(const PoolTile& tile, bool backward, Index l
   for (Index stride : {1, 2}) {
     const Index period = backward ? stride : 1, shift = backward ? 1 : stride;
     if (axis.spans.size * channels < period * lanes || (stride > 1 && channels > 1)) break;
-    const auto repeats = [&](Index i) {
+    const auto recurs = [&](Index i) {
       const Span &a = axis.spans[i], &b = axis.spans[i + period];
       if (a.count == 0) return b.count == 0 && a.cells == b.cells;
       return b.first == a.first + shift && b.count == a.count && b.code == a.code &&
              b.cells == a.cells;
     };
     Range places{(axis.spans.size - period) / 2, (axis.spans.size + period) / 2};
-    while (places.begin > 0 && repeats(places.begin - 1)) --places.begin;
-    while (places.end < axis.spans.size && repeats(places.end - period)) ++places.end;
+    while (places.begin > 0 && recurs(places.begin - 1)) --places.begin;
+    while (places.end < axis.spans.size && recurs(places.end - period)) ++places.end;
     places.end -= places.size() % period;
     if (places.size() > period && places.size() * channels >= period * lanes)
       return {places, stride};

@@ -26,7 +26,7 @@ TileReducer::TileReducer(const PoolTiling& tiling, ScratchLayout& layout)
     : tiling_(tiling),
       call_(tiling.call),
       kernels_(tiling.machine.kernels<PoolKernels>()),
-      has_runs_(!tiling.planar && has_long_runs(call_, tiling.machine)),
+      has_runs_(!tiling.transposes && has_long_runs(call_, tiling.machine)),
       kernel_(choose_kernel()) {
   Extents near;
   for (int i = 0; i < kAxes; ++i) {

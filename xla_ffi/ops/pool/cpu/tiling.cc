@@ -2,8 +2,8 @@
 
 namespace gradops {
 
-PoolTiling::PoolTiling(const PoolCall& call, const Machine& machine, bool planar)
-    : call(call), machine(machine), backward(is_backward(call.pass)), planar(planar) {
+PoolTiling::PoolTiling(const PoolCall& call, const Machine& machine, bool transposes)
+    : call(call), machine(machine), backward(is_backward(call.pass)), transposes(transposes) {
   const Window& window = call.geometry.window;
   const bool adaptive = call.geometry.adaptive;
   Index code_unit = 1;
@@ -49,8 +49,8 @@ void PoolTiling::choose_blocks(Index pixels_per_result) {
   Index most = min(ceil_div(volume(results), tasks_wanted),
                    min(kStreamTileBytes / result_bytes / channels,
                        kStreamTilePixels * (channels == 1 && !is_patches(call.pass) ? 4 : 1)));
-  if (channels == 1 || planar) halo[kWidth] += kStreamTilePixels;  // keeps rows whole
-  if (planar) {
+  if (channels == 1 || transposes) halo[kWidth] += kStreamTilePixels;  // keeps rows whole
+  if (transposes) {
     most = min(ceil_div(volume(results), ceil_div(tasks_wanted, units)),
                kStreamTileBytes / result_bytes / unit);
   }
@@ -59,7 +59,7 @@ void PoolTiling::choose_blocks(Index pixels_per_result) {
   // Only a pool with few results, a global one say, is short of tasks after that.
   channel_block =
       min(channels, unit * even_piece(units, units / ceil_div(tasks_wanted, volume(tiles))));
-  if (planar) channel_block = min(channel_block, unit * max(1, most / volume(tile)));
+  if (transposes) channel_block = min(channel_block, unit * max(1, most / volume(tile)));
   if (call.pass == PoolPass::kIm2col) channel_block = channels;
   channel_blocks = ceil_div(channels, channel_block);
 }

@@ -46,15 +46,15 @@ struct PoolTask {
 
 // "Source" and "result" are the pool's input and output, or in a backward pass the reverse.
 struct PoolTiling {
-  // With `planar`, each channel is a plane of its own, which tasks transpose into scratch.
-  PoolTiling(const PoolCall& call, const Machine& machine, bool planar);
+  // With `transposes`, each channel is a plane of its own, which tasks transpose into scratch.
+  PoolTiling(const PoolCall& call, const Machine& machine, bool transposes);
 
   Index task_count() const { return call.problems * volume(tiles) * channel_blocks; }
   PoolTask task(Index index) const;
 
   const PoolCall& call;
   const Machine& machine;
-  const bool backward, planar;
+  const bool backward, transposes;
   std::unique_ptr<AxisSpans> spans[kAxes];
   Extents sources, results, tile, tiles;
   Strides strides;  // of the arrays

@@ -93,7 +93,7 @@ struct AverageStencil {
 
     // The row's sum comes first, which the compiler then shares among the open rows.
     GRADOPS_DEVICE void add(Open& sums, const Value* row, int column, int, int) const {
-      Value in_row = repeat<V>(-0.0f);
+      Value in_row = broadcast<V>(-0.0f);
       for_each_tap<S>(row, column, [&](const Value& values, int) { in_row += values; });
       sums += in_row;
     }

@@ -52,7 +52,7 @@ struct MaxStencil {
           first_depth_tap(S::kDepth > 1 ? larger(-shape.source_plane(walk), 0) : 0) {}
 
     GRADOPS_DEVICE Pixel blank() const {
-      return bits_as<Words>(narrowed<E, V>(repeat<V>(-INFINITY)));
+      return bits_as<Words>(narrowed<E, V>(broadcast<V>(-INFINITY)));
     }
     GRADOPS_DEVICE Pixel read(Place place) const {
       return bits_as<Words>(place.read<V>(source, bits_as<Raw<E, V>>(blank())));
@@ -63,7 +63,7 @@ struct MaxStencil {
     GRADOPS_DEVICE Open open(int row, int column) const {
       const int row_tap = larger(S::kSize - S::kStride - shape.source_row(row), 0);
       const int tap = larger(-shape.width.source_origin - column * S::kStride, 0);
-      return {blank(), repeat<kWords>(code(first_depth_tap, row_tap, tap))};
+      return {blank(), broadcast<kWords>(code(first_depth_tap, row_tap, tap))};
     }
 
     // The best of the row comes first, which the compiler then shares among the open rows.
@@ -71,9 +71,9 @@ struct MaxStencil {
                             int row_tap) const {
       Open in_row{row[S::source_column(column, 0)], {}};
       for_each_tap<S>(row, column, [&](const Value& values, int tap) {
-        if (tap > 0) challenge(in_row, {values, repeat<kWords>(code(0, 0, tap))});
+        if (tap > 0) challenge(in_row, {values, broadcast<kWords>(code(0, 0, tap))});
       });
-      in_row.codes += repeat<kWords>(code(depth_tap, row_tap, 0));
+      in_row.codes += broadcast<kWords>(code(depth_tap, row_tap, 0));
       challenge(best, in_row);
     }
 

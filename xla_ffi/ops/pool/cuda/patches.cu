@@ -52,7 +52,7 @@ void launch_im2col(const PoolCall& call, const Device& device) {
       {channels},
       {call.source.data, call.result.data}};
   with_element_bits(device.element, [&]<class B>() {
-    with_variant<B>(demands, [&]<class I, int V>() {
+    with_index_and_pack<B>(demands, [&]<class I, int V>() {
       const Im2col<B, I, V> work{window, channels / V, call.channels_first, call.source,
                                  static_cast<B*>(call.result.data)};
       launch_each<I>(device, work, results / V);

@@ -70,8 +70,8 @@ struct Pool {
     Sums made{};
     if constexpr (kPass == PoolPass::kMax) {
       const bool empty = ds.count == 0 || hs.count == 0 || ws.count == 0;
-      Codes winner = repeat<V>(empty ? -1 : std::int32_t(ds.code + hs.code + ws.code));
-      made = repeat<V>(T(-INFINITY));
+      Codes winner = broadcast<V>(empty ? -1 : std::int32_t(ds.code + hs.code + ws.code));
+      made = broadcast<V>(T(-INFINITY));
       for_each_source([&](const Sums& values, I, std::int32_t code, auto...) {
         GRADOPS_UNROLL
         for (int i = 0; i < V; ++i) {
@@ -121,7 +121,7 @@ void launch_pass(const PoolCall& call, const Device& device) {
                         call.geometry.channels;
   if (results == 0) return;
   with_element(device.element, [&]<class E>() {
-    with_pool_variant<E>(call, [&]<class I, int V>() {
+    with_pool_index_and_pack<E>(call, [&]<class I, int V>() {
       const PoolShape<I> shape = make_shape<I>(call, V);
       const Index images = shape.batch.divisor, image_results = results / images;
       const Index set_images = even_piece(

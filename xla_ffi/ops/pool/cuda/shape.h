@@ -152,8 +152,8 @@ PoolShape<I> make_shape(const PoolCall& call, int pack) {
   const bool backward = is_backward(call.pass), columns = call.pass == PoolPass::kCol2im;
   const Index image_outputs = axes[1].output * axes[2].output * axes[3].output;
   const Index tap_stride = !columns ? 0 : call.channels_first ? image_outputs : channels;
-  const Index planar_taps = call.channels_first ? window.taps() : 1;
-  Index stride = columns ? channels * window.taps() / planar_taps : channels, code_unit = 1;
+  const Index outer_taps = call.channels_first ? window.taps() : 1;
+  Index stride = columns ? channels * window.taps() / outer_taps : channels, code_unit = 1;
   PoolAxis<I>* const spatial[] = {nullptr, &shape.depth, &shape.height, &shape.width};
   for (int i = kWidth; i > 0; --i) {
     spatial[i]->code_unit = static_cast<I>(code_unit);
@@ -162,7 +162,7 @@ PoolShape<I> make_shape(const PoolCall& call, int pack) {
     stride *= backward ? axes[i].output : axes[i].input;
     code_unit *= !call.geometry.adaptive ? axes[i].window : backward ? 0 : axes[i].input;
   }
-  shape.image_stride = static_cast<I>(stride * planar_taps);
+  shape.image_stride = static_cast<I>(stride * outer_taps);
   return shape;
 }
 
@@ -183,11 +183,11 @@ inline double largest_index(const PoolCall& call) {
 }
 
 template <class E, class Visit>
-void with_pool_variant(const PoolCall& call, Visit visit) {
-  with_variant<E>({largest_index(call),
-                   {call.channels_first ? 1 : call.geometry.channels},
-                   {call.source.data, call.result.data, call.winners.data}},
-                  visit);
+void with_pool_index_and_pack(const PoolCall& call, Visit visit) {
+  with_index_and_pack<E>({largest_index(call),
+                          {call.channels_first ? 1 : call.geometry.channels},
+                          {call.source.data, call.result.data, call.winners.data}},
+                         visit);
 }
 
 }  // namespace gradops::cuda

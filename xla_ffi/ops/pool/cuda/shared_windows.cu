@@ -13,8 +13,8 @@ constexpr Index kLeastCells = 32;
 
 template <class T, int V>
 struct Maximum {
-  Pack<T, V> values = repeat<V>(T(-INFINITY));
-  Pack<std::int32_t, V> codes = repeat<V>(-1);  // until there is a cell
+  Pack<T, V> values = broadcast<V>(T(-INFINITY));
+  Pack<std::int32_t, V> codes = broadcast<V>(-1);  // until there is a cell
 
   // Ties go to the first cell, and a NaN to the last, in whatever order they come.
   GRADOPS_DEVICE void merge(const Maximum& other) {
@@ -110,7 +110,7 @@ struct SharedWindows {
       for (int turn = 0; turn < kInFlight; ++turn) {
         const Pack<T, V> values = widened<E, V>(cells[turn]);
         terms += values;
-        if (kMax && codes[turn] >= 0) maximum.merge({values, repeat<V>(codes[turn])});
+        if (kMax && codes[turn] >= 0) maximum.merge({values, broadcast<V>(codes[turn])});
       }
       sum.add(terms);
     }
@@ -133,7 +133,7 @@ Index box_cells(const PoolGeometry& geometry) {
   return box_side(geometry, 1) * box_side(geometry, 2) * box_side(geometry, 3);
 }
 
-// How many threads share a window. It depends on the shape alone, so results repeat.
+// How many threads share a window. It depends on the shape alone, so the bits never vary.
 Index count_parts(const PoolCall& call) {
   const PoolGeometry& geometry = call.geometry;
   const Index results = call.problems * geometry.window.output_pixels() * geometry.channels;
@@ -156,7 +156,7 @@ void launch_pass(const PoolCall& call, const Device& device) {
   const PoolGeometry& geometry = call.geometry;
   const Index parts = count_parts(call), per_block = kBlockThreads / parts;
   with_element(device.element, [&]<class E>() {
-    with_pool_variant<E>(call, [&]<class I, int V>() {
+    with_pool_index_and_pack<E>(call, [&]<class I, int V>() {
       const Index items = call.problems * geometry.window.output_pixels() * geometry.channels / V;
       const SharedWindows<E, I, V, kMax> kernel{make_shape<I>(call, V),
                                                 call.source,

@@ -1,6 +1,6 @@
 // Unpooling and its transpose. An index out of range is ignored.
 //
-// Repeated indices add up, and must do so in a fixed order, so each result gathers: a warp owns a
+// Equal indices add up, and must do so in a fixed order, so each result gathers: a warp owns a
 // few pixels of 32 channels, and scans the pooled pixels for them. A first pass notes the range of
 // the indices in each segment of those, so that the scan skips the segments that point elsewhere.
 #include "cuda/indexing.h"
@@ -155,7 +155,7 @@ void launch_gather(const UnpoolCall& call, const Device& device) {
                         {call.channels},
                         {call.indices.data, call.result.data}};
   with_element_bits(device.element, [&]<class B>() {
-    with_variant<B>(demands, [&]<class I, int V>() {
+    with_index_and_pack<B>(demands, [&]<class I, int V>() {
       const UnpoolGrad<B, I, V> work{
           call.channels / V, call.pooled_pixels, call.batch,   I(call.spread_pixels),
           I(results),        call.source,        call.indices, static_cast<B*>(call.result.data)};

@@ -6,7 +6,7 @@ namespace gradops {
 namespace {
 
 // Staging several small groups together reads whole cache lines, in order.
-Index groups_per_stage(const ConvGeometry& geometry, Index sources, const Machine& machine) {
+Index groups_staged_together(const ConvGeometry& geometry, Index sources, const Machine& machine) {
   constexpr Index kStagedPixelBytes = 1024;
   return even_piece(geometry.groups, kStagedPixelBytes / machine.bytes_of_sums(sources));
 }
@@ -62,11 +62,11 @@ Index count_tasks(const DenseGradPlan& plan) {
 }
 
 // Cuts dw into blocks that fit in cache and are enough to go round. Keeping them square keeps down
-// how often x and dy are staged.
+// how often x is staged and dy packed.
 void choose_blocks(const ConvGeometry& geometry, const Machine& machine, DenseGradPlan& plan) {
   const Panels& panels = plan.panels;
   const Index taps = geometry.window.taps(), lanes = machine.lanes();
-  plan.group_block = groups_per_stage(geometry, geometry.group_inputs, machine);
+  plan.group_block = groups_staged_together(geometry, geometry.group_inputs, machine);
   plan.channel_block = geometry.group_inputs;
   plan.panel_block = panels.count;
   for (;;) {
@@ -108,7 +108,7 @@ Index pixels_to_fold(const ConvGeometry& geometry, const Machine& machine) {
   const bool divides = width.dilation == 1 && width.window % width.stride == 0 &&
                        width.input % width.stride == 0 && width.low % width.stride == 0;
   if (geometry.groups > 1 || geometry.mirrored || !adjacent || !divides ||
-      geometry.window.repeats_cells())
+      geometry.window.pads_with_copies())
     return 1;
   const auto crowds = [&](Index channels) { return spread_pitch(channels, machine) > channels; };
   return crowds(width.stride * geometry.group_inputs) && !crowds(geometry.group_inputs)
@@ -177,7 +177,7 @@ ConvTasks plan_dense(const Layer& layer) {
   DensePlan& plan = owner->plan;
   plan.gemm = &gemm;
   const Index sources = plan.group_sources = group_sources(geometry, pass);
-  plan.group_block = groups_per_stage(geometry, sources, machine);
+  plan.group_block = groups_staged_together(geometry, sources, machine);
   plan.group_blocks = ceil_div(geometry.groups, plan.group_block);
 
   plan.source = source_image(geometry, pass);

@@ -113,8 +113,8 @@ void staged(const DepthwisePlan& plan, const PassArrays& arrays, Index index, st
     const bool in_place =
         std::is_same_v<E, T> && plan.result.plane == 1 && channels.size() == pitch;
     filter.rows = rows.rows;
-    filter.result = in_place ? reinterpret_cast<T*>(result.data + channels.begin)
-                             : plan.staged_results.in<T>(scratch);
+    filter.result =
+        in_place ? reinterpret_cast<T*>(result.data + channels.begin) : plan.results.in<T>(scratch);
     filter.row_step = in_place ? 0 : rows.width * pitch;
     filter.pixel_step = in_place ? plan.result.channels : 0;
     filter.step = !in_place ? pitch : rows.width > 1 ? result_step * plan.result.channels : 0;

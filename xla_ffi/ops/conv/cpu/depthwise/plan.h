@@ -55,7 +55,7 @@ struct DepthwisePlan {
   Index vector_block, vector_blocks;
   TileRegions tile;
   Lookahead source_ahead, result_ahead;
-  Region pointers, addresses[2], phase_rows, transposed, staged_results, sums;
+  Region pointers, addresses[2], phase_rows, transposed, results, sums;
 };
 
 struct DepthwiseKernels {

@@ -177,7 +177,7 @@ std::shared_ptr<Owner> plan_tiles(const Layer& layer, ScratchLayout& layout) {
   for (Region& addresses : plan.addresses) {
     addresses = layout.add((tiling.slots + phases * tiling.tile_positions) * sizeof(void*));
   }
-  plan.staged_results = layout.add(tiling.tile_positions * plan.line_vectors * vector_bytes);
+  plan.results = layout.add(tiling.tile_positions * plan.line_vectors * vector_bytes);
   if (plan.source.plane > 1) {
     const Index pixel_bytes = max(plan.staged_permutations, plan.line_vectors) * vector_bytes;
     plan.transposed_pixels = max(tiling.axes[kWidth].slots, kTransposedLineBytes / pixel_bytes);

@@ -16,8 +16,8 @@ inline constexpr int kLineVectors = kCacheLine / kVectorBytes;
 
 // Copies up to a line of channels of some pixels, each vector to a buffer of its own.
 template <class E>
-GRADOPS_INLINE void stage_line(Pixels<const E> source, PixelRun run, Index channels, Sum<E>* to,
-                               Index vector_step) {
+GRADOPS_INLINE void copy_line(Pixels<const E> source, PixelRun run, Index channels, Sum<E>* to,
+                              Index vector_step) {
   if (source.image.plane > 1) {
     for (Index c = 0; c < channels; c += kLanes<E>, to += vector_step) {
       if (channels - c < kLanes<E>) zero(to, run.count * kLanes<E>);
@@ -87,8 +87,8 @@ class StagedSource {
       const Index count = channels.size(), padded = round_up(count, kCount);
       for_each_copy(channels, [&](auto source, PixelRun run, Index slot) {
         // Transposed pixels are padded with zeros already.
-        stage_line(source, run, source_.image.plane > 1 ? padded : count, staged_ + slot * kCount,
-                   vector_step);
+        copy_line(source, run, source_.image.plane > 1 ? padded : count, staged_ + slot * kCount,
+                  vector_step);
       });
       return staged_;
     }

@@ -131,7 +131,7 @@ void staged_grad(const DepthwisePlan& plan, const WeightGradArrays& arrays, Inde
   const DepthwiseTask task(plan, index);
   const PhaseTaps& phase = plan.phases[0];
   const Index dy_step = plan.tiling.tile_positions * kLanes<T>;
-  T* const staged_dy = plan.staged_results.in<T>(scratch);
+  T* const dy_line = plan.results.in<T>(scratch);
   T* const sums = plan.sums.in<T>(scratch);
   zero(sums, plan.panels.offset(0, task.vectors.size()));
   const E* const x = arrays.x.of<E>(task.problem);
@@ -145,8 +145,8 @@ void staged_grad(const DepthwisePlan& plan, const WeightGradArrays& arrays, Inde
   const auto add_line = [&](Index vector, Range channels, ListPrefetcher& prefetcher) {
     const T* const staged = source.stage(channels);
     for_each_pixel_run(rows, 1, [&](PixelRun run, Index before) {
-      stage_line(dy.from(channels.begin), run, channels.size(), staged_dy + before * kLanes<T>,
-                 dy_step);
+      copy_line(dy.from(channels.begin), run, channels.size(), dy_line + before * kLanes<T>,
+                dy_step);
     });
     for (Index v = 0; v * kLanes<T> < channels.size(); ++v) {
       T* const gradients = sums + plan.panels.offset(0, vector + v - task.vectors.begin);
@@ -154,7 +154,7 @@ void staged_grad(const DepthwisePlan& plan, const WeightGradArrays& arrays, Inde
         const GradientTile<T> tile{lanes_before<T>(rotation + 1, plan.rotations),
                                    rows,
                                    staged + v * plan.vector_step,
-                                   staged_dy + v * dy_step,
+                                   dy_line + v * dy_step,
                                    gradients + rotation * kLanes<T>,
                                    plan.group_sources * kLanes<T>};
         constexpr std::make_integer_sequence<int, kGradSingles> kCounts;

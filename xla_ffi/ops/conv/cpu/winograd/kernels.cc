@@ -34,8 +34,8 @@ GRADOPS_INLINE void read_tiles(const WinogradPlan& plan, const StripCells& strip
                             visit);
     }
   }
-  strip.stage(array, channels, plan.staged.in<float>(scratch), plan.strip_pitch);
-  strip.staged(plan.staged.in<const float>(scratch), plan.strip_pitch, visit);
+  strip.read(array, channels, plan.strip.in<float>(scratch), plan.strip_pitch);
+  strip.in_copy(plan.strip.in<const float>(scratch), plan.strip_pitch, visit);
 }
 
 GRADOPS_INLINE Index count_tiles(const TileVerdict* verdicts, const Strip& strip,
@@ -177,7 +177,7 @@ void write_results(const WinogradPlan& plan, Pixels<E> result, Range tiles, Inde
   const auto to_results = transforms_of(plan.kind).results;
   const MatrixBatch& matrices = plan.result_points;
   TileVerdict* const verdicts = plan.verdicts.in<TileVerdict>(scratch);
-  float* const staged = plan.staged.in<float>(scratch);
+  float* const copy = plan.strip.in<float>(scratch);
   const Index tile_cells = plan.axes[plan.outer].tile * plan.axes[kWidth].tile;
   const auto write_tile = [&](Index tile, float* const* cells) {
     TileVerdict& verdict = verdicts[tile];
@@ -196,11 +196,11 @@ void write_results(const WinogradPlan& plan, Pixels<E> result, Range tiles, Inde
   const auto write_strip = [&](const StripCells& cells) {
     if constexpr (std::is_same_v<E, float>) {
       if (plan.result_in_place) {
-        return cells.in_place(result.data, result.image.channels, staged, write_tile);
+        return cells.in_place(result.data, result.image.channels, copy, write_tile);
       }
     }
-    cells.staged(staged, plan.strip_pitch, write_tile);
-    cells.unstage(result, columns, staged, plan.strip_pitch);
+    cells.in_copy(copy, plan.strip_pitch, write_tile);
+    cells.write(result, columns, copy, plan.strip_pitch);
   };
   for_each_strip(plan, tiles, [&](const Strip& strip) {
     const StripCells cells = StripCells::of_results(plan, strip);

@@ -21,7 +21,7 @@ namespace gradops {
 struct WinogradAxis {
   Index source_size, result_size, positions;
   Index window, offset, dilation, source_step, first_result, result_step;
-  // Of the cells that some position reads. Padding counts only if it repeats cells.
+  // Of the cells that some position reads. Padding counts only if it copies cells.
   Index source_end;
   PaddingMode mode;
   Index tile, taps;  // of the transform
@@ -91,13 +91,13 @@ struct WinogradPlan {
   Slices slices;  // of blocks of tiles
   bool packs_weights;
   bool source_in_place, result_in_place;
-  Index strip_tiles, strip_pitch;  // of staged pixels
+  Index strip_tiles, strip_pitch;  // the pitch is between the pixels of a strip's copy
 
   Index peak_pitch;
   float error_scale;  // see to_results
 
   MatrixBatch source_points, weight_points, result_points;
-  Region sources, weights, results, staged, zeros, magnitudes, peaks, verdicts;
+  Region sources, weights, results, strip, zeros, magnitudes, peaks, verdicts;
 
   // Bit 0 is set if a plain tap is a short phase along the width, and bit 1 for the outer axis.
   GRADOPS_INLINE int short_axes(Index plain_tap) const {

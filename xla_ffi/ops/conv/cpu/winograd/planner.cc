@@ -184,7 +184,7 @@ Index lay_out(WinogradPlan& plan, const Machine& machine) {
   plan.sources = add(plan.source_points.elements(plan.points));
   plan.weights = add(plan.packs_weights ? 0 : plan.weight_points.elements(plan.points));
   plan.results = add(plan.result_points.elements(plan.points));
-  plan.staged = add(plan.strip_tiles * plan.points * plan.strip_pitch);
+  plan.strip = add(plan.strip_tiles * plan.points * plan.strip_pitch);
   plan.zeros = add(plan.strip_pitch);
   plan.magnitudes = add(plan.strip_pitch);
   plan.peak_pitch = round_up(plan.strip_tiles * plan.axes[kWidth].points(), lanes) + lanes;
@@ -274,7 +274,7 @@ std::optional<ConvTasks> plan_winograd_phase(const Layer& layer, const Extents& 
                                                                  : kStreamedWinogradTiles;
   plan.tile_block = even_block(plan.tiles, most_tiles, plan.tiles > 4 * most_tiles ? 6 : 2);
   const auto tasks = [&] { return plan.groups * plan.tile_blocks * plan.column_blocks; };
-  // Smaller blocks repeat transforms, so settle for fewer tasks than elsewhere.
+  // Smaller blocks transform the same values more often, so settle for fewer tasks than elsewhere.
   for (count_blocks(plan); geometry.problems * tasks() < machine.wanted_tasks() / 4;
        count_blocks(plan)) {
     const bool cuts_tiles =

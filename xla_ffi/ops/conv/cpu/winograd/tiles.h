@@ -1,4 +1,4 @@
-// Finds the pixels of Winograd's tiles: in the array itself, or in a staged strip of it.
+// Finds the pixels of Winograd's tiles: in the array itself, or in a copy of a strip of it.
 #pragma once
 
 #include "ops/conv/cpu/pixels.h"
@@ -60,9 +60,9 @@ class StripCells {
   GRADOPS_INLINE void in_place(T* array, Index channels, T* outside, Visit visit) const {
     for_each_tile<T>(width_.dilation, visit, [&](Index row, Index column) {
       column = first_ + column * step_;
-      if (repeats_ && (column < 0 || column >= end_) && column < width_.source_end &&
+      if (pads_with_copies_ && (column < 0 || column >= end_) && column < width_.source_end &&
           row_pixels_[row] >= 0) {
-        return array + (row_pixels_[row] + repeated(column)) * channels;
+        return array + (row_pixels_[row] + copied_column(column)) * channels;
       }
       const bool inside = row_pixels_[row] >= 0 && 0 <= column && column < end_;
       return inside ? array + (row_pixels_[row] + column) * channels : outside;
@@ -70,17 +70,17 @@ class StripCells {
   }
 
   template <class T, class Visit>
-  GRADOPS_INLINE void staged(T* staged, Index pitch, Visit visit) const {
+  GRADOPS_INLINE void in_copy(T* copy, Index pitch, Visit visit) const {
     for_each_tile<T>(strip_.residues, visit, [&, slots = slots()](Index row, Index slot) {
-      return staged + (row * slots + slot) * pitch;
+      return copy + (row * slots + slot) * pitch;
     });
   }
 
   template <class E>
-  void stage(Pixels<const E> array, Index channels, float* staged, Index pitch) const {
+  void read(Pixels<const E> array, Index channels, float* copy, Index pitch) const {
     Index filled = 0;
     const auto zero_up_to = [&](Index slot) {
-      zero_pixels(staged + filled * pitch, pitch, slot - filled, round_up(channels, kLanes<E>));
+      zero_pixels(copy + filled * pitch, pitch, slot - filled, round_up(channels, kLanes<E>));
     };
     for_each_run([&](Index slot, PixelRun run) {
       zero_up_to(slot);
@@ -89,16 +89,16 @@ class StripCells {
     zero_up_to(rows_ * slots());
     for (Index c = 0, block = array.channel_block(channels); c < channels; c += block) {
       for_each_run([&](Index slot, PixelRun run) {
-        array.from(c).read(run, min(block, channels - c), staged + slot * pitch + c, pitch);
+        array.from(c).read(run, min(block, channels - c), copy + slot * pitch + c, pitch);
       });
     }
   }
 
   template <class E>
-  void unstage(Pixels<E> array, Index channels, const float* staged, Index pitch) const {
+  void write(Pixels<E> array, Index channels, const float* copy, Index pitch) const {
     for (Index c = 0, block = array.channel_block(channels); c < channels; c += block) {
       for_each_run([&](Index slot, PixelRun run) {
-        array.from(c).write(run, min(block, channels - c), staged + slot * pitch + c, pitch);
+        array.from(c).write(run, min(block, channels - c), copy + slot * pitch + c, pitch);
       });
     }
   }
@@ -115,17 +115,18 @@ class StripCells {
         const Range inside{max(-first + step_ - 1, 0) >> (step_ - 1),
                            min(length, (end_ - first + step_ - 1) >> (step_ - 1))};
         const Index slot = row * slots() + i * length;
-        const auto visit_repeats = [&](Index from, Index to) {
-          for (; repeats_ && from < to && first + from * step_ < width_.source_end; ++from) {
-            visit(slot + from, PixelRun{row_pixels_[row] + repeated(first + from * step_), 1});
+        const auto visit_padding = [&](Index from, Index to) {
+          for (; pads_with_copies_ && from < to && first + from * step_ < width_.source_end;
+               ++from) {
+            visit(slot + from, PixelRun{row_pixels_[row] + copied_column(first + from * step_), 1});
           }
         };
-        visit_repeats(0, min(inside.begin, length));
+        visit_padding(0, min(inside.begin, length));
         if (inside.size() > 0) {
           visit(slot + inside.begin,
                 PixelRun{row_pixels_[row] + first + inside.begin * step_, inside.size(), step_});
         }
-        visit_repeats(max(inside.begin, inside.end), length);
+        visit_padding(max(inside.begin, inside.end), length);
       }
     }
   }
@@ -153,7 +154,7 @@ class StripCells {
         first_(first[kWidth]),
         step_(source ? width_.source_step : width_.result_step),
         end_(source ? min(width_.source_end, width_.source_size) : width_.result_size),
-        repeats_(source && width_.mode != PaddingMode::kConstant) {
+        pads_with_copies_(source && width_.mode != PaddingMode::kConstant) {
     for (Index row = 0; row < rows_; ++row) {
       Index pixel = 0;
       for (int i = 0; i < kWidth && pixel >= 0; ++i) {
@@ -161,8 +162,8 @@ class StripCells {
         const Index step = axis.dilation * (source ? axis.source_step : axis.result_step);
         Index at = first[i] + (i == plan.outer ? row * step : 0);
         const bool inside =
-            (0 <= at || repeats_) && at < (source ? axis.source_end : axis.result_size);
-        if (repeats_) at = repeated_cell(axis.mode, at, axis.source_size);
+            (0 <= at || pads_with_copies_) && at < (source ? axis.source_end : axis.result_size);
+        if (pads_with_copies_) at = copied_cell(axis.mode, at, axis.source_size);
         pixel = inside ? pixel * (source ? axis.source_size : axis.result_size) + at : -1;
       }
       row_pixels_[row] =
@@ -170,8 +171,8 @@ class StripCells {
     }
   }
 
-  Index repeated(Index column) const {
-    return repeated_cell(width_.mode, column, width_.source_size);
+  Index copied_column(Index column) const {
+    return copied_cell(width_.mode, column, width_.source_size);
   }
   Index steps() const { return (strip_.periods - 1) * width_.tile + columns_; }
   Index slots() const { return steps() * strip_.residues; }
@@ -196,7 +197,7 @@ class StripCells {
   const Strip& strip_;
   const WinogradAxis& width_;
   const Index rows_, columns_, first_, step_, end_;
-  const bool repeats_;   // whether the padding repeats cells
+  const bool pads_with_copies_;
   Index row_pixels_[6];  // the first pixel of each row, or -1 outside the array
 };
 

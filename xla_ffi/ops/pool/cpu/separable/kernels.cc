@@ -198,14 +198,14 @@ class SeparableTile {
   // One axis's factors of the divisors. Along the width, there is one for each channel.
   const T* list_factors(int index, Range outputs) const {
     const Axis& axis = call_.geometry.window.axes[index];
-    const Index repeats = index == kWidth ? channels_ : 1;
+    const Index per_output = index == kWidth ? channels_ : 1;
     T* const factors = plan_.divisors[index].in<T>(scratch_);
     const double usual = call_.divisor == 0 ? axis.window : index == 0 ? call_.divisor : 1;
-    fill_with(factors, outputs.size() * repeats + kCount, static_cast<T>(usual));
+    fill_with(factors, outputs.size() * per_output + kCount, static_cast<T>(usual));
     const auto count = [&](Index output) {
       const Index start = output * axis.stride - axis.low;
       if (start >= 0 && start + axis.extent() <= axis.input + min(axis.high, 0)) return false;
-      fill_with(factors + (output - outputs.begin) * repeats, repeats,
+      fill_with(factors + (output - outputs.begin) * per_output, per_output,
                 static_cast<T>(counted_cells(axis, output, call_.count_padding)));
       return true;
     };

@@ -1,26 +1,26 @@
-#include "ops/pool/cpu/planar_tiles.h"
+#include "ops/pool/cpu/transposed_tiles.h"
 
 namespace gradops {
 namespace {
 
 // Moves a box of some planes of an array to channels-last scratch, and back.
-struct PlanarBox {
+struct TransposedBox {
   TransposeKernel transpose;
   Index bytes;    // of an element
   Extents sizes;  // of a plane
   Box box;
   Range planes;
 
-  void read(const void* array, std::byte* staged) const {
-    for_each_run([&](Index in_array, Index in_staged, Index count) {
-      transpose(staged + in_staged, planes.size(), advance(array, in_array), volume(sizes),
+  void read(const void* array, std::byte* tile) const {
+    for_each_run([&](Index in_array, Index in_tile, Index count) {
+      transpose(tile + in_tile, planes.size(), advance(array, in_array), volume(sizes),
                 planes.size(), count);
     });
   }
 
-  void write(void* array, const std::byte* staged) const {
-    for_each_run([&](Index in_array, Index in_staged, Index count) {
-      transpose(advance(array, in_array), volume(sizes), staged + in_staged, planes.size(), count,
+  void write(void* array, const std::byte* tile) const {
+    for_each_run([&](Index in_array, Index in_tile, Index count) {
+      transpose(advance(array, in_array), volume(sizes), tile + in_tile, planes.size(), count,
                 planes.size());
     });
   }
@@ -47,7 +47,7 @@ struct PlanarBox {
 
 }  // namespace
 
-PlanarTiles::PlanarTiles(const PoolTiling& tiling, ScratchLayout& layout)
+TransposedTiles::TransposedTiles(const PoolTiling& tiling, ScratchLayout& layout)
     : tiling_(tiling), reducer_(tiling, layout) {
   Extents sources;
   for (int i = 0; i < kAxes; ++i) {
@@ -55,13 +55,13 @@ PlanarTiles::PlanarTiles(const PoolTiling& tiling, ScratchLayout& layout)
                                  : tiling.spans[i]->most_inputs_near(tiling.tile[i]);
   }
   const Index bytes = element_bytes(tiling.machine.element) * tiling.channel_block;
-  staged_source_ = layout.add(volume(sources) * bytes);
-  staged_result_ = layout.add(volume(tiling.tile) * bytes);
-  staged_winners_ = layout.add(volume(tiling.backward ? sources : tiling.tile) *
-                               tiling.channel_block * tiling.call.winner_bytes);
+  source_tile_ = layout.add(volume(sources) * bytes);
+  result_tile_ = layout.add(volume(tiling.tile) * bytes);
+  winners_tile_ = layout.add(volume(tiling.backward ? sources : tiling.tile) *
+                             tiling.channel_block * tiling.call.winner_bytes);
 }
 
-void PlanarTiles::run(const PoolTask& task, std::byte* scratch) const {
+void TransposedTiles::run(const PoolTask& task, std::byte* scratch) const {
   const auto& [problem, box, channels] = task;
   const PoolCall& call = tiling_.call;
   const PoolKernels& kernels = tiling_.machine.kernels<PoolKernels>();
@@ -72,34 +72,33 @@ void PlanarTiles::run(const PoolTask& task, std::byte* scratch) const {
   }
   const Index bytes = element_bytes(tiling_.machine.element), winner_bytes = call.winner_bytes;
   const TransposeKernel transpose = kernels.transpose;
-  const PlanarBox source{transpose, bytes, tiling_.sources, near, channels};
-  const PlanarBox result{transpose, bytes, tiling_.results, box, channels};
-  PlanarBox winners = tiling_.backward ? source : result;
+  const TransposedBox source{transpose, bytes, tiling_.sources, near, channels};
+  const TransposedBox result{transpose, bytes, tiling_.results, box, channels};
+  TransposedBox winners = tiling_.backward ? source : result;
   winners.transpose = winner_bytes == 1 ? kernels.transpose_bytes : kernels.transpose_ints;
   winners.bytes = winner_bytes;
   void* const winner_planes =
       advance(call.winners.data, problem * call.winners.problem_step * winner_bytes);
-  std::byte *const staged_source = staged_source_.in<std::byte>(scratch),
-                   *const staged_result = staged_result_.in<std::byte>(scratch),
-                   *const staged_winners = staged_winners_.in<std::byte>(scratch);
+  std::byte* const source_tile = source_tile_.in<std::byte>(scratch);
+  std::byte* const result_tile = result_tile_.in<std::byte>(scratch);
+  std::byte* const winners_tile = winners_tile_.in<std::byte>(scratch);
 
-  source.read(advance(call.source.data, problem * call.source.problem_step * bytes), staged_source);
-  if (winner_bytes > 0 && call.pass != PoolPass::kMax) winners.read(winner_planes, staged_winners);
+  source.read(advance(call.source.data, problem * call.source.problem_step * bytes), source_tile);
+  if (winner_bytes > 0 && call.pass != PoolPass::kMax) winners.read(winner_planes, winners_tile);
   const Strides strides{strides_of(sizes_of(near), channels.size()),
                         strides_of(sizes_of(box), channels.size())};
   // Spans count from the start of the whole source.
   const Index origin = -offset_of(near, strides.source);
   reducer_.reduce(box,
-                  {.source = staged_source + origin * bytes,
-                   .result = staged_result,
-                   .winners = staged_winners + (tiling_.backward ? origin * winner_bytes : 0),
+                  {.source = source_tile + origin * bytes,
+                   .result = result_tile,
+                   .winners = winners_tile + (tiling_.backward ? origin * winner_bytes : 0),
                    .winner_bytes = winner_bytes,
                    .channels = channels.size(),
                    .axes = {}},
                   strides, scratch);
-  result.write(advance(call.result.data, problem * call.result.problem_step * bytes),
-               staged_result);
-  if (winner_bytes > 0 && call.pass == PoolPass::kMax) winners.write(winner_planes, staged_winners);
+  result.write(advance(call.result.data, problem * call.result.problem_step * bytes), result_tile);
+  if (winner_bytes > 0 && call.pass == PoolPass::kMax) winners.write(winner_planes, winners_tile);
 }
 
 }  // namespace gradops

@@ -6,17 +6,17 @@
 
 namespace gradops {
 
-class PlanarTiles {
+class TransposedTiles {
  public:
   // Adds the scratch that it needs to `layout`.
-  PlanarTiles(const PoolTiling& tiling, ScratchLayout& layout);
+  TransposedTiles(const PoolTiling& tiling, ScratchLayout& layout);
 
   void run(const PoolTask& task, std::byte* scratch) const;
 
  private:
   const PoolTiling& tiling_;
   const TileReducer reducer_;
-  Region staged_source_, staged_result_, staged_winners_;
+  Region source_tile_, result_tile_, winners_tile_;
 };
 
 }  // namespace gradops

@@ -29,13 +29,13 @@ from jax_gradops._primitives.derivatives import define_linear_pair
 
 
 @dataclass(frozen=True)
-class RepeatOptions(PadOptions):
-    """Cells are cropped after the others have been repeated."""
+class CopyPadOptions(PadOptions):
+    """Cells are cropped after the others have been copied."""
 
     mode: str
 
 
-def _lax_repeat(options: RepeatOptions, x: jax.Array) -> jax.Array:
+def _lax_pad(options: CopyPadOptions, x: jax.Array) -> jax.Array:
     widths = list(zip((0, *options.low), (0, *options.high), strict=True))
     shape = padded_shape(x.shape, (0, *options.low), (0, *options.high))
     if 0 in shape:
@@ -45,23 +45,21 @@ def _lax_repeat(options: RepeatOptions, x: jax.Array) -> jax.Array:
     return lax.slice(y, starts, [start + size for start, size in zip(starts, shape, strict=True)])
 
 
-def _lax_sum_copies(options: RepeatOptions, dy: jax.Array) -> jax.Array:
+def _lax_sum_copies(options: CopyPadOptions, dy: jax.Array) -> jax.Array:
     wide, negated = widen(dy), options.negated
     shape = padded_shape(dy.shape, (0, *negated.low), (0, *negated.high))
-    transposed = jax.linear_transpose(
-        partial(_lax_repeat, options), jnp.zeros_like(wide, shape=shape)
-    )
+    transposed = jax.linear_transpose(partial(_lax_pad, options), jnp.zeros_like(wide, shape=shape))
     return transposed(wide)[0].astype(dy.dtype)
 
 
 def _spec(name: str, lax_route: Any, is_gradient: bool) -> Spec:
-    def widths(options: RepeatOptions) -> PadOptions:
+    def widths(options: CopyPadOptions) -> PadOptions:
         return options.negated if is_gradient else options
 
-    def shape(options: RepeatOptions, array: Any) -> Shape:
+    def shape(options: CopyPadOptions, array: Any) -> Shape:
         return specs.result_shape(widths(options), array)
 
-    def attributes(options: RepeatOptions) -> Attributes:
+    def attributes(options: CopyPadOptions) -> Attributes:
         return specs.attributes(options) | {"mode": PADDING_MODES.index(options.mode)}
 
     own = BackendSpec(NATIVE)
@@ -75,14 +73,14 @@ def _spec(name: str, lax_route: Any, is_gradient: bool) -> Spec:
     )
 
 
-repeat_p = define(_spec("pad_repeat", _lax_repeat, is_gradient=False))
+pad_with_copies_p = define(_spec("pad_repeat", _lax_pad, is_gradient=False))
 sum_copies_p = define(_spec("pad_repeat_grad", _lax_sum_copies, is_gradient=True))
-define_linear_pair(repeat_p, sum_copies_p)
+define_linear_pair(pad_with_copies_p, sum_copies_p)
 
 
-def repeat(options: RepeatOptions, x: jax.Array) -> jax.Array:
-    return repeat_p.bind(x, options=options)
+def pad_with_copies(options: CopyPadOptions, x: jax.Array) -> jax.Array:
+    return pad_with_copies_p.bind(x, options=options)
 
 
-def sum_copies(options: RepeatOptions, dy: jax.Array) -> jax.Array:
+def sum_copies(options: CopyPadOptions, dy: jax.Array) -> jax.Array:
     return sum_copies_p.bind(dy, options=options)

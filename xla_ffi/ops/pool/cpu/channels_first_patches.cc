@@ -3,7 +3,7 @@
 
 namespace gradops {
 
-void run_planar_patches(const PoolCall& call, const Machine& host, const ThreadPool& pool) {
+void run_channels_first_patches(const PoolCall& call, const Machine& host, const ThreadPool& pool) {
   Window window = call.geometry.window;
   window.axes[0].input = window.axes[0].output *= call.geometry.channels;
   const bool backward = call.pass == PoolPass::kCol2im;
@@ -14,8 +14,8 @@ void run_planar_patches(const PoolCall& call, const Machine& host, const ThreadP
   const Index bytes = element_bytes(machine.element);
   const Index block = ceil_div(kStreamTileBytes / bytes, max(1, columns / results));
   const Index blocks = ceil_div(results, block);
-  const auto kernel = backward ? machine.kernels<PoolKernels>().planar_col2im
-                               : machine.kernels<PoolKernels>().planar_im2col;
+  const auto kernel = backward ? machine.kernels<PoolKernels>().col2im_channels_first
+                               : machine.kernels<PoolKernels>().im2col_channels_first;
   parallel_for(pool, machine.threads, call.problems * blocks, [&](Index task, Index) {
     const Range own = piece(take_coordinate(task, blocks), block, results);
     kernel(window, advance(call.source.data, task * call.source.problem_step * bytes),

@@ -9,7 +9,7 @@ namespace gradops::GRADOPS_ISA {
 
 // Calls for_each_row_part with a last axis of elements rather than cells.
 template <class Visit>
-GRADOPS_INLINE void for_each_cell_row(const RepeatGeometry& geometry, const Index* cells,
+GRADOPS_INLINE void for_each_cell_row(const CopyPadGeometry& geometry, const Index* cells,
                                       Range elements, Visit visit) {
   Index sizes[kMostAxes];
   for (int i = 0; i < geometry.rank; ++i) sizes[i] = cells[i];
@@ -18,7 +18,7 @@ GRADOPS_INLINE void for_each_cell_row(const RepeatGeometry& geometry, const Inde
 }
 
 template <class B>
-void repeat_cells(const RepeatGeometry& geometry, const void* x, void* y, Range elements) {
+void pad_with_copies(const CopyPadGeometry& geometry, const void* x, void* y, Range elements) {
   const int last = geometry.rank - 1;
   const Index cell = geometry.cell, low = geometry.low[last], width = geometry.input[last];
   for_each_cell_row(
@@ -26,7 +26,7 @@ void repeat_cells(const RepeatGeometry& geometry, const void* x, void* y, Range 
         Index source = 0;
         for (int i = 0; i < last; ++i) {
           source = source * geometry.input[i] +
-                   repeated_cell(geometry.mode, at[i] - geometry.low[i], geometry.input[i]);
+                   copied_cell(geometry.mode, at[i] - geometry.low[i], geometry.input[i]);
         }
         const B* const from = static_cast<const B*>(x) + source * width * cell;
         for (Index column = columns.begin, end; column < columns.end; column = end) {
@@ -35,7 +35,7 @@ void repeat_cells(const RepeatGeometry& geometry, const void* x, void* y, Range 
           const bool inside = low <= position && position < low + width;
           end = min(columns.end, (inside ? low + width : position + 1) * cell);
           copy_bits(static_cast<B*>(y) + row + column,
-                    from + repeated_cell(geometry.mode, position - low, width) * cell + within,
+                    from + copied_cell(geometry.mode, position - low, width) * cell + within,
                     end - column);
         }
       });
@@ -48,7 +48,7 @@ class CopySum {
  public:
   static constexpr Index kMostElements = 1024;
 
-  CopySum(const RepeatGradPlan& plan, const E* dy, const Index* at, Range columns)
+  CopySum(const CopySumPlan& plan, const E* dy, const Index* at, Range columns)
       : plan_(plan), geometry_(plan.geometry), dy_(dy), at_(at), columns_(columns) {
     zero(sums_, round_up(columns.size(), kCount) + kCount);
     add_rows(0, 0);
@@ -104,8 +104,8 @@ class CopySum {
     }
   }
 
-  const RepeatGradPlan& plan_;
-  const RepeatGeometry& geometry_;
+  const CopySumPlan& plan_;
+  const CopyPadGeometry& geometry_;
   const E* const dy_;
   const Index* const at_;
   const Range columns_;
@@ -113,7 +113,7 @@ class CopySum {
 };
 
 template <class E>
-void sum_copies(const RepeatGradPlan& plan, const void* dy, void* dx, Range elements) {
+void sum_copies(const CopySumPlan& plan, const void* dy, void* dx, Range elements) {
   for_each_cell_row(
       plan.geometry, plan.geometry.input, elements, [&](const Index* at, Range columns, Index row) {
         for (Index first = columns.begin; first < columns.end; first += CopySum<E>::kMostElements) {
