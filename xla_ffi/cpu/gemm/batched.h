@@ -51,7 +51,7 @@ template <int kRows, int kVectors, bool kTransposesA>
   stream.next = line;
 }
 
-// Tiles of full height, then of four rows, which between them make any even number.
+// Tiles of 12 or 6 rows, then of 4, which between them make any even number from 4 on.
 template <bool kTransposesA, int kVectors = kPanelVectors>
 GRADOPS_INLINE void multiply_panel(const BatchedProduct& p, const float* a, const float* b,
                                    float* c, Index vectors, LineStream& stream) {
@@ -60,9 +60,10 @@ GRADOPS_INLINE void multiply_panel(const BatchedProduct& p, const float* a, cons
       return multiply_panel<kTransposesA, kVectors - 1>(p, a, b, c, vectors, stream);
     }
   }
+  // A tile needs registers for its sums, for a row of b, and for a value of a.
   constexpr int kRows = kVectors * 12 + kVectors + 1 < kRegisters ? 12 : 6;
-  Index tall = max(4, round_up(p.rows, 2)) / 6, rest = max(4, round_up(p.rows, 2)) % 6;
-  if (rest == 2) --tall, rest = 8;
+  Index sixes = max(4, round_up(p.rows, 2)) / 6, rest = max(4, round_up(p.rows, 2)) % 6;
+  if (rest == 2) --sixes, rest = 8;
   const auto run = [&]<int kHeight>(Index tiles) {
     if (tiles == 0) return;
     multiply_column<kHeight, kVectors, kTransposesA>(p, a, b, c, tiles, stream);
@@ -70,10 +71,10 @@ GRADOPS_INLINE void multiply_panel(const BatchedProduct& p, const float* a, cons
     c += tiles * kHeight * p.c.layout.pitch;
   };
   if constexpr (kRows == 12) {
-    run.template operator()<12>(tall / 2);
-    tall %= 2;
+    run.template operator()<12>(sixes / 2);
+    sixes %= 2;
   }
-  run.template operator()<6>(tall);
+  run.template operator()<6>(sixes);
   run.template operator()<4>(rest / 4);
 }
 

@@ -11,9 +11,13 @@ const Gemm& widening_gemm(const Machine& machine) {
   return fastest.packed == fastest.accumulator ? fastest : machine.kernels<Gemm>();
 }
 
+void widen_array(void* to, const void* from, Index count, const Machine& machine) {
+  widening_gemm(machine).pack_a(to, count, from, count, 1, 1, count);
+}
+
 Panels make_panels(Index sets, Index depth, Index columns, Index most_vectors, const Gemm& gemm) {
   const Index vectors = ceil_div(columns, gemm.lanes);
-  // A panel of one vector waits for its loads, so pairs give way to threes if that avoids one.
+  // A panel of one vector waits for its loads. Panels of three, not two, may avoid leaving one.
   if (most_vectors == 2 && gemm.panel_vectors == 2 && vectors % 2 == 1 && vectors % 3 != 1)
     most_vectors = 3;
   const Index width = even_piece(vectors, most_vectors) * gemm.lanes;

@@ -121,6 +121,8 @@ struct Gemm {
 const Gemm& fastest_gemm(const Machine& machine);
 // The same among those that pack into the accumulator's type, for callers that compute a.
 const Gemm& widening_gemm(const Machine& machine);
+// Copies `count` elements of the machine's type into the type of its sums.
+void widen_array(void* to, const void* from, Index count, const Machine& machine);
 
 Panels make_panels(Index sets, Index depth, Index columns, Index most_vectors, const Gemm& gemm);
 

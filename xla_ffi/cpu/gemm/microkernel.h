@@ -7,7 +7,7 @@
 namespace gradops::GRADOPS_ISA {
 
 inline constexpr int kPanelVectors = kRegisters == 32 ? 4 : 2;
-// See make_panels.
+// make_panels may give a panel three vectors where it usually has two.
 inline constexpr int kWidestPanel = max(kPanelVectors, 3);
 
 // As many rows as the vector registers hold, up to as many as general registers can point to.

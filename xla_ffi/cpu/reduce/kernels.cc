@@ -60,6 +60,4 @@ constexpr SumKernels kSumKernels = {sum_columns<E, E>, sum_columns<E, Sum<E>>,
 
 }  // namespace gradops::GRADOPS_ISA
 
-namespace gradops {
 GRADOPS_DEFINE_KERNELS(SumKernels, kSumKernels)
-}  // namespace gradops

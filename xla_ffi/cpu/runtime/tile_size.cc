@@ -6,6 +6,7 @@ namespace {
 // Starting a row costs about as much as this many more positions in it.
 constexpr double kRowOverhead = 3;
 
+// About an eighth smaller, in whole units while it can be, and cutting `positions` evenly.
 Index next_smaller(Index tile, Index positions, Index unit) {
   if (tile <= unit) unit = 1;
   const Index units = ceil_div(tile, unit);

@@ -12,7 +12,7 @@ GRADOPS_INLINE Vec<float> widen(HalfBits half, BFloat16) {
   return (Vec<float>)(resize_lanes<FloatBits>(half) << 16);
 }
 
-// In the upper half of each lane.
+// Rounds to bfloat16, which is then the upper half of each lane. A NaN is made quiet.
 GRADOPS_INLINE FloatBits bfloat16_bits(Vec<float> v) {
   const FloatBits bits = (FloatBits)v;
   const FloatBits rounded = bits + 0x7fff + ((bits >> 16) & 1);
@@ -86,6 +86,16 @@ GRADOPS_INLINE void store(E* to, Vec<E> v, Index count = kLanes<E>) {
   } else {
     write_lanes(to, v, count);
   }
+}
+
+// Stores even[0], odd[0], even[1] and so on: `count` elements at most.
+template <class E>
+GRADOPS_INLINE void store_interleaved(E* to, Vec<E> even, Vec<E> odd, Index count = 2 * kLanes<E>) {
+  constexpr int kCount = kLanes<E>;
+  store(to, shuffle<Sum<E>, interleaved<1, kCount, false, kCount>>(even, odd), count);
+  if (count <= kCount) return;
+  store(to + kCount, shuffle<Sum<E>, interleaved<1, kCount, true, kCount>>(even, odd),
+        count - kCount);
 }
 
 template <class E>

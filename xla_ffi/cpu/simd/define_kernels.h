@@ -4,17 +4,14 @@
 #include "cpu/runtime/isa.h"
 #include "cpu/simd/vectors.h"
 
-namespace gradops {
-
-// kTable is a variable template of type Table, whose parameter is the element type. Use this in
-// namespace gradops.
+// kTable is a variable template of type Table, whose parameter is the element type.
 #define GRADOPS_DEFINE_KERNELS(Table, kTable)                                                    \
+  namespace gradops {                                                                            \
   template <>                                                                                    \
   const Table& compiled_kernels<Table, Build::GRADOPS_ISA>(Element element) {                    \
     static constexpr Table kTables[] = {GRADOPS_ISA::kTable<float>, GRADOPS_ISA::kTable<double>, \
                                         GRADOPS_ISA::kTable<BFloat16>,                           \
                                         GRADOPS_ISA::kTable<Float16>};                           \
     return kTables[static_cast<int>(element)];                                                   \
+  }                                                                                              \
   }
-
-}  // namespace gradops

@@ -5,10 +5,10 @@
 
 namespace gradops::GRADOPS_ISA {
 
-// Each period up to this has shuffles of its own.
+// Each number of channels up to this has shuffles of its own.
 inline constexpr Index kMostInterleaved = 4;
 
-// Lane i of the result is lane kSourceOf(i) of all the vectors together. A step takes in one more.
+// The shuffle by which shuffle_all takes in the lanes of vector kTaken, and keeps those so far.
 template <class T, auto kSourceOf, int kTaken>
 constexpr int merging(int lane) {
   const int source = kSourceOf(lane), vector = source / kLanes<T>;
@@ -16,6 +16,7 @@ constexpr int merging(int lane) {
   return kTaken == 1 && vector == 0 ? source : lane;
 }
 
+// Lane i of the result is lane kSourceOf(i) of all the vectors together.
 template <class T, auto kSourceOf, int kCount, int kTaken = kCount - 1>
 GRADOPS_INLINE Vec<T> shuffle_all(const Vec<T> (&vectors)[kCount]) {
   if constexpr (kTaken == 0) {

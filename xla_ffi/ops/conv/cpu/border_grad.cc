@@ -141,8 +141,7 @@ void store_frame(const ConvCall& call, const std::vector<Strip>& strips,
   std::fill_n(reinterpret_cast<float*>(sums.shared()), images * frame_size, 0.0f);
   const Index count = geometry.weight_problems * geometry.weights();
   const Scratch weights(machine.bytes_of_sums(count), 0, 0);
-  widening_gemm(machine).pack_a(weights.shared(), count, call.arrays.weights.data, count, 1, 1,
-                                count);
+  widen_array(weights.shared(), call.arrays.weights.data, count, machine);
 
   const Machine wide{machine.isa, Element::kFloat32, machine.threads, machine.work_per_thread};
   ConvCall widened = call;

@@ -6,10 +6,10 @@ namespace gradops {
 
 std::optional<LiveTaps> LiveTaps::of(const ConvGeometry& whole, Element element) {
   if (whole.has_no_products() || whole.window.pads_with_copies()) return {};
-  LiveTaps own;
-  own.whole_ = own.live_ = whole, own.bytes_ = element_bytes(element);
+  LiveTaps cut;
+  cut.whole_ = cut.live_ = whole, cut.bytes_ = element_bytes(element);
   for (int i = 0; i < kAxes; ++i) {
-    Axis& axis = own.live_.window.axes[i];
+    Axis& axis = cut.live_.window.axes[i];
     const Index first = ceil_div(axis.low - (axis.output - 1) * axis.stride, axis.dilation);
     const Index last = floor_div(axis.low + axis.input - 1, axis.dilation);
     // One tap stays in any case, so that the window still makes its outputs.
@@ -18,10 +18,11 @@ std::optional<LiveTaps> LiveTaps::of(const ConvGeometry& whole, Element element)
     axis.window -= before + after;
     axis.low -= before * axis.dilation, axis.high -= after * axis.dilation;
     const Index begin = whole.mirrored ? after : before;
-    own.taps_.axes[i] = {begin, begin + axis.window};
+    cut.taps_.axes[i] = {begin, begin + axis.window};
   }
-  if (own.live_.window.taps() > 0.8 * whole.window.taps()) return {};
-  return own;
+  constexpr double kMostLiveShare = 0.8;
+  if (cut.live_.window.taps() > kMostLiveShare * whole.window.taps()) return {};
+  return cut;
 }
 
 // Calls visit(byte among all weights, byte among the live ones, bytes).

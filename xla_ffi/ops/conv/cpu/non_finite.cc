@@ -19,7 +19,7 @@ struct Exponents {
 
   // Whether the `count` elements from `first` on, `step` apart, are all finite.
   bool are_finite(Index first, Index count, Index step = 1) const {
-    const auto lack = [&]<class Bits>(Bits infinity) {
+    const auto none_has_exponent = [&]<class Bits>(Bits infinity) {
       const Bits* const from = static_cast<const Bits*>(data) + first;
       Bits found = 0;
       Index i = 0;
@@ -30,18 +30,17 @@ struct Exponents {
       for (; i < count; ++i) found |= (from[i * step] & infinity) == infinity;
       return !found;
     };
-    if (element == Element::kFloat64) return lack(std::uint64_t{0x7ff} << 52);
-    if (element == Element::kFloat32) return lack(std::uint32_t{0x7f800000});
-    return lack(std::uint16_t(element == Element::kBFloat16 ? 0x7f80 : 0x7c00));
+    if (element == Element::kFloat64) return none_has_exponent(std::uint64_t{0x7ff} << 52);
+    if (element == Element::kFloat32) return none_has_exponent(std::uint32_t{0x7f800000});
+    return none_has_exponent(std::uint16_t(element == Element::kBFloat16 ? 0x7f80 : 0x7c00));
   }
 };
 
 // An inf or NaN in x spoils a whole row of some tap's matrix in its group, and one in dy a whole
 // column. So the first row and column of each tell, and a large dw need not be read again.
 bool came_from_finite_inputs(const ConvGeometry& geometry, Exponents dw) {
-  if (min(geometry.group_inputs, geometry.group_outputs) < 16) {
-    return dw.are_finite(0, geometry.weights());
-  }
+  const bool is_narrow = min(geometry.group_inputs, geometry.group_outputs) < 16;
+  if (is_narrow) return dw.are_finite(0, geometry.weights());
   const WeightSteps steps = geometry.weight_steps();
   for (Index tap = 0; tap < geometry.window.taps(); ++tap) {
     for (Index group = 0; group < geometry.groups; ++group) {

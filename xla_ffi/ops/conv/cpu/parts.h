@@ -18,7 +18,7 @@ Axis part_of(const Axis& axis, Range cells, Range taps, Range outputs);
 template <class Array>
 Array of_problem(Array array, Index problem, Element element) {
   if (!array.data) return {};
-  return {advance(array.data, problem * array.problem_step * element_bytes(element))};
+  return {array.of(problem, element_bytes(element))};
 }
 
 WeightGradCall one_problem(const WeightGradCall& call, Index problem, Element element);

@@ -26,6 +26,7 @@ struct Tasks {
   std::function<void(const Arrays&, Index task, std::byte* scratch)> run;
 };
 
+// An Owner holds a `plan`, and the vectors that its lists point into.
 template <class Plan, class Arrays, class Owner>
 auto bind_plan(TaskKernel<Plan, Arrays> kernel, std::shared_ptr<Owner> owner) {
   return [kernel, owner](const Arrays& arrays, Index task, std::byte* scratch) {

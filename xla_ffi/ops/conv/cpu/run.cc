@@ -33,7 +33,7 @@ class WideBias {
     const Index channels = result_image(layer.geometry, layer.pass).channels;
     const Index count = step_ == 0 ? channels : layer.geometry.problems * channels;
     storage_.resize(layer.machine.bytes_of_sums(count + layer.machine.lanes()));
-    widening_gemm(layer.machine).pack_a(storage_.data(), count, bias.data, count, 1, 1, count);
+    widen_array(storage_.data(), bias.data, count, layer.machine);
   }
   Operand operand() const { return {storage_.empty() ? nullptr : storage_.data(), step_}; }
 
@@ -70,7 +70,7 @@ void run_tasks(const ConvTasks& tasks, const Layer& layer, const ConvArrays& arr
     const Index problems = min(waves.problems, geometry.problems - first);
     const Index packed = min(waves.packed, problems);
     const auto from_first = [&](auto array, Index element_size) {
-      array.data = advance(array.data, first * array.problem_step * element_size);
+      array.data = array.of(first, element_size);
       return array;
     };
     PassArrays wave{.source = from_first(arrays.source, bytes),
@@ -83,8 +83,8 @@ void run_tasks(const ConvTasks& tasks, const Layer& layer, const ConvArrays& arr
       const Index packers = machine.for_moving(2.0 * packed * packing.elements).threads;
       parallel_for(pool, packers, packed * packing.tasks, [&](Index task, Index) {
         const Index problem = task / packing.tasks;
-        packing.run(advance(wave.weights.data, problem * wave.weights.problem_step * bytes),
-                    scratch.shared() + problem * waves.bytes_each, task % packing.tasks);
+        packing.run(wave.weights.of(problem, bytes), scratch.shared() + problem * waves.bytes_each,
+                    task % packing.tasks);
       });
       wave.weights = {scratch.shared(), waves.packed == 1 ? 0 : packing.elements};
     }
@@ -96,8 +96,7 @@ void run_tasks(const ConvTasks& tasks, const Layer& layer, const ConvArrays& arr
 
 void run_tasks(const GradTasks& tasks, const Layer& layer, const WeightGradArrays& arrays,
                const ThreadPool& pool) {
-  const ConvGeometry& geometry = layer.geometry;
-  const Machine& machine = layer.machine;
+  const auto& [geometry, pass, machine] = layer;
   const Index workers = workers_for(tasks, geometry.problems, machine);
   const Scratch scratch(partial_sum_bytes(geometry, tasks.slices, machine), tasks.worker_bytes,
                         workers);

@@ -102,15 +102,12 @@ Index Tiler::split_slots(const AxisTaps& axis, Index tile, std::vector<Segment>*
   return slots;
 }
 
-Index Tiler::contiguous_slots(const AxisTaps& axis, Index tile) {
-  return (tile - 1) * axis.tiled.source_step + axis.tiled.most_offset - axis.tiled.least_offset + 1;
-}
-
 void Tiler::assign_slots(AxisTaps& axis, bool adjacent, bool in_place) {
   TiledAxis& tiled = axis.tiled;
   std::vector<Index> offset_slots;
   const Index split = split_slots(axis, tiled.tile, &axis.segments, &offset_slots);
-  const Index contiguous = contiguous_slots(axis, tiled.tile);
+  const Index contiguous =
+      (tiled.tile - 1) * tiled.source_step + tiled.most_offset - tiled.least_offset + 1;
   // Keeping the source's order lets neighbouring taps merge into one run.
   if (in_place || (contiguous == split && !adjacent)) {
     const Index origin = in_place ? 0 : axis.tiled.least_offset;

@@ -10,9 +10,9 @@
 namespace gradops {
 
 struct TileLimits {
-  Index positions, slots;
+  Index positions, slots;     // the most in a tile
   Index least_positions = 1;  // `slots` does not shrink a tile below this
-  Index width_unit = 1;
+  Index width_unit = 1;       // see choose_tile
   // Neighbours along the width get neighbouring slots, and taps are ordered by slot. The order then
   // depends on the tile, so these limits must depend on the shape alone.
   bool adjacent_width = false;
@@ -46,14 +46,12 @@ class Tiler {
     std::vector<Tap> taps;       // by phase
     std::vector<Range> phases;   // of taps
     std::vector<Index> offsets;  // distinct, by remainder modulo source_step and then by value
-
     std::vector<Segment> segments;
   };
 
   static void find_taps(const Axis& axis, ConvPass pass, AxisTaps& out);
   static Index split_slots(const AxisTaps& axis, Index tile, std::vector<Segment>* segments,
                            std::vector<Index>* offset_slots);
-  static Index contiguous_slots(const AxisTaps& axis, Index tile);
   static void assign_slots(AxisTaps& axis, bool adjacent, bool in_place);
   void add_phases(int index, Phase phase, std::array<Range, kAxes> taps);
 

@@ -15,14 +15,14 @@ inline constexpr Index kShallowMoves = 4;
 // each tile begins to show.
 inline constexpr Index kLeastDenseTilePixels = 192, kMostDenseTilePixels = 384;
 
-// Winograd's method: transforming one vector to or from a point, and finding a tile's pixels, in
-// such moves.
+// Winograd's method: the multiply-adds that it costs to transform one vector to or from a point,
+// and how many such transforms it costs to find a tile's pixels.
 inline constexpr Index kWinogradPointWork = 8, kWinogradTileMoves = 1;
 // With fewer channels in a group, the transforms outweigh the products.
 inline constexpr Index kLeastWinogradChannels = 16;
-// A block's columns, and its tiles: the least that is worth keeping in L2, those of a block that
-// does not fit there, and those of one that transforms its own weights.
-inline constexpr Index kWinogradColumns = 128;
+inline constexpr Index kWinogradColumns = 128;  // in a block
+// A block's tiles: the least that is worth keeping in L2, those of a block that does not fit there,
+// and those of one that transforms its own weights.
 inline constexpr Index kLeastWinogradTiles = 18, kStreamedWinogradTiles = 48,
                        kUnpackedWinogradTiles = 128;
 inline constexpr Index kWinogradStripTiles = 16;  // copied to scratch at once
@@ -62,7 +62,7 @@ inline constexpr Index kLookaheadPixels = 21;
 
 // The sizes from here to CacheBlocks fix the order of sums, so they must not depend on the machine.
 
-// A tile of a dense weight gradient, which is summed in registers, and one vector of its channels.
+// A dense weight gradient's tile: its positions, and the staged bytes of one vector of channels.
 inline constexpr Index kGradTilePixels = 112, kGradStageBytes = 320 * kKiB;
 // The terms of a Winograd product that are summed apart: channels, or a weight gradient's tiles.
 inline constexpr Index kWinogradDepth = 128, kWinogradGradTiles = 64;
@@ -77,6 +77,7 @@ inline constexpr Index kDepthwisePixels = 800, kLeastDepthwisePixels = 56,
 // Depthwise kernels do little for each weight, so that more partial sums would show, except in
 // slices of this many pixels.
 inline constexpr Index kDepthwisePartialSumBytes = 512 * kKiB, kLongDepthwiseSlicePixels = 2048;
+// What they transpose of a channels-first source at once.
 inline constexpr Index kTransposedLineBytes = 16 * kKiB;
 // A depthwise layer with more products for each input than both of these is worth staging.
 inline constexpr Index kMostStreamedTaps = 12, kStreamedTapsPerLane = 2;

@@ -9,9 +9,9 @@ namespace gradops::GRADOPS_ISA {
 // In elements. The hardware's own prefetching leaves a loop several times slower.
 constexpr Index kLookahead = 512;
 
-// Some of a loop's arrays.
+// A list with room for an item for each of a loop's arrays.
 template <class T>
-struct Few {
+struct ArrayList {
   T items[kMostLoopOperands + kMostLoopResults];
   int size = 0;
   GRADOPS_INLINE void add(T item) { items[size++] = item; }
@@ -55,9 +55,9 @@ class Worker {
   }
 
  private:
-  // Where a tile starts, and the rows that it covers.
+  // Where a tile starts: in its plane, and in the copies of a row. Then the rows that it covers.
   struct Place {
-    Index offset, row, phase;
+    Index offset, row, in_copies;
     TileRows rows;
   };
 
@@ -75,7 +75,7 @@ class Worker {
     return sum.partial.in<double>(shared_) + (plane_ * plan_.rows + row) * plan_.blocks + block_;
   }
 
-  void sort_into(Few<const SlotArray*>& copied, const SlotArray& array) {
+  void sort_into(ArrayList<const SlotArray*>& copied, const SlotArray& array) {
     if (array.spread == Spread::kByColumn) {
       by_column_.add(slots_ + array.slot);
     } else if (array.spread == Spread::kEverywhere && array.is_direct) {
@@ -122,7 +122,7 @@ class Worker {
   void run_through(Index row, Index count) {
     const Index length = columns_.size(), period = plan_.period;
     const Index row_step = kTile / length, column_step = kTile % length,
-                phase_step = kTile % period;
+                copies_step = kTile % period;
     // Each float of a column sum gets a term at most once in this many elements.
     const Index flush_at = 2 * kSumBlock * max(period, kTile);
     Place at{row * plan_.columns + columns_.begin, row, 0, {length, length, kTile}};
@@ -132,25 +132,25 @@ class Worker {
       interpret(plan_.steps, slots_);
       for (const SlotArray& result : plan_.results) finish_tile(result, at);
     };
-    for (Index done = 0, phase_change = 0; done < count; done += kTile) {
+    for (Index done = 0, copies_move = 0; done < count; done += kTile) {
       at.rows.count = min(count - done, kTile);
       if (done == 0 || at.rows.count < kTile) {
         run_pointing_anew();
       } else {
-        run_next_tile(at, phase_change);
+        run_next_tile(at, copies_move);
       }
       if ((unflushed_ += kTile) >= flush_at) flush_column_sums();
       at.offset += kTile, at.row += row_step;
       if ((at.rows.first_length -= column_step) <= 0) at.rows.first_length += length, ++at.row;
-      phase_change = at.phase + phase_step < period ? phase_step : phase_step - period;
-      at.phase += phase_change;
+      copies_move = at.in_copies + copies_step < period ? copies_step : copies_step - period;
+      at.in_copies += copies_move;
     }
   }
 
   // From one whole tile to the next, most slots only move on.
-  GRADOPS_INLINE void run_next_tile(const Place& at, Index phase_change) {
+  GRADOPS_INLINE void run_next_tile(const Place& at, Index copies_move) {
     for (float** slot : direct_) fetch_ahead(*slot += kTile);
-    for (float** slot : by_column_) *slot += phase_change;
+    for (float** slot : by_column_) *slot += copies_move;
     // Unless this tile and the last lie in one row.
     if (at.rows.first_length < kTile || at.rows.first_length + kTile > at.rows.length) {
       for (const SlotArray* operand : row_operands_) point_at_operand(*operand, at);
@@ -182,7 +182,7 @@ class Worker {
   GRADOPS_INLINE void point_at_operand(const SlotArray& operand, const Place& at) {
     const Index first = plane_ * operand.plane_step;
     if (operand.spread == Spread::kByColumn) {
-      slots_[operand.slot] = row_copies_of(operand) + at.phase;
+      slots_[operand.slot] = row_copies_of(operand) + at.in_copies;
     } else if (operand.spread == Spread::kEverywhere) {
       if (point_into(operand, at)) return;
       read_array(tile_of(operand.slot), operand, first + at.offset, at.rows.count);
@@ -198,7 +198,7 @@ class Worker {
       point_into(result, at);
     } else if (result.spread == Spread::kByColumn) {
       const bool is_whole = at.rows.count == kTile;
-      slots_[result.slot] = is_whole ? row_copies_of(result) + at.phase : tile_of(result.slot);
+      slots_[result.slot] = is_whole ? row_copies_of(result) + at.in_copies : tile_of(result.slot);
       if (!is_whole) fill_tile(tile_of(result.slot), Floats{});
     }
   }
@@ -213,7 +213,7 @@ class Worker {
       add_along_rows(row_totals(result, at.row), plan_.blocks, tile, at.rows,
                      pending_[result.slot - plan_.operands.size]);
     } else {
-      float* const sums = row_copies_of(result) + at.phase;
+      float* const sums = row_copies_of(result) + at.in_copies;
       for (Index i = 0; i < count; i += kLanes<float>) {
         store(sums + i, load(sums + i) + load(tile + i, count - i));
       }
@@ -234,8 +234,8 @@ class Worker {
   const LoopPlan& plan_;
   std::byte *const shared_, *const scratch_;
   float* slots_[kMostSlots];
-  Few<float**> direct_, by_column_;
-  Few<const SlotArray*> row_operands_, copied_operands_, copied_results_;
+  ArrayList<float**> direct_, by_column_;
+  ArrayList<const SlotArray*> row_operands_, copied_operands_, copied_results_;
   Index filled_from_[kMostLoopOperands];
   Floats pending_[kMostLoopResults] = {};
   Index plane_ = 0, slice_ = 0, block_ = 0;  // slices are counted through all planes
@@ -278,6 +278,4 @@ constexpr LoopKernels kLoopKernels = {kTile, run_loop, finish_sum};
 
 }  // namespace gradops::GRADOPS_ISA
 
-namespace gradops {
 GRADOPS_DEFINE_KERNELS(LoopKernels, kLoopKernels)
-}  // namespace gradops

@@ -29,6 +29,7 @@ struct Match {
 class Matcher {
  public:
   explicit Matcher(const LoopCall& loop) : loop_(loop), readers_(loop.instruction_count) {
+    // A result counts twice, so that no chain swallows it.
     for (Index i = 0; i < loop.result_count; ++i) readers_[loop.results[i].value] += 2;
     for (Index value = 0; value < loop.instruction_count; ++value) {
       const Instruction& own = loop.instructions[value];

@@ -71,6 +71,4 @@ constexpr PadKernels kPadKernels = {pad<Bits<E>>, sum_border<E>, pad_with_copies
 
 }  // namespace gradops::GRADOPS_ISA
 
-namespace gradops {
 GRADOPS_DEFINE_KERNELS(PadKernels, kPadKernels)
-}  // namespace gradops

@@ -18,8 +18,7 @@ void run_channels_first_patches(const PoolCall& call, const Machine& host, const
                                : machine.kernels<PoolKernels>().im2col_channels_first;
   parallel_for(pool, machine.threads, call.problems * blocks, [&](Index task, Index) {
     const Range own = piece(take_coordinate(task, blocks), block, results);
-    kernel(window, advance(call.source.data, task * call.source.problem_step * bytes),
-           advance(call.result.data, task * call.result.problem_step * bytes), own);
+    kernel(window, call.source.of(task, bytes), call.result.of(task, bytes), own);
   });
 }
 

@@ -32,6 +32,4 @@ constexpr PoolKernels kPoolKernels = {
 
 }  // namespace gradops::GRADOPS_ISA
 
-namespace gradops {
 GRADOPS_DEFINE_KERNELS(PoolKernels, kPoolKernels)
-}  // namespace gradops

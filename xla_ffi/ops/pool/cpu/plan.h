@@ -9,7 +9,7 @@ namespace gradops {
 // Along one axis, the source pixels of one result.
 struct Span {
   Index first, count;
-  Index code;    // the first pixel's share of the number by which a winner is known
+  Index code;    // what the first pixel adds to a winner's code: see spans.h
   double cells;  // this axis's factor of an average's divisor
 };
 
@@ -41,8 +41,8 @@ struct UniformWindows {
 
 inline constexpr Index kMostListedCells = 256;
 
-// Those round the middle of a row, if they have stride 1, or 2 with one channel, fill a vector, and
-// are small enough to list their cells. Otherwise none.
+// The uniform windows round the middle of a row, if they have stride 1, or 2 with one channel, fill
+// a vector, and are small enough to list their cells. Otherwise none.
 UniformWindows find_uniform_windows(const PoolTile& tile, bool backward, Index lanes);
 
 inline constexpr Index kMostImageAverageChannels = 7;

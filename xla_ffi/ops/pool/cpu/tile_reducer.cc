@@ -74,21 +74,13 @@ void TileReducer::reduce(const Box& box, PoolTile tile, const Strides& strides,
 }
 
 PoolKernel TileReducer::choose_kernel() const {
-  switch (call_.pass) {
-    case PoolPass::kMax:
-      return kernels_.max_pool;
-    case PoolPass::kGatherWinners:
-      return kernels_.gather_winners;
-    case PoolPass::kScatterWinners:
-      return kernels_.scatter_winners;
-    case PoolPass::kIm2col:
-      return kernels_.im2col;
-    case PoolPass::kCol2im:
-      return kernels_.sum_windows;
-    default:
-      if (has_runs_) return kernels_.average_runs;
-      return tiling_.window_cells > kLargeWindow ? kernels_.large_average : kernels_.average;
-  }
+  if (call_.pass == PoolPass::kMax) return kernels_.max_pool;
+  if (call_.pass == PoolPass::kGatherWinners) return kernels_.gather_winners;
+  if (call_.pass == PoolPass::kScatterWinners) return kernels_.scatter_winners;
+  if (call_.pass == PoolPass::kIm2col) return kernels_.im2col;
+  if (call_.pass == PoolPass::kCol2im) return kernels_.sum_windows;
+  if (has_runs_) return kernels_.average_runs;
+  return tiling_.window_cells > kLargeWindow ? kernels_.large_average : kernels_.average;
 }
 
 PoolAxis TileReducer::windows(int axis, const Box& outputs, Span* storage) const {

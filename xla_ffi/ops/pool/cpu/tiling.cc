@@ -37,6 +37,7 @@ PoolTask PoolTiling::task(Index index) const {
 }
 
 void PoolTiling::choose_blocks(Index pixels_per_result) {
+  // Blocks of channels are multiples of the four vectors that a kernel usually reduces at once.
   const Index channels = call.geometry.channels, unit = 4 * machine.lanes();
   const Index units = ceil_div(channels, unit);
   const Index result_bytes = machine.bytes_of_sums(pixels_per_result);
@@ -46,6 +47,7 @@ void PoolTiling::choose_blocks(Index pixels_per_result) {
     const Axis& axis = call.geometry.window.axes[i];
     halo[i] = max(0, axis.extent() - axis.stride) / (backward ? 1 : axis.stride);
   }
+  // The most results in a tile. Those of one channel are cheap, so they get more.
   Index most = min(ceil_div(volume(results), tasks_wanted),
                    min(kStreamTileBytes / result_bytes / channels,
                        kStreamTilePixels * (channels == 1 && !is_patches(call.pass) ? 4 : 1)));

@@ -77,13 +77,12 @@ void TransposedTiles::run(const PoolTask& task, std::byte* scratch) const {
   TransposedBox winners = tiling_.backward ? source : result;
   winners.transpose = winner_bytes == 1 ? kernels.transpose_bytes : kernels.transpose_ints;
   winners.bytes = winner_bytes;
-  void* const winner_planes =
-      advance(call.winners.data, problem * call.winners.problem_step * winner_bytes);
+  void* const winner_planes = call.winners.of(problem, winner_bytes);
   std::byte* const source_tile = source_tile_.in<std::byte>(scratch);
   std::byte* const result_tile = result_tile_.in<std::byte>(scratch);
   std::byte* const winners_tile = winners_tile_.in<std::byte>(scratch);
 
-  source.read(advance(call.source.data, problem * call.source.problem_step * bytes), source_tile);
+  source.read(call.source.of(problem, bytes), source_tile);
   if (winner_bytes > 0 && call.pass != PoolPass::kMax) winners.read(winner_planes, winners_tile);
   const Strides strides{strides_of(sizes_of(near), channels.size()),
                         strides_of(sizes_of(box), channels.size())};
@@ -97,7 +96,7 @@ void TransposedTiles::run(const PoolTask& task, std::byte* scratch) const {
                    .channels = channels.size(),
                    .axes = {}},
                   strides, scratch);
-  result.write(advance(call.result.data, problem * call.result.problem_step * bytes), result_tile);
+  result.write(call.result.of(problem, bytes), result_tile);
   if (winner_bytes > 0 && call.pass == PoolPass::kMax) winners.write(winner_planes, winners_tile);
 }
 

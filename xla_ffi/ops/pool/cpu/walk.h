@@ -7,17 +7,19 @@
 
 namespace gradops::GRADOPS_ISA {
 
+// The most vectors of channels that are reduced at once.
 // Wide layers are mostly averaged over large windows. There, only long reads from each pixel let
 // the hardware prefetch.
 template <class Reducer>
-inline constexpr int kWidestPass = 4;
+inline constexpr int kMostVectors = 4;
 template <class E>
-inline constexpr int kWidestPass<SumReducer<E, E, SumOf::kAllDivided>> = kRegisters / 2;
+inline constexpr int kMostVectors<SumReducer<E, E, SumOf::kAllDivided>> = kRegisters / 2;
 
 // A gradient mostly waits for the lines that it writes.
 inline constexpr Index kResultsAheadBytes = 2048;
 
-// The windows of one row of results.
+// The windows of one row of results: how many cells they have along the depth and the height, and
+// what a step along each axis adds to a cell's offset and to its code.
 struct SpanRow {
   Index depth, depth_step, depth_code, height, height_step, height_code, width_step, width_code;
   Index source, result, code;
@@ -143,7 +145,7 @@ template <class E, class Reducer, int kStride>
   constexpr int kKinds = Reducer::kIsBackward ? kStride : 1, kSpacing = kStride / kKinds;
   const Span* const widths = &tile.axes[kWidth].spans[places.begin];
   const Index last = places.size() * tile.channels / kKinds - kCount;
-  // Rows often take turns between two kinds too.
+  // Rows often take turns between two kinds too. A key tells which row a list was made for.
   WindowCells<E> listed[2][kKinds];
   Index keys[2][3] = {{-1}, {-1}}, turn = 0;
   for_each_span_row(tile, [&](const SpanRow& row) __attribute__((always_inline)) {
@@ -168,12 +170,8 @@ template <class E, class Reducer, int kStride>
         if constexpr (kKinds == 1) {
           reducers[0][v].finish(arrays, results[v], kCount, divisor);
         } else {
-          const Vec<E> even = reducers[0][v].sum, odd = reducers[1][v].sum;
           prefetch(address_of(arrays.result, results[v]) + kResultsAheadBytes);
-          store(arrays.result + results[v],
-                shuffle<Sum<E>, interleaved<1, kCount, false, kCount>>(even, odd));
-          store(arrays.result + results[v] + kCount,
-                shuffle<Sum<E>, interleaved<1, kCount, true, kCount>>(even, odd));
+          store_interleaved(arrays.result + results[v], reducers[0][v].sum, reducers[1][v].sum);
         }
       }
     }
@@ -195,6 +193,7 @@ void reduce_windows(const PoolTile& tile) {
                          : reduce_uniform_windows<E, Reducer, 2>)(tile, arrays, uniform.places);
     if (uniform.places.size() == axis.spans.size) return;
   }
+  // The channels that fill groups of this many vectors.
   const auto whole = [&](Index vectors) { return tile.channels & -(vectors * kLanes<E>); };
 
   for_each_span_row(tile, [&](const SpanRow& row) {
@@ -202,12 +201,13 @@ void reduce_windows(const PoolTile& tile) {
       if (channels.size() == 0 || places.size() == 0) return;
       reduce_row<E, Reducer, kVectors, kWhole>(axis, arrays, row, places, channels);
     };
-    constexpr int kWide = kWidestPass<Reducer>;
+    constexpr int kMost = kMostVectors<Reducer>;
+    // The windows before the uniform ones, and those after.
     for (int side = uniform.places.size() > 0 ? 0 : 1; side < 2; ++side) {
       const Range rest =
           side ? Range{uniform.places.end, axis.spans.size} : Range{0, uniform.places.begin};
-      if constexpr (kWide > 4) reduce.template operator()<kWide, true>({0, whole(kWide)}, rest);
-      reduce.template operator()<4, true>({kWide > 4 ? whole(kWide) : 0, whole(4)}, rest);
+      if constexpr (kMost > 4) reduce.template operator()<kMost, true>({0, whole(kMost)}, rest);
+      reduce.template operator()<4, true>({kMost > 4 ? whole(kMost) : 0, whole(4)}, rest);
       reduce.template operator()<2, true>({whole(4), whole(2)}, rest);
       reduce.template operator()<1, true>({whole(2), whole(1)}, rest);
       reduce.template operator()<1, false>({whole(1), tile.channels}, rest);

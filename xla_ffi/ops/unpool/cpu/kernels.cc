@@ -21,19 +21,17 @@ void unpool(const UnpoolBlock& block, std::byte* scratch) {
         kIsHalf<E> ? reinterpret_cast<Sum<E>*>(scratch) : reinterpret_cast<Sum<E>*>(result);
     zero_pixels(sums, pitch, spread_pixels, channels);
     // Adds `count` neighbouring elements, which are channels or, if there is only one, pixels.
-    const auto add = [&](Index offset, Index count, Index channel_step)
-                         __attribute__((always_inline)) {
-                           for (Index first = 0, channel = 0; first < count; first += kLanes<E>) {
-                             const Index lanes = min(kLanes<E>, count - first);
-                             alignas(kVectorBytes) Sum<E> values[kLanes<E>];
-                             store(values, load(source + offset + first, lanes));
-                             for (Index i = 0; i < lanes; ++i, channel += channel_step) {
-                               const Index index = indices[offset + first + i];
-                               if (0 <= index && index < spread_pixels)
-                                 sums[index * pitch + channel] += values[i];
-                             }
-                           }
-                         };
+    const auto add = [&](Index offset, Index count, Index step) __attribute__((always_inline)) {
+      for (Index first = 0, channel = 0; first < count; first += kLanes<E>) {
+        const Index lanes = min(kLanes<E>, count - first);
+        alignas(kVectorBytes) Sum<E> values[kLanes<E>];
+        store(values, load(source + offset + first, lanes));
+        for (Index i = 0; i < lanes; ++i, channel += step) {
+          const Index index = indices[offset + first + i];
+          if (0 <= index && index < spread_pixels) sums[index * pitch + channel] += values[i];
+        }
+      }
+    };
     if (pixel_step == 1) {
       add(0, pooled_pixels, 0);
     } else {
@@ -65,6 +63,4 @@ constexpr UnpoolKernels kUnpoolKernels = {unpool<E>, unpool_grad<Bits<E>>};
 
 }  // namespace gradops::GRADOPS_ISA
 
-namespace gradops {
 GRADOPS_DEFINE_KERNELS(UnpoolKernels, kUnpoolKernels)
-}  // namespace gradops

@@ -87,6 +87,7 @@ GRADOPS_INLINE void for_each_staged(const WidthPlan& plan, const WidthTask& task
   const Index channels = plan.staged_groups * plan.group_sources;
   const Index source_step = plan.group_sources * plan.source.plane;
   const Index result_step = plan.group_results * plan.result.plane;
+  // A lone plane at a step of 1 or 2 needs none of the general way.
   const Index plain_step = plan.source_is_plane ? tiling.axes[kWidth].segment_step : 0;
   List<Copy> copies;
   Range read{}, written{};
@@ -221,11 +222,7 @@ template <int kFilters, int kPhases, bool kInPlace, class To, class T = Sum<To>>
         if constexpr (kPhases == 1) {
           store(to, finish(sums[0][k][v]), count);
         } else {
-          const Vec<T> even = finish(sums[0][k][v]), odd = finish(sums[1][k][v]);
-          store(to, shuffle<T, interleaved<1, kCount, false, kCount>>(even, odd), count);
-          if (count <= kCount) continue;
-          store(to + kCount, shuffle<T, interleaved<1, kCount, true, kCount>>(even, odd),
-                count - kCount);
+          store_interleaved(to, finish(sums[0][k][v]), finish(sums[1][k][v]), count);
         }
       }
     }
@@ -434,6 +431,4 @@ constexpr WidthKernels kWidthKernels = {pack_along_width<E>, along_width<E>, alo
 
 }  // namespace gradops::GRADOPS_ISA
 
-namespace gradops {
 GRADOPS_DEFINE_KERNELS(WidthKernels, kWidthKernels)
-}  // namespace gradops

@@ -52,6 +52,4 @@ constexpr DenseKernels kDenseKernels = {dense<E>, dense_grad<E>, fill<E>, add_pi
 
 }  // namespace gradops::GRADOPS_ISA
 
-namespace gradops {
 GRADOPS_DEFINE_KERNELS(DenseKernels, kDenseKernels)
-}  // namespace gradops

@@ -34,9 +34,9 @@ struct DenseGradPlan {
   Slices slices;
   Panels panels;  // of one tile of dy
   Index group_inputs;
-  Index pitch;
+  Index pitch;  // between slots
   Index group_block, group_blocks, channel_block, channel_blocks, panel_block, panel_blocks;
-  Index terms;
+  Index terms;       // as in DensePlan
   Index panel_sums;  // the size of one panel of the block of dw
   TileRegions tile;
   Region weight_rows, runs, packed, partners, sums;

@@ -54,7 +54,9 @@ Index choose_dense_tile(const ConvGeometry& geometry, ConvPass pass, const Tiler
   const Index wanted = ceil_div(tiler.positions(), ceil_div(machine.wanted_tasks(), others));
   // Small tiles are slower, but not as slow as idle threads.
   const Index enough = tiler.positions() / ceil_div(machine.threads, others * panels);
-  return max(8, min(enough, clamp(wanted, kLeastDenseTilePixels, kMostDenseTilePixels)));
+  constexpr Index kTallestRegisterTile = 8;
+  return max(kTallestRegisterTile,
+             min(enough, clamp(wanted, kLeastDenseTilePixels, kMostDenseTilePixels)));
 }
 
 Index count_tasks(const DenseGradPlan& plan) {
@@ -145,8 +147,7 @@ Tasks<Arrays> plan_fill(Index pixels, Image image, const Machine& machine, auto 
 ConvTasks plan_empty(const Layer& layer) {
   const auto arrays_of = [bytes = sum_bytes(layer.machine.element)](const PassArrays& arrays,
                                                                     Index problem) {
-    return std::pair(arrays.result, Epilogue{advance(arrays.bias.data,
-                                                     problem * arrays.bias.problem_step * bytes)});
+    return std::pair(arrays.result, Epilogue{arrays.bias.of(problem, bytes)});
   };
   return {plan_fill<PassArrays>(result_pixels(layer.geometry, layer.pass),
                                 result_image(layer.geometry, layer.pass), layer.machine, arrays_of),
@@ -162,9 +163,7 @@ GradTasks plan_empty_grad(const Layer& layer) {
 }
 
 ConvTasks plan_dense(const Layer& layer) {
-  const ConvGeometry& geometry = layer.geometry;
-  const ConvPass pass = layer.pass;
-  const Machine& machine = layer.machine;
+  const auto& [geometry, pass, machine] = layer;
   const Gemm& gemm = dense_gemm(layer);
   struct Owner {
     Tiler tiler;

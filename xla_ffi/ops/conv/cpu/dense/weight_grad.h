@@ -7,7 +7,8 @@
 
 namespace gradops::GRADOPS_ISA {
 
-// From two arrays of widened bfloat16, one of pairs in the first's place.
+// Both arrays hold bfloat16 values widened to float32. Each of `firsts` becomes a pair of bfloat16:
+// itself, and its partner in `seconds`.
 inline void zip_halves(void* firsts, const void* seconds, Index count) {
   float* const to = static_cast<float*>(firsts);
   for (Index i = 0; i < count; i += kLanes<float>) {

@@ -81,11 +81,11 @@ void slide(const LineFilter<T>& filter, Index first, ListPrefetcher& prefetcher)
   }
 }
 
-template <bool kBroadcasts, class T, int... kLess>
+template <bool kBroadcasts, class T, int... kIndex>
 void slide_rows(const LineFilter<T>& filter, Index width, ListPrefetcher& prefetcher,
-                std::integer_sequence<int, kLess...>) {
+                std::integer_sequence<int, kIndex...>) {
   static constexpr decltype(&slide<T, kBroadcasts, 1>) kSlides[] = {
-      slide<T, kBroadcasts, kLess + 1>...};
+      slide<T, kBroadcasts, kIndex + 1>...};
   for (Index first = 0; first < width;) {
     // Narrower strips leave registers for whole runs, but need enough sums to hide their latency.
     Index count = even_piece(width - first, min(kStripWidth, kRegisters - kRunTaps - 1));

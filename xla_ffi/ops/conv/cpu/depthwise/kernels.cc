@@ -21,6 +21,4 @@ constexpr DepthwiseKernels kDepthwiseKernels = {staged<E>, streamed<E>, staged_g
 
 }  // namespace gradops::GRADOPS_ISA
 
-namespace gradops {
 GRADOPS_DEFINE_KERNELS(DepthwiseKernels, kDepthwiseKernels)
-}  // namespace gradops

@@ -23,8 +23,8 @@ enum class SourceAccess {
   kPermuted,   // staged once for each channel of a group, in a permutation that lines that up
 };
 
-// Where a streamed kernel prefetches: `lead` elements past `step` for each position before it. That
-// moves on by `rate` bytes for each whole vector that it makes.
+// A streamed kernel prefetches element `lead + position * step` of an array at a tile's first
+// position, and moves on by `rate` bytes for each whole vector that it makes.
 struct Lookahead {
   double step;
   Index lead, rate;
@@ -46,11 +46,11 @@ struct DepthwisePlan {
   List<PhaseTaps> phases;
   SourceAccess access;
   Index group_sources, group_results;
-  Index line_vectors;             // staged together
+  Index line_vectors;             // in a cache line, which is staged at a time
   Index permutations, rotations;  // one of them is group_sources, and the other 1
   Index staged_permutations;      // those that are broadcast share one
   Index permutation_step, vector_step;
-  Index transposed_pixels;  // at once, channels-first
+  Index transposed_pixels;  // the most that are transposed at once, channels first
   bool prefetches;
   Index vector_block, vector_blocks;
   TileRegions tile;

@@ -39,7 +39,8 @@ SourceAccess choose_access(const Layer& layer) {
   return streams ? SourceAccess::kStreamed : SourceAccess::kStaged;
 }
 
-// Splits each phase into runs, of which there is a multiple of `run_unit`, and single taps.
+// Splits each phase's taps into runs, pairs and single taps. Runs beyond a multiple of `run_unit`
+// become single taps too.
 void list_runs(Owner& owner, Index run_unit, Index lanes) {
   DepthwisePlan& plan = owner.plan;
   const Tiling& tiling = plan.tiling;
@@ -98,7 +99,7 @@ void plan_lookahead(DepthwisePlan& plan, const Machine& machine) {
     const double bytes = step * element_bytes(machine.element);
     // Most of such an array is never read.
     if (step > 2.0 * tiling.tap_slots.size * plan.source.channels) return {};
-
+    // The rate is rounded up.
     return {step, static_cast<Index>(reach * plan.source.channels + kLookaheadPixels * step),
             static_cast<Index>(bytes / vectors / tiling.phases.size + 0.99)};
   };
@@ -134,9 +135,7 @@ TileLimits tile_limits(const DepthwisePlan& plan, const ConvGeometry& geometry, 
 
 // All of the plan that the three passes share.
 std::shared_ptr<Owner> plan_tiles(const Layer& layer, ScratchLayout& layout) {
-  const ConvGeometry& geometry = layer.geometry;
-  const ConvPass pass = layer.pass;
-  const Machine& machine = layer.machine;
+  const auto& [geometry, pass, machine] = layer;
   const auto owner = std::make_shared<Owner>(Owner{Tiler(geometry.window, pass)});
   DepthwisePlan& plan = owner->plan;
   const Index lanes = machine.lanes(), vector_bytes = machine.isa.vector_bytes;
@@ -165,7 +164,7 @@ std::shared_ptr<Owner> plan_tiles(const Layer& layer, ScratchLayout& layout) {
   list_runs(*owner, pass == ConvPass::kWeightGrad && !streams ? kGradRuns : 1, lanes);
 
   const Index phases = max(tiling.phases.size, 1);
-  // What a streamed kernel stages is a pixel of zeros, and the end of the array.
+  // A streamed kernel stages only a pixel of zeros and the end of the array: see StreamedSource.
   const Index staged =
       streams ? 2 * plan.source.channels + 3 * lanes : plan.line_vectors * plan.vector_step;
   plan.tile = add_tile_regions(layout, tiling, machine.bytes_of_sums(staged), phases);
@@ -237,9 +236,7 @@ bool depthwise_wins(const Layer& layer) {
 }
 
 ConvTasks plan_depthwise(const Layer& layer) {
-  const ConvGeometry& geometry = layer.geometry;
-  const ConvPass pass = layer.pass;
-  const Machine& machine = layer.machine;
+  const auto& [geometry, pass, machine] = layer;
   ScratchLayout layout;
   const auto owner = plan_tiles(layer, layout);
   DepthwisePlan& plan = owner->plan;
@@ -263,8 +260,7 @@ ConvTasks plan_depthwise(const Layer& layer) {
 }
 
 GradTasks plan_depthwise_grad(const Layer& layer) {
-  const ConvGeometry& geometry = layer.geometry;
-  const Machine& machine = layer.machine;
+  const auto& [geometry, pass, machine] = layer;
   ScratchLayout layout;
   const auto owner = plan_tiles(layer, layout);
   DepthwisePlan& plan = owner->plan;

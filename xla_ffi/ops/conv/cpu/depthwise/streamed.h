@@ -8,21 +8,21 @@
 
 namespace gradops::GRADOPS_ISA {
 
-// Some neighbouring positions of one phase.
-template <class E, class Other>
+// Some neighbouring positions of one phase. Pixel is E, or const E for dy.
+template <class E, class Pixel>
 struct StreamedStrip {
   PhaseTaps phase;
   const E* const* slots;
   Range channels;
   Index vector_weights;
-  Other* pixels;  // the results, or dy
+  Pixel* pixels;  // the results, or dy
   Index step;
   Cursor source_ahead, pixels_ahead;
 };
 
 // Calls visit(slots of a run, weights' offset, whether it is a whole run) for one vector.
-template <class E, class Other, class Visit>
-GRADOPS_INLINE void for_each_run(const StreamedStrip<E, Other>& strip, Index channel, Visit visit) {
+template <class E, class Pixel, class Visit>
+GRADOPS_INLINE void for_each_run(const StreamedStrip<E, Pixel>& strip, Index channel, Visit visit) {
   const auto slots_of = [&](const TapRun& run) __attribute__((always_inline)) {
     return [slots = strip.slots + run.source, channel](int s)
                __attribute__((always_inline)) { return load(slots[s] + channel); };
@@ -40,7 +40,7 @@ GRADOPS_INLINE void for_each_run(const StreamedStrip<E, Other>& strip, Index cha
 
 template <class E>
 struct StreamedForward {
-  using Other = E;
+  using Pixel = E;
   const Sum<E>* weights;
   TileEpilogue<Sum<E>> epilogue;
 
@@ -63,7 +63,7 @@ struct StreamedForward {
 
 template <class E>
 struct StreamedGrad {
-  using Other = const E;
+  using Pixel = const E;
   Sum<E>* gradients;
 
   template <int kCount>
@@ -88,7 +88,7 @@ struct StreamedGrad {
 
 // All channels of kCount positions; or without kWhole, only a last, partial vector.
 template <int kCount, bool kWhole, class E, class Pass>
-[[gnu::noinline]] void stream_strip(StreamedStrip<E, typename Pass::Other>& shared,
+[[gnu::noinline]] void stream_strip(StreamedStrip<E, typename Pass::Pixel>& shared,
                                     const Pass pass) {
   auto strip = shared;
   const Index vectors = strip.channels.size() / kLanes<E>;
@@ -108,7 +108,7 @@ template <int kCount, bool kWhole, class E, class Pass>
 }
 
 template <class E, class Pass>
-GRADOPS_INLINE void stream_row(StreamedStrip<E, typename Pass::Other>& strip, Index width,
+GRADOPS_INLINE void stream_row(StreamedStrip<E, typename Pass::Pixel>& strip, Index width,
                                const Pass& pass) {
   const bool partial = strip.channels.size() % kLanes<E> != 0;
   const auto take = [&]<int kCount>() {
@@ -119,6 +119,7 @@ GRADOPS_INLINE void stream_row(StreamedStrip<E, typename Pass::Other>& strip, In
       strip.pixels += kCount * strip.step;
     }
   };
+  // Maps are often a multiple of 7 wide.
   take.template operator()<7>();
   take.template operator()<3>();
   take.template operator()<1>();
@@ -168,11 +169,11 @@ const E* const* point_at_pixels(const DepthwisePlan& plan, const Box& box,
 // Calls start_tile(box) before each tile of the slice.
 template <class E, class Pass, class Start>
 GRADOPS_INLINE void stream(const DepthwisePlan& plan, const DepthwiseTask& task, const E* source,
-                           typename Pass::Other* pixels, const Pass& pass, std::byte* scratch,
+                           typename Pass::Pixel* pixels, const Pass& pass, std::byte* scratch,
                            Start start_tile) {
   const Tiling& tiling = plan.tiling;
   const StreamedSource<E> readable(plan, source, scratch);
-  StreamedStrip<E, typename Pass::Other> strip{};
+  StreamedStrip<E, typename Pass::Pixel> strip{};
   strip.channels = task.channels;
   strip.vector_weights = plan.panels.offset(0, 1);
   for (Index tile = task.tiles.begin; tile < task.tiles.end; ++tile) {

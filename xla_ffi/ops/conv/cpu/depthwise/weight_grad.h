@@ -86,14 +86,14 @@ void correlate(const GradientTile<T>& tile, const TapRun* runs, ListPrefetcher& 
   }
 }
 
-template <class T, Mixing kMixing, int... kLess>
+template <class T, Mixing kMixing, int... kIndex>
 void correlate_taps(const GradientTile<T>& tile, const PhaseTaps& phase, ListPrefetcher& prefetcher,
-                    std::integer_sequence<int, kLess...>) {
+                    std::integer_sequence<int, kIndex...>) {
   for (Index first = 0; first < phase.runs.size; first += kGradRuns) {
     correlate<T, kMixing, kGradRuns, kRunTaps>(tile, &phase.runs[first], prefetcher);
   }
   static constexpr decltype(&correlate<T, kMixing, 1, 1>) kSingles[] = {
-      correlate<T, kMixing, kLess + 1, 1>...};
+      correlate<T, kMixing, kIndex + 1, 1>...};
   for (Index first = 0; first < phase.singles.size;) {
     const Index count = even_piece(phase.singles.size - first, kGradSingles);
     kSingles[count - 1](tile, &phase.singles[first], prefetcher);

@@ -197,6 +197,4 @@ constexpr ScatterKernels kScatterKernels = {scatter<E>};
 
 }  // namespace gradops::GRADOPS_ISA
 
-namespace gradops {
 GRADOPS_DEFINE_KERNELS(ScatterKernels, kScatterKernels)
-}  // namespace gradops

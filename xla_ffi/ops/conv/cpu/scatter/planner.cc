@@ -9,8 +9,8 @@ namespace {
 
 struct ScatterTiles {
   ScatterPlan plan;
-  Index count, sums;
-  double rows;  // dy pixels multiplied out, counting again those that several tiles need
+  Index count, sums;  // of tiles, and in each
+  double rows;        // dy pixels multiplied out, counting again those that several tiles need
 };
 
 // In vector multiply-adds, for one dy pixel of one group.
@@ -22,7 +22,7 @@ double pixel_work(const ConvGeometry& geometry, const Machine& machine) {
 
 // Without Winograd's method an example gets the same bits in any batch. So whatever fixes the order
 // of the sums is then decided for one image.
-ConvGeometry deciding(ConvGeometry geometry) {
+ConvGeometry to_decide_on(ConvGeometry geometry) {
   if (!geometry.flags.winograd) geometry.window.axes[0] = {};
   return geometry;
 }
@@ -45,16 +45,17 @@ ScatterTiles choose_scatter_tiles(const ConvGeometry& geometry, const Machine& m
     for (int i = 0; i < kAxes; ++i) sums *= min(tile[i] * axes[i].stride, axes[i].input);
     return sums;
   };
-  // The tiles are enough for many cores, if there is the work.
+  // A tile is worth a thread from this many positions on. Beyond that, tiles are made many.
   const Index worthwhile = clamp(static_cast<Index>(kWorkPerThread / pixel_work(geometry, machine)),
                                  6, kScatterTilePixels);
-  // In smaller ones the halo would dominate. Along a lone axis, so would padding the last rows.
+  // A tile is at least this many halos long, or the halo would dominate. Where windows overlap
+  // along only one axis, so would the padding of the last register tile.
   const Index halos = std::ranges::count(halo, 0) == kAxes - 1 ? 32 : 4;
   Index least = 1;
   for (int i = 0; i < kAxes; ++i) least *= clamp(halos * halo[i], 1, positions[i]);
   const Index wanted = halo == Extents{} ? machine.wanted_tasks() : kMostSlices;
   Extents decided = positions;
-  decided[0] = deciding(geometry).window.axes[0].input;
+  decided[0] = to_decide_on(geometry).window.axes[0].input;
   const Index most_positions =
       max(max(worthwhile, least), volume(decided) / ceil_div(wanted, geometry.groups));
   Extents tile = choose_tile(decided, halo, 1, [&](const Extents& tile) {
@@ -81,12 +82,12 @@ ScatterTiles choose_scatter_tiles(const ConvGeometry& geometry, const Machine& m
 bool can_scatter(const Layer& layer) {
   if (layer.pass != ConvPass::kInputGrad || layer.geometry.window.taps() == 1) return false;
   const ScatterTiles tiles =
-      choose_scatter_tiles(deciding(layer.geometry), layer.machine.for_work(0));
+      choose_scatter_tiles(to_decide_on(layer.geometry), layer.machine.for_work(0));
   return layer.machine.bytes_of_sums(tiles.sums) <= 4 * kScatterTileBytes;
 }
 
 bool scatter_wins(const Layer& layer) {
-  const ConvGeometry geometry = deciding(layer.geometry);
+  const ConvGeometry geometry = to_decide_on(layer.geometry);
   const Machine& machine = layer.machine;
   const ScatterTiles tiles = choose_scatter_tiles(geometry, machine.for_work(0));
   // On average, the last register tile of each tile of dx is half padding.
@@ -94,12 +95,12 @@ bool scatter_wins(const Layer& layer) {
   const double scatter = rows * pixel_work(geometry, machine);
   const double dense = Tiler(geometry.window, ConvPass::kInputGrad).products() *
                        machine.vectors(geometry.group_inputs) * geometry.group_outputs;
+  // Close calls go to the dense kernel.
   return scatter < 0.8 * dense;
 }
 
 ConvTasks plan_scatter(const Layer& layer) {
-  const ConvGeometry& geometry = layer.geometry;
-  const Machine& machine = layer.machine;
+  const auto& [geometry, pass, machine] = layer;
   const Gemm& gemm = widening_gemm(machine);
   const ScatterTiles tiles = choose_scatter_tiles(geometry, machine);
   struct Owner {

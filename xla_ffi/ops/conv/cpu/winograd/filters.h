@@ -29,7 +29,8 @@ bool follows_a_design(const FilterLayout& layout, const E* filter) {
       const float size = __builtin_fabsf(weight);
       if (size == 0) continue;
       const auto bits = __builtin_bit_cast(std::uint32_t, size);
-      const bool power_of_two = bits << 9 == 0;
+      // The value of its lowest set bit.
+      const bool power_of_two = (bits & 0x7fffff) == 0;
       const float bit = power_of_two ? size : size - __builtin_bit_cast(float, bits&(bits - 1));
       if (bit < finest_bit) finest_bit = bit;
       if (size > largest) largest = size;
@@ -62,7 +63,9 @@ void total_short_runs(const FilterLayout& layout, const E* weights, Index count,
       }
     };
     const Index left = min(length - first, kVectors * kCount);
-    left == kVectors* kCount ? add_lines(kVectors * kCount) : add_lines(left);
+    // A constant lets the compiler drop the checks.
+    constexpr Index kWhole = kVectors * kCount;
+    left == kWhole ? add_lines(kWhole) : add_lines(left);
     float magnitudes[kVectors * kCount], zeros[kVectors * kCount];
     GRADOPS_UNROLL
     for (int v = 0; v < kVectors; ++v) {

@@ -93,7 +93,7 @@ bool reaches(const WeightGradCall& call, float magnitude, const Machine& machine
   for (Index first = 0; first < call.geometry.weights(); first += kBlock) {
     const Index count = min(kBlock, call.geometry.weights() - first);
     const void* const from = advance(call.arrays.dw.data, first * element_bytes(machine.element));
-    widening_gemm(machine).pack_a(values, count, from, count, 1, 1, count);
+    widen_array(values, from, count, machine);
     if (std::any_of(values, values + count, [&](float v) { return std::abs(v) >= magnitude; })) {
       return true;
     }

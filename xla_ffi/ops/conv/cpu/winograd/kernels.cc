@@ -151,18 +151,19 @@ void pack_winograd(const WinogradPlan& plan, const void* weights, void* packed, 
   transform_weights(plan, static_cast<const E*>(weights), task, depth, columns, points);
 }
 
-// Multiplies point by point. At infinity a filter is its last tap, so where all of `depth` is of
-// short phases, that point adds nothing to a result, and makes no real tap's gradient.
+// Multiplies point by point. An axis's last point is infinity, where a filter's value is its last
+// tap. Short phases lack that tap, so that point is skipped if all of `depth` is of such phases.
 inline void multiply_points(const WinogradPlan& plan, Range depth, const BatchedProduct& all) {
-  int short_axes = 3;
+  int short_axes = kShortBoth;
   for (Index tap = depth.begin / plan.group_sources; tap * plan.group_sources < depth.end; ++tap) {
     short_axes &= plan.short_axes(tap);
   }
   if (short_axes == 0) return plan.gemm->multiply_batch(all);
   const Index height = plan.axes[plan.outer].points();
-  for (Index column = 0; column < plan.axes[kWidth].points() - (short_axes & 1); ++column) {
+  const Index width = plan.axes[kWidth].points() - (short_axes & kShortWidth ? 1 : 0);
+  for (Index column = 0; column < width; ++column) {
     BatchedProduct some = all;
-    some.count = height - (short_axes >> 1);
+    some.count = height - (short_axes & kShortOuter ? 1 : 0);
     some.a.data += some.a.layout.elements(column * height);
     some.b.data += some.b.layout.elements(column * height);
     some.c.data += some.c.layout.elements(column * height);
@@ -273,8 +274,8 @@ void winograd_grad(const WinogradPlan& plan, const WeightGradArrays& arrays, Ind
   const auto dy =
       Pixels{arrays.dy.of<E>(problem), plan.result}.from(group * plan.columns + columns.begin);
   const Transforms& transforms = transforms_of(plan.kind);
-  float *const spread = plan.results.in<float>(scratch), *const sums =
-                                                             plan.weights.in<float>(scratch);
+  float* const spread = plan.results.in<float>(scratch);
+  float* const sums = plan.weights.in<float>(scratch);
   zero(plan.zeros.in<float>(scratch), plan.strip_pitch);
 
   const Range blocks = plan.slices.tiles_of(slice);
@@ -318,6 +319,7 @@ void winograd_grad(const WinogradPlan& plan, const WeightGradArrays& arrays, Ind
   for (int i = 0; i < kLanes<float>; ++i) largest_term = max(largest_term, largest[i]);
 }
 
+// The method never serves float64, so none of it is compiled for that.
 template <class E>
 using Narrow = std::conditional_t<sizeof(E) == 8, float, E>;
 
@@ -328,6 +330,4 @@ constexpr WinogradKernels kWinogradKernels = {summarize_filters<Narrow<E>>,
 
 }  // namespace gradops::GRADOPS_ISA
 
-namespace gradops {
 GRADOPS_DEFINE_KERNELS(WinogradKernels, kWinogradKernels)
-}  // namespace gradops

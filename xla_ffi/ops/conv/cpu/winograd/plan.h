@@ -49,7 +49,8 @@ inline constexpr WinogradTile kWinogradTiles[] = {{2, 3, 2}, {4, 3, 1}, {4, 3, 2
                                                   {2, 5, 2}, {4, 2, 1}, {4, 2, 2}};
 inline constexpr int kWinogradKinds = sizeof kWinogradTiles / sizeof kWinogradTiles[0];
 
-inline constexpr int kMostPoints = 36, kMostTaps = 25;
+// Of any of those tiles.
+inline constexpr int kMostAxisPoints = 6, kMostPoints = 6 * 6, kMostTaps = 5 * 5;
 
 // A filter is all weights of one result channel of a pass: `lines` runs of adjacent ones.
 struct FilterLayout {
@@ -62,7 +63,7 @@ struct FilterSummary {
   bool designed = false;
 };
 
-enum class TileMethod : std::uint8_t { kWinograd, kBias, kDirect };
+enum class TileMethod : std::uint8_t { kWinograd, kBias, kDirect };  // kBias: the inputs are zeros
 
 struct TileVerdict {
   TileMethod method;
@@ -71,8 +72,11 @@ struct TileVerdict {
   float least_peak = 0;           // at most the largest magnitude in any other result's window
 };
 
-// See StripPeaks.
-inline constexpr Index kPeakRows = 4 * 6 + 2;
+// At stride 2, the second phase of an odd window is a tap short. These bits say along which axes.
+enum ShortAxes { kShortWidth = 1, kShortOuter = 2, kShortBoth = 3 };
+
+// StripPeaks has a tile's rows for each value of ShortAxes, and two more.
+inline constexpr Index kPeakRows = (kShortBoth + 1) * kMostAxisPoints + 2;
 
 // The products are (tiles x depth) (depth x columns), in blocks of each.
 // Tasks of the forward pass and input gradient: problem x group x block of tiles x block of
@@ -99,18 +103,17 @@ struct WinogradPlan {
   MatrixBatch source_points, weight_points, result_points;
   Region sources, weights, results, strip, zeros, magnitudes, peaks, verdicts;
 
-  // Bit 0 is set if a plain tap is a short phase along the width, and bit 1 for the outer axis.
+  // The ShortAxes of the phase that a plain tap stands for.
   GRADOPS_INLINE int short_axes(Index plain_tap) const {
     int bits = 0;
     for (int i = kWidth; i >= outer; --i) {
       const bool is_second = take_coordinate(plain_tap, axes[i].plain_taps) == 1;
-      if (is_second && axes[i].has_short_phase()) bits |= i == kWidth ? 1 : 2;
+      if (is_second && axes[i].has_short_phase()) bits |= i == kWidth ? kShortWidth : kShortOuter;
     }
     return bits;
   }
 };
 
-// Float64 has float32's, which are never used.
 struct WinogradKernels {
   void (*summarize_filters)(const FilterLayout&, const void* first, Index count, FilterSummary*);
   void (*pack)(const WinogradPlan&, const void* weights, void* packed, Index task);

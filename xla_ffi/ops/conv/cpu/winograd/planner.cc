@@ -15,27 +15,30 @@ struct Owner {
 
 // One axis of one phase, with all its taps plain. Sets the place of the first in the window.
 WinogradAxis plain_axis(const Axis& axis, ConvPass pass, Index phase, Index& first_tap) {
-  WinogradAxis own{};
-  own.dilation = axis.dilation, own.source_step = own.result_step = own.tile = own.taps = 1;
+  WinogradAxis plain{};
+  plain.dilation = axis.dilation,
+  plain.source_step = plain.result_step = plain.tile = plain.taps = 1;
   if (pass == ConvPass::kInputGrad) {
     const Index lowest = modulo(phase + axis.low, axis.stride);
-    own.source_size = axis.output, own.result_size = axis.input;
-    own.first_result = phase, own.result_step = axis.stride;
-    own.window = ceil_div(axis.window - lowest, axis.stride);
-    own.offset = floor_div(phase + axis.low, axis.stride) - (own.window - 1) * axis.dilation;
-    first_tap = lowest + (own.window - 1) * axis.stride;
+    plain.source_size = axis.output, plain.result_size = axis.input;
+    plain.first_result = phase, plain.result_step = axis.stride;
+    plain.window = ceil_div(axis.window - lowest, axis.stride);
+    plain.offset = floor_div(phase + axis.low, axis.stride) - (plain.window - 1) * axis.dilation;
+    first_tap = lowest + (plain.window - 1) * axis.stride;
   } else {
-    own.source_size = axis.input, own.result_size = axis.output;
-    own.window = axis.window, own.offset = -axis.low, own.source_step = axis.stride;
+    plain.source_size = axis.input, plain.result_size = axis.output;
+    plain.window = axis.window, plain.offset = -axis.low, plain.source_step = axis.stride;
     first_tap = 0;
   }
-  own.tiles = own.positions = ceil_div(own.result_size - own.first_result, own.result_step);
-  own.plain_taps = own.window;
-  own.mode = axis.mode;
-  own.source_end =
-      (own.positions - 1) * own.source_step + own.offset + (own.window - 1) * own.dilation + 1;
-  if (own.mode == PaddingMode::kConstant) own.source_end = min(own.source_end, own.source_size);
-  return own;
+  plain.tiles = plain.positions =
+      ceil_div(plain.result_size - plain.first_result, plain.result_step);
+  plain.plain_taps = plain.window;
+  plain.mode = axis.mode;
+  plain.source_end = (plain.positions - 1) * plain.source_step + plain.offset +
+                     (plain.window - 1) * plain.dilation + 1;
+  if (plain.mode == PaddingMode::kConstant)
+    plain.source_end = min(plain.source_end, plain.source_size);
+  return plain;
 }
 
 void cut_into_tiles(WinogradAxis& axis, WinogradTile tile) {
@@ -61,8 +64,8 @@ bool can_transform(const Window& window, int index, ConvPass pass) {
 }
 
 // All of a phase's plan but its blocks, with this kind of tile if the layer has the axes for it.
-std::optional<WinogradPlan> describe(const ConvGeometry& geometry, ConvPass pass,
-                                     const Extents& phase, int kind) {
+std::optional<WinogradPlan> plan_with_tile(const ConvGeometry& geometry, ConvPass pass,
+                                           const Extents& phase, int kind) {
   const Window window = without_idle_strides(geometry.window);
   const bool transposed = pass == ConvPass::kInputGrad;
   const WeightSteps steps = geometry.weight_steps();
@@ -114,6 +117,7 @@ double work(const WinogradPlan& plan, const Machine& machine) {
   double multiplied = 1;
   for (const WinogradAxis& axis : plan.axes) {
     const bool skips = axis.has_short_phase() && 2 * plan.group_sources >= kWinogradDepth;
+    // Half of the phases then leave out a point: see multiply_points.
     multiplied *= axis.points() - (skips ? 0.5 : 0);
   }
   return multiplied * max(4, plan.tiles) * depth * columns +
@@ -137,7 +141,8 @@ double direct_work(const Layer& layer, const Extents& phase) {
 std::optional<WinogradPlan> choose_plan(const Layer& layer, const Extents& phase) {
   std::optional<WinogradPlan> best;
   for (int kind = 0; kind < kWinogradKinds; ++kind) {
-    const std::optional<WinogradPlan> plan = describe(layer.geometry, layer.pass, phase, kind);
+    const std::optional<WinogradPlan> plan =
+        plan_with_tile(layer.geometry, layer.pass, phase, kind);
     if (plan && (!best || work(*plan, layer.machine) < work(*best, layer.machine))) best = plan;
   }
   if (best) best->gemm = &widening_gemm(layer.machine);
@@ -269,14 +274,18 @@ std::optional<ConvTasks> plan_winograd_phase(const Layer& layer, const Extents& 
   const Index tile_bytes =
       machine.bytes_of_sums(plan.points * (plan.depth_block + plan.column_block));
   const Index cached_tiles = cache_blocks().winograd_tiles / tile_bytes;
-  const Index most_tiles = !plan.packs_weights                   ? kUnpackedWinogradTiles
-                           : cached_tiles >= kLeastWinogradTiles ? min(cached_tiles, 96)
-                                                                 : kStreamedWinogradTiles;
+  constexpr Index kMostCachedTiles = 96;
+  const Index most_tiles = !plan.packs_weights ? kUnpackedWinogradTiles
+                           : cached_tiles >= kLeastWinogradTiles
+                               ? min(cached_tiles, kMostCachedTiles)
+                               : kStreamedWinogradTiles;
+  // A product takes its rows 6 at a time, or at a small cost any even number from 4 on.
   plan.tile_block = even_block(plan.tiles, most_tiles, plan.tiles > 4 * most_tiles ? 6 : 2);
   const auto tasks = [&] { return plan.groups * plan.tile_blocks * plan.column_blocks; };
   // Smaller blocks transform the same values more often, so settle for fewer tasks than elsewhere.
   for (count_blocks(plan); geometry.problems * tasks() < machine.wanted_tasks() / 4;
        count_blocks(plan)) {
+    // Fewer tiles cost more if each block transforms its own weights.
     const bool cuts_tiles =
         plan.tile_block > 4 && (plan.column_block <= panel ||
                                 plan.tile_block * (plan.packs_weights ? 8 : 2) > plan.column_block);

@@ -84,7 +84,7 @@ void raise_plane_peaks(const E* source, Index plane, Index channels, List<PeakRu
 }
 
 // The largest magnitude of each source pixel of a strip, in rows of slots, and verdicts from them.
-// A short phase reaches less far, so each value of WinogradPlan::short_axes has rows of its own.
+// A short phase reaches less far, so each value of ShortAxes has a set of rows of its own.
 class StripPeaks {
  public:
   template <class E>
@@ -165,7 +165,7 @@ class StripPeaks {
 
  private:
   using Bits = Ints<float>;
-  static constexpr Index kCount = kLanes<float>, kSetRows = 6;
+  static constexpr Index kCount = kLanes<float>, kSetRows = kMostAxisPoints;
   // Two more rows: of each column, the largest and the least that a window sees of it.
   static constexpr Index kLargest = kPeakRows - 2, kLeast = kPeakRows - 1;
 

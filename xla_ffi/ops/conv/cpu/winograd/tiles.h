@@ -198,7 +198,7 @@ class StripCells {
   const WinogradAxis& width_;
   const Index rows_, columns_, first_, step_, end_;
   const bool pads_with_copies_;
-  Index row_pixels_[6];  // the first pixel of each row, or -1 outside the array
+  Index row_pixels_[kMostAxisPoints];  // the first pixel of each row, or -1 outside the array
 };
 
 }  // namespace gradops::GRADOPS_ISA

@@ -10,6 +10,7 @@
 
 namespace gradops::GRADOPS_ISA {
 
+// The first three go to the points, and the others come from them.
 enum class Transform { kSource, kWeights, kSpread, kResults, kGradient };
 
 template <int kResults, int kTaps>
@@ -19,7 +20,7 @@ struct Filter {
   // A result takes the large points up to this many times, and the others once at most.
   static constexpr float kAmplification = power(At::kLargest, kResults - 1);
 
-  // The length of what is not points, before or after a transform.
+  // How many values a transform has on its other side.
   template <Transform kKind>
   static constexpr int kCells =
       kKind == Transform::kSource                                   ? kPoints
@@ -49,28 +50,28 @@ struct Filter {
   }
 };
 
-// Transforms the row-major values get(i) along both axes, into put(i, value).
-template <Transform kKind, class High, class Wide, class Get, class Put>
+// Transforms the row-major values get(i) into put(i, value), with a Filter for each axis.
+template <Transform kKind, class Outer, class Inner, class Get, class Put>
 GRADOPS_INLINE void transform(Get get, Put put) {
   constexpr bool kToPoints = kKind < Transform::kResults;
-  constexpr int kRowCells = High::template kCells<kKind>, kRowPoints = High::kPoints;
-  constexpr int kColumnCells = Wide::template kCells<kKind>, kColumnPoints = Wide::kPoints;
+  constexpr int kRowCells = Outer::template kCells<kKind>, kRowPoints = Outer::kPoints;
+  constexpr int kColumnCells = Inner::template kCells<kKind>, kColumnPoints = Inner::kPoints;
   constexpr int kRowsIn = kToPoints ? kRowCells : kRowPoints;
   constexpr int kRowsOut = kToPoints ? kRowPoints : kRowCells;
   constexpr int kColumnsIn = kToPoints ? kColumnCells : kColumnPoints;
   constexpr int kColumnsOut = kToPoints ? kColumnPoints : kColumnCells;
-  Floats between[kColumnsOut][kRowsIn], in[6], out[6];
+  Floats between[kColumnsOut][kRowsIn], in[kMostAxisPoints], out[kMostAxisPoints];
   GRADOPS_UNROLL
   for (int i = 0; i < kRowsIn; ++i) {
     GRADOPS_UNROLL
     for (int j = 0; j < kColumnsIn; ++j) in[j] = get(i * kColumnsIn + j);
-    Wide::template apply<kKind>(in, out);
+    Inner::template apply<kKind>(in, out);
     GRADOPS_UNROLL
     for (int j = 0; j < kColumnsOut; ++j) between[j][i] = out[j];
   }
   GRADOPS_UNROLL
   for (int j = 0; j < kColumnsOut; ++j) {
-    High::template apply<kKind>(between[j], out);
+    Outer::template apply<kKind>(between[j], out);
     GRADOPS_UNROLL
     for (int i = 0; i < kRowsOut; ++i) put(i * kColumnsOut + j, out[i]);
   }
@@ -79,11 +80,11 @@ GRADOPS_INLINE void transform(Get get, Put put) {
 // Points are stored column by column, which is the order in which to_points makes them. The
 // transforms are symmetric, so from_points reads them row by row and writes transposed. Both cover
 // `count` channels with whole vectors.
-template <Transform kKind, class High, class Wide>
+template <Transform kKind, class Outer, class Inner>
 void to_points(const float* const* cells, Index count, float* points, Index point_step) {
   for (Index c = 0; c < count; c += kLanes<float>) {
     float* next = points + c;
-    transform<kKind, High, Wide>(
+    transform<kKind, Outer, Inner>(
         [&](int i) __attribute__((always_inline)) { return load(cells[i] + c); },
         [&](int, Floats value) __attribute__((always_inline)) {
           store(next, value);
@@ -95,12 +96,12 @@ void to_points(const float* const* cells, Index count, float* points, Index poin
 
 // One vector of channels, from `c` on. Stores finish(each cell), and calls inspect(point's number,
 // value) on the way.
-template <Transform kKind, class High, class Wide, class Inspect>
+template <Transform kKind, class Outer, class Inner, class Inspect>
 GRADOPS_INLINE void from_points(float* const* cells, Index c, const float* points, Index point_step,
                                 VectorEpilogue<float> finish, Inspect inspect) {
-  constexpr int kRows = High::template kCells<kKind>, kColumns = Wide::template kCells<kKind>;
+  constexpr int kRows = Outer::template kCells<kKind>, kColumns = Inner::template kCells<kKind>;
   const float* next = points + c;
-  transform<kKind, Wide, High>(
+  transform<kKind, Inner, Outer>(
       [&](int i) __attribute__((always_inline)) {
         const Floats value = load(next);
         next += point_step;
@@ -114,16 +115,16 @@ GRADOPS_INLINE void from_points(float* const* cells, Index c, const float* point
 }
 
 // Raises the lanes of `largest` to the magnitudes of the terms that it adds up.
-template <class High, class Wide>
+template <class Outer, class Inner>
 void to_gradient(float* const* cells, Index count, const float* points, Index point_step,
                  Ints<float>& largest) {
-  constexpr int kPoints = High::kPoints;
+  constexpr int kPoints = Outer::kPoints;
   for (Index c = 0; c < count; c += kLanes<float>) {
     Ints<float> own{};
-    from_points<Transform::kGradient, High, Wide>(
+    from_points<Transform::kGradient, Outer, Inner>(
         cells, c, points, point_step, TileEpilogue<float>().across(c),
         [&](int i, Floats value) __attribute__((always_inline)) {
-          const float scale = High::At::kScales[i % kPoints] * Wide::At::kScales[i / kPoints];
+          const float scale = Outer::At::kScales[i % kPoints] * Inner::At::kScales[i / kPoints];
           own = larger(own, magnitude_bits(value * scale));
         });
     // Lanes beyond `count` hold leftovers.
@@ -136,22 +137,22 @@ void to_gradient(float* const* cells, Index count, const float* points, Index po
 // Returns whether the results are accurate enough. Their errors are the points' rounding errors,
 // which follow the points' sizes: in each channel, the root of the points' summed squares must stay
 // under `allowance` times the filter's magnitude, which is zero in lanes beyond `count`.
-template <class High, class Wide>
+template <class Outer, class Inner>
 bool to_results(float* const* cells, Index count, const float* points, Index point_step,
                 TileEpilogue<float> epilogue, const float* magnitudes, float allowance) {
-  constexpr float kGain = Wide::kAmplification * Wide::kAmplification;
-  constexpr int kPoints = High::kPoints;
+  constexpr float kGain = Inner::kAmplification * Inner::kAmplification;
+  constexpr int kPoints = Outer::kPoints;
   Floats failures{};
   for (Index c = 0; c < count; c += kLanes<float>) {
     // As shares of the limit, so that their squares stay in range. Smaller results are flushed.
     const Floats magnitude = load(magnitudes + c);
     const Floats scale = 1 / larger(magnitude * allowance, Floats{} + 0x1p-110f);
     Floats squares[3] = {};  // by the number of axes that amplify them
-    from_points<Transform::kResults, High, Wide>(
+    from_points<Transform::kResults, Outer, Inner>(
         cells, c, points, point_step, epilogue.across(c),
         [&](int i, Floats value) __attribute__((always_inline)) {
           const Floats share = value * scale;
-          squares[High::At::is_large(i % kPoints) + Wide::At::is_large(i / kPoints)] +=
+          squares[Outer::At::is_large(i % kPoints) + Inner::At::is_large(i / kPoints)] +=
               share * share;
         });
     const Floats total = squares[0] + kGain * (squares[1] + kGain * squares[2]);
@@ -171,11 +172,11 @@ struct Transforms {
 template <int kKind>
 constexpr Transforms make_transforms() {
   constexpr WinogradTile kTile = kWinogradTiles[kKind];
-  using Wide = Filter<kTile.results, kTile.taps>;
-  using High = std::conditional_t<kTile.axes == 2, Wide, Filter<1, 1>>;
-  return {to_points<Transform::kSource, High, Wide>, to_points<Transform::kWeights, High, Wide>,
-          to_points<Transform::kSpread, High, Wide>, to_results<High, Wide>,
-          to_gradient<High, Wide>};
+  using Inner = Filter<kTile.results, kTile.taps>;
+  using Outer = std::conditional_t<kTile.axes == 2, Inner, Filter<1, 1>>;
+  return {to_points<Transform::kSource, Outer, Inner>, to_points<Transform::kWeights, Outer, Inner>,
+          to_points<Transform::kSpread, Outer, Inner>, to_results<Outer, Inner>,
+          to_gradient<Outer, Inner>};
 }
 
 template <int... kKind>

@@ -301,6 +301,4 @@ constexpr SeparableKernels kSeparableKernels = {run_separable_tile<E>};
 
 }  // namespace gradops::GRADOPS_ISA
 
-namespace gradops {
 GRADOPS_DEFINE_KERNELS(SeparableKernels, kSeparableKernels)
-}  // namespace gradops

@@ -16,21 +16,20 @@ bool follows_winners(PoolPass pass) {
   return pass == PoolPass::kGatherWinners || pass == PoolPass::kScatterWinners;
 }
 
-// All but the tile.
-SeparableAxis describe(const Axis& axis, PoolPass pass) {
+SeparableAxis axis_without_tile(const Axis& axis, PoolPass pass) {
   const Index readable = axis.input + min(axis.high, 0), reach = axis.extent() - 1;
-  SeparableAxis own{};
+  SeparableAxis along{};
   if (is_backward(pass)) {
-    own.sources = own.source_end = axis.output, own.source_step = axis.stride;
-    own.results = axis.input, own.result_end = readable, own.result_step = 1;
-    own.origin = axis.low - reach;
-    own.first_result = pass == PoolPass::kScatterWinners ? reach : 0;
+    along.sources = along.source_end = axis.output, along.source_step = axis.stride;
+    along.results = axis.input, along.result_end = readable, along.result_step = 1;
+    along.origin = axis.low - reach;
+    along.first_result = pass == PoolPass::kScatterWinners ? reach : 0;
   } else {
-    own.sources = axis.input, own.source_end = readable, own.source_step = 1;
-    own.results = own.result_end = axis.output, own.result_step = axis.stride;
-    own.origin = -axis.low;
+    along.sources = axis.input, along.source_end = readable, along.source_step = 1;
+    along.results = along.result_end = axis.output, along.result_step = axis.stride;
+    along.origin = -axis.low;
   }
-  return own;
+  return along;
 }
 
 // Returns the elements of a tile's cells.
@@ -43,9 +42,10 @@ double choose_tiles(const PoolCall& call, const Machine& machine, SeparablePlan&
   double least = 1;
   for (int i = 0; i < kAxes; ++i) {
     const Axis& axis = call.geometry.window.axes[i];
-    plan.axes[i] = describe(axis, call.pass);
+    plan.axes[i] = axis_without_tile(axis, call.pass);
     results[i] = plan.axes[i].results;
     halo[i] = (axis.extent() - 1) / plan.axes[i].result_step;
+    // In a tile of fewer than three halos, the halo would dominate.
     least *= clamp(3 * min(halo[i], results[i]), 1, results[i]);
   }
   const auto cells_along = [&](int i, Index tile) {
