@@ -42,7 +42,7 @@ on_both_layouts = pytest.mark.parametrize("channels_first", [False, True])
 
 
 def kernels_on_all_data(problem, channels_first):
-    """Those that ran on every instruction set."""
+    """The set that ran, for each kind of data and each instruction set."""
     function = jax.jit(with_gradients(problem.bind(channels_first, "native")))
     rng, kernels = np.random.default_rng(channels_first), []
     weights = itertools.cycle(LEARNED_WEIGHTS + DESIGNED_WEIGHTS)
@@ -53,26 +53,28 @@ def kernels_on_all_data(problem, channels_first):
         for context in run_modes("native").values():
             with context:
                 kernels.append(case.check(function, channels_first))
-    return set.intersection(*kernels)
+    return kernels
 
 
 @on_both_layouts
 @pytest.mark.parametrize(("layer", "kernel"), LAYERS.values(), ids=LAYERS)
 def test_convolutions(layer, kernel, channels_first):
     with whatever_the_vector_width(kernel.split("/")[1]):
-        assert kernel in kernels_on_all_data(conv_problem(layer), channels_first)
+        assert all(
+            kernel in ran for ran in kernels_on_all_data(conv_problem(layer), channels_first)
+        )
 
 
 @pytest.mark.parametrize("name", ["strided", "scatter", "depthwise", "winograd"])
 def test_transposed_convolutions(name):
     layer, kernel = LAYERS[name]
     problem = conv_transpose_problem(ConvTranspose(**vars(layer)))
-    assert kernel in kernels_on_all_data(problem, channels_first=False)
+    assert all(kernel in ran for ran in kernels_on_all_data(problem, channels_first=False))
 
 
 @pytest.mark.parametrize("describe", [max_pool_problem, avg_pool_problem])
 @pytest.mark.parametrize("pool", POOLS.values(), ids=POOLS)
 def test_pools(pool, describe):
     problem = describe(pool.x_shape, pool.geometry | {"window": pool.window})
-    kernels = kernels_on_all_data(problem, channels_first=False)
-    assert {kernel.split("/")[0] for kernel in kernels} == set(problem.passes)
+    for ran in kernels_on_all_data(problem, channels_first=False):
+        assert {kernel.split("/")[0] for kernel in ran} == set(problem.passes)
