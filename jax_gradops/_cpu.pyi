@@ -23,7 +23,7 @@ def plan(
     results: Sequence[tuple[Sequence[int], str]],
     attributes: dict[str, Any],
     threads: int = 1,
-) -> tuple[str, int | None, int, int]:
+) -> tuple[str, int | None, int, int, float, dict[str, float]]:
     """What the handler would do with arrays of these shapes and dtype names.
 
     Attributes are plain Python values.
@@ -33,7 +33,12 @@ def plan(
         workspace_bytes: None, since the CPU's handlers allocate their own scratch.
         tasks: How many pieces of work a convolution's threads draw from; otherwise 0.
         scratch_bytes: What a convolution allocates; otherwise 0.
+        nanoseconds: An estimate of its time on that many threads.
+        work: The amounts, by kind, which that is the time of: see `cpu/runtime/estimate.h`.
     """
+
+def work_rates() -> dict[str, float]:
+    """The nanoseconds that a plan's estimate gives to each kind of work."""
 
 def conv_kernels() -> list[str]:
     """The kernels of convolution, in the order in which they are considered."""

@@ -15,8 +15,8 @@ def plan(
     results: Sequence[tuple[Sequence[int], str]],
     attributes: dict[str, Any],
     threads: int = 1,
-) -> tuple[str, int | None, int, int]:
-    """As in `_cpu.pyi`: the kernel, the bytes of workspace that it wants, 0 and 0.
+) -> tuple[str, int | None, int, int, float, dict[str, float]]:
+    """As in `_cpu.pyi`: the kernel, the bytes of workspace that it wants, and no more.
 
     The workspace is a last result of that many uint8, left out of `results`; None means that the
     target takes none. Any size gives right answers.

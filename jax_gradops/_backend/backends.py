@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 
-from jax_gradops._backend import ffi, native, partition, stand_ins, transposes
+from jax_gradops._backend import ffi, native, partition, stand_ins, thread_pool, transposes
 from jax_gradops._core.spec import Attributes, BackendSpec, Call, DefaultRoute
 
 
@@ -20,6 +20,8 @@ class Plan(NamedTuple):
     workspace_bytes: int | None
     tasks: int
     scratch_bytes: int
+    nanoseconds: float
+    work: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,9 @@ class Backend(abc.ABC):
     def attributes(self, call: Call) -> Attributes:
         return call.target.attributes(call.options) | self.spec_for(call).attributes(call.options)
 
-    def plan(self, call: Call, threads: int = 1) -> Plan:
-        """The number of threads changes the tasks and the scratch, never the kernel."""
+    def plan(self, call: Call, threads: int | None = None) -> Plan:
+        """For XLA's pool, or that many threads. Their number never changes the kernel."""
+        threads = threads or thread_pool.count_threads()
         call = self.in_own_layout(call).call
         operands, results = stand_ins.shapes_and_dtypes(call)
         attributes = {

@@ -78,6 +78,10 @@ def call_of(equation: JaxprEqn) -> Call:
     return Call(SPECS[equation.primitive], equation.params["options"], operands, results)
 
 
+def calls_among(equations: Sequence[JaxprEqn]) -> list[Call]:
+    return [call_of(equation) for equation in equations if equation.primitive in SPECS]
+
+
 def register(primitive: Primitive, spec: Spec) -> None:
     """Gives `primitive` its lowerings, on every platform."""
     if spec.target is not None:

@@ -57,6 +57,8 @@ class Translation(NamedTuple):
     required: bool = False
     # What runs if XLA is faster, where the equation as it stands would be less accurate.
     with_xla: Replacement | None = None
+    # What a CPU's estimate is of, if that is more than `run`.
+    timed: Replacement | None = None
 
 
 def beyond_limits(window: Window) -> str | None:

@@ -26,3 +26,12 @@ def equations_in(closed: Any, in_control_flow: bool = False) -> Equations:
         yield equation, in_control_flow
         for inner in jaxprs_in_params(equation.params):
             yield from equations_in(inner, in_control_flow or equation.primitive in CONTROL_FLOW)
+
+
+def is_real_transpose(step: JaxprEqn) -> bool:
+    """Whether it moves data, rather than only axes of length 1."""
+    if step.primitive is not primitives.transpose_p:
+        return False
+    operand: Any = step.invars[0].aval
+    order = [axis for axis in step.params["permutation"] if operand.shape[axis] != 1]
+    return order != sorted(order)

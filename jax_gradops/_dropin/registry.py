@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 from jax.extend.core import Primitive
 
-from jax_gradops._core.spec import Call
+from jax_gradops._dropin.costs import Work
 from jax_gradops._dropin.equation import Equation, Replacement, Translation
 
 # The result and its tangent, from the `lax` primitive, its replacement, the operands, the tangents
@@ -21,9 +21,8 @@ class Takeover(NamedTuple):
 
     # An equation in terms of our primitives, or why it cannot be put so.
     translate: Callable[[Equation], Translation | str]
-    # Estimates for a CPU, in nanoseconds: of the equation, and of our calls in its place.
-    xla_time: Callable[[Equation], float]
-    kernel_time: Callable[[Equation, Sequence[Call]], float]
+    # What XLA's CPU backend would do for the equation.
+    xla_work: Callable[[Equation], Work]
     # None leaves the derivative to JAX's rule, whose operations are taken over as they lower.
     jvp: Jvp | None
     # Whether to step in before JAX's batching rule, when every operand is mapped.

@@ -1,29 +1,32 @@
 """When XLA is faster than our kernels, so that `enable()` leaves an operation to it."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 from jax.extend.core import JaxprEqn, primitives
 
 from jax_gradops._backend.backends import BACKENDS
-from jax_gradops._core.spec import Call
+from jax_gradops._backend.route import calls_among
+from jax_gradops._dropin import costs
 from jax_gradops._dropin.equation import Equation
+from jax_gradops._dropin.jaxprs import is_real_transpose
 from jax_gradops._dropin.registry import Takeover
 
 # Nanoseconds. Entering a handler can take this long, so shorter estimates are not worth quoting.
-_TINY = 4000
+_TINY = 10_000
 _CHOICES = (primitives.reduce_window_max_p, primitives.reduce_window_min_p)
 
 FUSED_ON_CUDA = "on a GPU, XLA fuses this pool with its neighbours"
 
 
-def compare_cpu_times(takeover: Takeover, equation: Equation, calls: Sequence[Call]) -> str | None:
-    """Why XLA is faster than our `calls`, or None. A symbolic size counts as large."""
+def compare_cpu_times(
+    takeover: Takeover, equation: Equation, steps: Sequence[JaxprEqn]
+) -> str | None:
+    """Why XLA is faster than our `steps`, or None. A symbolic size counts as large."""
     arrays = (*equation.operands, equation.result)
     if any(jax.export.is_symbolic_dim(size) for array in arrays for size in array.shape):
         return None
-    theirs, ours = takeover.xla_time(equation), takeover.kernel_time(equation, calls)
+    theirs, ours = costs.xla_time(takeover.xla_work(equation)), costs.our_time(steps)
     if ours <= theirs:
         return None
     if theirs < _TINY:
@@ -32,26 +35,16 @@ def compare_cpu_times(takeover: Takeover, equation: Equation, calls: Sequence[Ca
     return f"XLA is faster on this shape{place}: about {theirs / 1e3:.0f} us, not {ours / 1e3:.0f}"
 
 
-def compare_on_cuda(
-    equation: Equation, calls: Sequence[Call], steps: Iterable[JaxprEqn]
-) -> str | None:
-    """Why a GPU is better left to XLA than to our `calls`, which are among `steps`; or None."""
+def compare_on_cuda(equation: Equation, steps: Sequence[JaxprEqn]) -> str | None:
+    """Why a GPU is better left to XLA than to our `steps`, or None."""
     backend = BACKENDS["cuda"]
     assert backend is not None
     if equation.primitive is primitives.reduce_window_sum_p or (
         equation.primitive in _CHOICES and not equation.differentiated
     ):
         return FUSED_ON_CUDA
-    if not all(backend.plan(call).kernel.endswith("_stencil") for call in calls):
+    if not all(backend.plan(call).kernel.endswith("_stencil") for call in calls_among(steps)):
         return "on a GPU, only common windows on channels-last arrays have kernels built for speed"
-    if any(map(_moves_data, steps)):
+    if any(map(is_real_transpose, steps)):
         return "on a GPU, the transposes that the kernels need would cost more than they save"
     return None
-
-
-def _moves_data(step: JaxprEqn) -> bool:
-    if step.primitive is not primitives.transpose_p:
-        return False
-    operand: Any = step.invars[0].aval
-    order = [axis for axis in step.params["permutation"] if operand.shape[axis] != 1]
-    return order != sorted(order)

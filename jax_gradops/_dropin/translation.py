@@ -5,12 +5,12 @@ from functools import lru_cache
 from typing import Any
 
 import jax
+from jax.extend.core import JaxprEqn
 
 from jax_gradops._backend import route
 from jax_gradops._core import jax_internals
 from jax_gradops._core.meshes import call_on_mesh
 from jax_gradops._core.options import Options
-from jax_gradops._core.spec import Call
 from jax_gradops._dropin import registry, thresholds
 from jax_gradops._dropin.equation import Equation, Replacement, Translation
 from jax_gradops._dropin.jaxprs import Equations, equations_in
@@ -64,26 +64,30 @@ def choose(platform: str, equation: Equation, timed: bool = True) -> Replacement
     if reason := translation.gathers or translation.slower:
         return reason
     # Our own XLA route is no faster than the equation as it stands.
-    calls = _calls(translation.run, equation.operands)
-    for call in calls:
+    steps = _steps(translation.run, equation.operands)
+    for call in route.calls_among(steps):
         choice = route.choose(platform, call)
         if isinstance(choice, str):
             return choice
     if platform == "cuda" and not translation.required:
-        steps = (step for step, _ in equations_of(translation.run, equation.operands))
-        return thresholds.compare_on_cuda(equation, calls, steps) or translation.run
+        return thresholds.compare_on_cuda(equation, steps) or translation.run
     # The estimates are a CPU's, and say nothing of other platforms.
-    timed = timed and platform == "cpu" and not translation.required
-    if timed and (reason := thresholds.compare_cpu_times(entry, equation, calls)):
-        return translation.with_xla or reason
+    if timed and platform == "cpu" and not translation.required:
+        steps = timed_steps(translation, equation)
+        if reason := thresholds.compare_cpu_times(entry, equation, steps):
+            return translation.with_xla or reason
     return translation.run
+
+
+def timed_steps(translation: Translation, equation: Equation) -> list[JaxprEqn]:
+    """Our calls, and what XLA does round them, whose time is compared with the equation's."""
+    return _steps(translation.timed or translation.run, equation.operands)
 
 
 # Cached since, outside `jit`, every derivative comes through here again.
 @lru_cache(maxsize=4096)
-def _calls(run: Replacement, types: tuple[Any, ...]) -> list[Call]:
-    equations = (equation for equation, _ in equations_of(run, types))
-    return [route.call_of(equation) for equation in equations if equation.primitive in route.SPECS]
+def _steps(run: Replacement, types: tuple[Any, ...]) -> list[JaxprEqn]:
+    return [step for step, _ in equations_of(run, types)]
 
 
 def equations_of(run: Replacement, types: Sequence[Any]) -> Equations:

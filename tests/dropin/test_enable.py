@@ -93,7 +93,7 @@ def test_every_pass_gets_a_kernel_inside(name):
     function = jax.jit(PROGRAMS[name])
     want = run_on("xla", [], function, X, W)
     assert {step.route for step in jg.explain(function, X, W)} == {"xla"}
-    with jg.enabled():
+    with at_any_size():
         assert not xla_operations(function.lower(X, W))
         assert {step.route for step in jg.explain(function, X, W)} == {"native"}
         assert_equal(run_on("native", ALL_PASSES, function, X, W), want)
@@ -101,14 +101,14 @@ def test_every_pass_gets_a_kernel_inside(name):
 
 def test_checkpoint_policies_still_know_a_convolution():
     saving = jax.checkpoint(lambda *a: conv(*a) ** 2, policy=jax.checkpoint_policies.dots_saveable)
-    with jg.enabled():
+    with at_any_size():
         _, runs = run_counting(jax.jit(with_gradients(saving)), X, W)
     assert calls_per_pass(runs)["conv_forward"] == 1
 
 
 def test_eager_calls_get_kernels():
     want = with_gradients(block)(X, W)
-    with jg.enabled():
+    with at_any_size():
         assert_equal(run_on("native", ALL_PASSES, with_gradients(block), X, W), want)
         with jax.disable_jit():
             assert_equal(run_on("native", ALL_PASSES, with_gradients(block), X, W), want)
@@ -128,7 +128,8 @@ def test_derivatives_traced_earlier_get_kernels():
         assert_equal(function(X, W), want)
 
 
-def test_a_gradient_takes_each_pass_once_and_explain_names_its_kernel():
+def test_a_gradient_takes_each_pass_once_and_explain_names_its_kernel(monkeypatch):
+    monkeypatch.setattr(thresholds, "compare_cpu_times", lambda *_: None)
     with jg.enabled():
         _, runs = run_counting(jax.jit(with_gradients(block)), X, W)
         steps = jg.explain(with_gradients(block), X, W)
@@ -148,7 +149,7 @@ def test_mapped_gradients_are_one_call_for_each_pass(axes, groups):
         for a, axis in zip((X, W[:, :, : 8 // groups]), axes, strict=True)
     )
     want = function(x, w)
-    with jg.enabled():
+    with at_any_size():
         got, runs = run_counting(function, x, w)
     assert_equal(got, want)
     assert calls_per_pass(runs) == {name: 1 for name in ALL_PASSES if name.startswith("conv")}
@@ -158,14 +159,14 @@ def test_per_example_gradients_folded_into_groups_become_problems():
     gradient = jax.grad(lambda w, x: (conv(x[None], w) ** 2).sum())
     traced = jax.make_jaxpr(jax.vmap(gradient, (None, 0)))(W, X)
     assert f"feature_group_count={len(X)}" in str(traced)
-    with jg.enabled():
+    with at_any_size():
         _, step = jg.explain(jax.extend.core.jaxpr_as_fun(traced), W, X)
     assert (step.operation, step.shapes) == ("conv_weight_grad", ((8, 1, 12, 12, 8),) * 2)
 
 
 def moves(function, *shapes):
     """The steps of the optimised program that only move an array of more than 100 elements."""
-    with jg.enabled():
+    with at_any_size():
         lowered = jax.jit(function).lower(*(jax.ShapeDtypeStruct(s, "float32") for s in shapes))
     assert not xla_operations(lowered)
     found = re.findall(
@@ -222,7 +223,7 @@ LEFT_TO_XLA = {
             jnp.sum(W) > 0,
             lambda x: jax.scipy.signal.convolve2d(x, W[..., 0, 0], "same"),
             jnp.negative,
-            jnp.ones((200, 200)),
+            jnp.ones((80, 80)),
         ),
         "a branch",
     ),
@@ -272,13 +273,16 @@ LEFT_TO_XLA = {
 def test_what_xla_does_faster_is_exactly_stock(name):
     function, reason = LEFT_TO_XLA[name]
     stock = jax.jit(function).lower().as_text()
-    with jg.enabled():
+    # Every machine has these vectors.
+    with using_isa(_cpu.isas()[-1]), jg.enabled():
         assert jax.jit(function).lower().as_text() == stock
         (step,) = jg.explain(function)
     assert reason in step.reason
 
 
-def test_estimates_for_a_cpu_do_not_decide_for_a_gpu():
+def test_estimates_for_a_cpu_do_not_decide_for_a_gpu(monkeypatch):
+    monkeypatch.setattr(thresholds, "compare_cpu_times", lambda *_: "XLA is faster")
+
     def function():
         return conv(X[:1, :4, :4, :4], W[:, :, :1, :4], groups=4, stride=2)
 

@@ -40,7 +40,7 @@ void define_backend(nb::module_& module, Context (*context_for)(Index)) {
     const Plan made =
         handler->plan(DescribedCall(operands, results, attributes), context_for(threads));
     return std::tuple(std::string(made.kernel), made.workspace_bytes, made.tasks,
-                      made.scratch_bytes);
+                      made.scratch_bytes, made.estimate.nanoseconds, made.estimate.work);
   };
   module.def("plan", plan, "target"_a, "operands"_a, "results"_a, "attributes"_a, "threads"_a = 1);
 }

@@ -4,7 +4,9 @@
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "common/call.h"
@@ -23,12 +25,19 @@ struct Target {
   Element (*element)(const Call&) = result_element;
 };
 
+// How long a call would take on a CPU, and the amounts of work, by kind, that this is the time of.
+struct Estimate {
+  double nanoseconds = 0;
+  std::map<std::string, double> work = {};  // one thread's share
+};
+
 // What a call would run as.
 struct Plan {
   KernelName kernel;
   // Device memory that it would like as a last result, if its target takes that.
   std::optional<Index> workspace_bytes = {};
   Index tasks = 0, scratch_bytes = 0;  // on the CPU, where a family reports them
+  Estimate estimate = {};
 };
 
 // One target on one backend, whose Context says where a call runs.

@@ -55,5 +55,6 @@ NB_MODULE(_cpu, module) {
   module.def("conv_kernels", conv_kernel_names);
   module.def("force_conv_kernel", force_conv_kernel, "name"_a.none());
   module.def("chains_chosen", chains_chosen);
+  module.def("work_rates", work_rates);
   module.def("take_scratch_peak", take_scratch_peak);
 }

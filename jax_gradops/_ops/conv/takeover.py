@@ -10,7 +10,7 @@ from jax.extend.core import Primitive, primitives
 
 from jax_gradops._dropin import registry
 from jax_gradops._dropin.equation import Replacement
-from jax_gradops._ops.conv import kernel_time, xla_time
+from jax_gradops._ops.conv import xla_time
 from jax_gradops._ops.conv.translate import translate
 
 
@@ -30,5 +30,5 @@ def _jvp(
 # JAX's own rules would hide the groups and their sharding, and an axis of separate problems.
 registry.register(
     primitives.conv_general_dilated_p,
-    registry.Takeover(translate, xla_time.estimate, kernel_time.estimate, _jvp, under_vmap=True),
+    registry.Takeover(translate, xla_time.count_work, _jvp, under_vmap=True),
 )

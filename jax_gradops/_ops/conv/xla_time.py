@@ -1,86 +1,67 @@
-"""Estimates how long XLA's CPU backend takes over a convolution, in nanoseconds.
+"""Counts the work that XLA's CPU backend does for a convolution. See `_dropin/costs.py`.
 
-It either generates a loop or calls a library's matrix product. See `_dropin/costs.py`.
+XLA generates a loop, multiplies a plain layer's matrices where they lie, or gathers patches first.
 """
 
 import math
 
-from jax_gradops._dropin.costs import XLA_MOVE, narrowness
+from jax_gradops._dropin.costs import Work, count_bytes, count_lanes, count_loop_vectors
 from jax_gradops._dropin.equation import Equation
 
-# A convolution as a generated loop, for each multiply-add: with every tap unrolled, with many
-# filters in the vector, with one sum for each group or a few long sums, and otherwise.
-UNROLLED_LOOP, WIDE_LOOP, SCALAR_LOOP, PLAIN_LOOP = 0.055, 0.05, 0.5, 0.2
-UNROLLED_TAPS, WIDE_FILTERS = 27, 8
-# As a library's matrix product: for each group unless it is trivial, multiply-add and weight.
-PRODUCT_CALL, PRODUCT, PACK = 7000, 0.02, 1.2
-# For each multiply-add of a layer with several channels in each of several groups.
-GROUPED_PRODUCT = 0.1
-TRIVIAL_WORK = 700
-# With at most this many rows, the product reads the weights where they lie, at this rate.
-FEW_ROWS, READ = 4, 0.08
-# A 1x1 layer with at most this many weights becomes an elementwise loop, at this rate per element.
-FEW_WEIGHTS, ELEMENTWISE = 12, 0.1
-# Gathering its patches, for each tap of up to 8 channels: plain copies for one filter, and others.
-COPIED_PATCH, GATHERED_PATCH = 0.12, 0.9
+# The most terms of a sum that a loop unrolls, and the fewest elements that XLA puts in a vector.
+UNROLLED_TERMS, WIDE = 27, 8
+# The most weights with which a 1x1 layer becomes elementwise, and the most rows with which a
+# matrix product does not pack its weights.
+FEW_WEIGHTS, FEW_ROWS = 12, 4
+# Storing a vector of sums takes as long as this many more terms.
+STORE_TERMS = 4
 
 
-def estimate(equation: Equation) -> float:
+def count_work(equation: Equation) -> Work:
     params, (lhs, rhs), result = equation.params, equation.operands, equation.result
     numbers, rank = params["dimension_numbers"], lhs.ndim - 2
     groups = params["feature_group_count"] * params["batch_group_count"]
-    filters, channels = (rhs.shape[axis] for axis in numbers.rhs_spec[:2])
-    filters //= groups
-    window = tuple(rhs.shape[axis] for axis in numbers.rhs_spec[2:])
-    taps = math.prod(window)
-    dilated_cells = math.prod(params["lhs_dilation"])
-    if groups == dilated_cells == 1:
-        # XLA slides whichever of the two arrays is smaller.
-        taps = min(taps, math.prod(lhs.shape[axis] for axis in numbers.lhs_spec[2:]))
-    work = result.size * taps * channels
-    moves = XLA_MOVE * (lhs.size + result.size)
-
+    filters, channels, *window = (rhs.shape[axis] for axis in numbers.rhs_spec)
+    batch, _, *size = (lhs.shape[axis] for axis in numbers.lhs_spec)
+    filters, taps, holes = filters // groups, math.prod(window), math.prod(params["lhs_dilation"])
+    # Its libraries take only NHWC and HWIO.
     last = (0, rank + 1, *range(1, rank + 1))
-    is_canonical = numbers == (last, (rank + 1, rank, *range(rank)), last)
-    is_double = result.dtype.itemsize == 8
-    has_long_sums = taps > math.prod(result.shape[axis] for axis in numbers.out_spec[2:])
-    loop = SCALAR_LOOP if groups > 1 or (has_long_sums and not is_double) else PLAIN_LOOP
-    # Only outside control flow does XLA transpose arrays into the layout that its libraries take.
-    if equation.in_control_flow and (is_double or not is_canonical):
-        if groups == 1 and taps * channels <= UNROLLED_TAPS:
-            return UNROLLED_LOOP * work * (1 + is_double) * (1 + (rank == 3))
-        # The gradient of such a stencil's weights is fused with its neighbours too.
-        if groups == 1 and result.size <= UNROLLED_TAPS:
-            return 2 * UNROLLED_LOOP * work * (1 + is_double)
-        return loop * work + moves
-    unpadded = dilated_cells == 1 and not any(low or high for low, high in params["padding"])
-    is_plain, is_wide = is_canonical and groups == 1, filters >= WIDE_FILTERS
-    is_few = is_plain and channels * filters <= FEW_WEIGHTS and result.dtype != "float16"
-    if unpadded and taps == 1 and (is_few or rhs.size == 1):
-        elements = lhs.size / math.prod(params["window_strides"]) + result.size
-        return ELEMENTWISE * elements * min(result.dtype.itemsize / 4, 1)
-    if is_plain and unpadded and is_wide and not is_double and result.size <= FEW_ROWS * filters:
-        return moves + READ * work
-    # In a weight gradient the result is transposed too.
-    weights = rhs.size + result.size * (numbers.out_spec[0] != 0)
-    time = moves + PACK * weights * (1 + is_double)
-    if is_wide and groups == dilated_cells == 1 < taps == math.prod(window) and not is_double:
-        # A window inside its image is the usual case, whose weights are packed twice as fast.
-        time -= PACK * weights / 2
-    if is_double:
-        return time + (loop if not is_wide else WIDE_LOOP if groups == 1 else PLAIN_LOOP) * work
-    if is_plain and is_wide and dilated_cells > 1:
-        # The library skips the inserted zeros.
-        time, work = time - PACK * weights / 2, work // dilated_cells
-    time += (
-        GROUPED_PRODUCT if min(groups, channels, filters) > 1 else PRODUCT * narrowness()
-    ) * work
-    disjoint = unpadded and tuple(params["window_strides"]) == window
-    if disjoint and is_wide and groups > 1:
-        # As in `lax`'s patches, whose weights are constants that XLA packs once.
-        return time - PACK * weights / 2
-    if work < TRIVIAL_WORK or taps == groups == 1 or (disjoint and is_wide):
-        return time
-    patches = result.size // filters * taps * -(channels // -8)
-    rate = COPIED_PATCH if unpadded and filters == 1 and rank < 3 else GATHERED_PATCH
-    return time + PRODUCT_CALL * groups + rate * patches
+    wanted = (last, (rank + 1, rank, *range(rank)), last)
+    layouts = zip((lhs, rhs, result), numbers, wanted, strict=True)
+    transposes = sum(array.size for array, own, other in layouts if own != other)
+    is_wide, pixels = groups == 1 and filters >= WIDE, math.prod(size)
+    if groups == holes == 1 < pixels < taps:
+        # XLA slides the smaller array over the larger, so they change places.
+        filters, taps, transposes = batch, pixels, lhs.size + rhs.size + result.size
+        if is_wide:
+            return {"transposes": transposes, "scalar_steps": result.size * taps * channels}
+    # For a grouped weight gradient, it multiplies every group by every other.
+    rows, terms = result.size // filters * params["batch_group_count"], taps * channels
+    is_pointwise = groups == holes == taps == 1
+
+    work: dict[str, float] = {"bytes": count_bytes(lhs, rhs, result)}
+    is_few = rhs.size <= FEW_WEIGHTS and not transposes and result.dtype != "float16"
+    if rhs.size == 1 or (is_pointwise and is_few):
+        return work
+    # Only outside control flow does it transpose for its libraries, and they take no float64.
+    work["transposes"] = 0 if equation.in_control_flow else transposes
+    if result.dtype.itemsize == 8 or (transposes and equation.in_control_flow):
+        steps = rows * filters * terms
+        if is_wide and not equation.in_control_flow:
+            return work | {"vector_steps": count_loop_vectors(steps)}
+        if groups == 1 and terms <= UNROLLED_TERMS:
+            return work | {"unrolled_steps": count_loop_vectors(steps)}
+        return work | {"scalar_steps": steps}
+
+    lanes, packs = count_lanes(), rhs.size * (rows > FEW_ROWS)
+    products = rows * (terms / holes + STORE_TERMS) * math.ceil(filters / lanes)
+    # A weight gradient, whose batch is not first, and a strided input gradient are not plain.
+    if is_pointwise or (is_wide and numbers.lhs_spec[0] == 0 and not (holes > 1 and transposes)):
+        work |= {"product_calls": 1, "packs": packs, "products": products}
+        return work | {"layer_bonus": packs + products if packs and taps <= pixels else 0}
+    work |= {"patch_calls": groups, "packs": packs}
+    patches = rows * taps * math.ceil(channels / WIDE) / lanes
+    has_long_rows = filters == holes == 1 and window[-1] * channels >= WIDE
+    if has_long_rows and rank < 3 and not any(map(any, params["padding"])):
+        return work | {"copied_patches": patches}
+    return work | {"gathered_patches": patches, "products": products * holes}

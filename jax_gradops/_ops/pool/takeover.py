@@ -8,7 +8,7 @@ from jax.extend.core import Primitive, primitives
 
 from jax_gradops._dropin import registry
 from jax_gradops._dropin.equation import Replacement
-from jax_gradops._ops.pool import initial_value, kernel_time, xla_time
+from jax_gradops._ops.pool import initial_value, xla_time
 from jax_gradops._ops.pool.translate import REDUCTIONS, SELECTIONS, translate
 
 _OTHER_REDUCTION = "the kernels reduce one array of floats by max, min or add"
@@ -34,9 +34,7 @@ def _without_initial_value(params: Mapping[str, Any]) -> Replacement | str:
     return initial_value.separate(params) or _OTHER_REDUCTION
 
 
-_POOL = registry.Takeover(
-    translate, xla_time.estimate, kernel_time.estimate, _jvp, under_vmap=False
-)
+_POOL = registry.Takeover(translate, xla_time.count_work, _jvp, under_vmap=False)
 for _primitive in REDUCTIONS:
     registry.register(_primitive, _POOL)
 for _primitive in SELECTIONS:

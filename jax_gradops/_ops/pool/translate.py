@@ -131,13 +131,21 @@ def translate(equation: Equation) -> Translation | str:
     )
     # XLA rounds a half type after every step of a sum.
     widened = partial(_in_float32, equation) if x.dtype.itemsize < 4 else None
+    # A pool's route is also its gradient's.
+    timed = partial(_with_gradient, run) if equation.differentiated else None
     if is_choice_derivative:
         # JAX has no gradient of a max or min that is dilated or cropped.
         irregular = any(axis.dilation > 1 or min(axis.low, axis.high) < 0 for axis in window.axes)
         overlaps = any(axis.taps > axis.stride for axis in window.axes)
         adds = overlaps and equation.primitive is primitives.select_and_scatter_add_p
-        return Translation(run, required=irregular, with_xla=widened if adds else None)
-    return Translation(run, slower=_if_cumulative(window), with_xla=widened if is_sum else None)
+        return Translation(run, required=irregular, with_xla=widened if adds else None, timed=timed)
+    slower = _if_cumulative(window)
+    return Translation(run, slower=slower, with_xla=widened if is_sum else None, timed=timed)
+
+
+def _with_gradient(run: Replacement, x: jax.Array) -> jax.Array:
+    y, pull_back = jax.vjp(run, x)
+    return pull_back(y)[0]
 
 
 def _if_cumulative(window: Window) -> str | None:

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/handler.h"
+#include "cpu/runtime/estimate.h"
 #include "cpu/runtime/machine.h"
 #include "cpu/runtime/pages.h"
 #include "cpu/runtime/parallel_for.h"
@@ -17,7 +18,8 @@ struct Host {
   Machine machine(Element element) const { return {isa, element, pool.threads, work_per_thread}; }
 };
 
-// Registers the target. Returns true, so that a constant's initialiser can call it.
+// Registers the target. Returns true, so that a constant's initialiser can call it. A plan without
+// an estimate gets that of moving the call's bytes.
 template <class Op>
 bool serve_on_cpu(const Target<Op>& target, Plan (*plan)(const Op&, const Machine&),
                   KernelName (*run)(const Op&, const Machine&, const ThreadPool&)) {
@@ -25,7 +27,9 @@ bool serve_on_cpu(const Target<Op>& target, Plan (*plan)(const Op&, const Machin
       target.name,
       [=](const Call& call, const Host& host) {
         const Machine machine = host.machine(target.element(call));
-        return plan(target.parse(call), machine);
+        Plan made = plan(target.parse(call), machine);
+        if (made.estimate.work.empty()) made.estimate = estimate_by_bytes(call, machine);
+        return made;
       },
       [=](const Call& call, const Host& host) {
         const Machine machine = host.machine(target.element(call));

@@ -7,6 +7,7 @@
 #include "ops/conv/cpu/live_taps.h"
 #include "ops/conv/cpu/non_finite.h"
 #include "ops/conv/cpu/run.h"
+#include "ops/conv/cpu/work.h"
 #include "ops/conv/targets.h"
 
 namespace gradops {
@@ -71,9 +72,11 @@ Plan plan(const Op& given, const Machine& whole_machine) {
   Plan plan{};
   plan.kernel = with_kernel(
       call, whole_machine, [&](const ConvKernel& kernel, const Layer& layer, const auto& arrays) {
-        const auto tasks = plan_tasks(kernel, layer, arrays);
+        auto tasks = plan_tasks(kernel, layer, arrays);
+        if (live) tasks.work.singles += layer.geometry.weights();
         plan.tasks = layer.geometry.problems * tasks.per_problem;
         plan.scratch_bytes = scratch_bytes(tasks, layer) + (live ? live->weight_bytes() : 0);
+        plan.estimate = estimate(tasks, layer);
       });
   return plan;
 }

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 
+#include "cpu/runtime/estimate.h"
 #include "cpu/runtime/machine.h"
 #include "ops/conv/cpu/task.h"
 #include "ops/conv/cpu/tiler.h"
@@ -24,6 +25,7 @@ template <class Arrays>
 struct Tasks {
   Index per_problem, worker_bytes;
   std::function<void(const Arrays&, Index task, std::byte* scratch)> run;
+  Work work;  // of one problem: see work.h
 };
 
 // An Owner holds a `plan`, and the vectors that its lists point into.

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "ops/conv/cpu/along_width/plan.h"
+#include "ops/conv/cpu/work.h"
 
 namespace gradops {
 namespace {
@@ -180,7 +181,9 @@ ConvTasks plan_along_width(const Layer& layer) {
                         [owner, &kernels](const void* weights, void* packed, Index) {
                           kernels.pack(owner->plan, weights, packed);
                         }};
-  return {{tasks, layout.bytes, bind_plan(kernels.forward, owner)}, packing};
+  return {{tasks, layout.bytes, bind_plan(kernels.forward, owner),
+           along_width_work(layer, plan.tiling)},
+          packing};
 }
 
 GradTasks plan_along_width_grad(const Layer& layer) {
@@ -197,7 +200,8 @@ GradTasks plan_along_width_grad(const Layer& layer) {
   const Index group_bytes = geometry.weights() / plan.groups * machine.isa.vector_bytes;
   const Index tasks = choose_group_block(plan, kWidthSumBytes / group_bytes, layer);
   plan.sums = layout.add(plan.group_block * group_bytes);
-  return {{tasks, layout.bytes, bind_plan(machine.kernels<WidthKernels>().weight_grad, owner)},
+  return {{tasks, layout.bytes, bind_plan(machine.kernels<WidthKernels>().weight_grad, owner),
+           along_width_work(layer, plan.tiling)},
           plan.slices.count};
 }
 

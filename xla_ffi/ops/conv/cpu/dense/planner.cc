@@ -1,6 +1,7 @@
 #include "ops/conv/cpu/dense/planner.h"
 
 #include "ops/conv/cpu/dense/plan.h"
+#include "ops/conv/cpu/work.h"
 
 namespace gradops {
 namespace {
@@ -130,16 +131,19 @@ ConvGeometry folded(ConvGeometry geometry, Index pixels) {
 // array and its epilogue.
 template <class Arrays>
 Tasks<Arrays> plan_fill(Index pixels, Image image, const Machine& machine, auto arrays_of) {
-  if (pixels == 0 || image.channels == 0) return {0, 0, {}};
+  if (pixels == 0 || image.channels == 0) return {0, 0, {}, {}};
   const Index bytes = element_bytes(machine.element);
   const Index block = ceil_div(kStreamTileBytes, image.channels * bytes);
   const Index blocks = ceil_div(pixels, block);
   const auto fill = machine.kernels<DenseKernels>().fill;
-  return {blocks, 0, [=](const Arrays& arrays, Index task, std::byte*) {
+  return {blocks,
+          0,
+          [=](const Arrays& arrays, Index task, std::byte*) {
             const Range own = piece(take_coordinate(task, blocks), block, pixels);
             const auto [result, epilogue] = arrays_of(arrays, task);
             fill(advance(result.data, task * result.problem_step * bytes), epilogue, own, image);
-          }};
+          },
+          {.bytes = 1.0 * pixels * image.channels * bytes}};
 }
 
 }  // namespace
@@ -226,7 +230,8 @@ ConvTasks plan_dense(const Layer& layer) {
   PackPlan pack = plan_pack(geometry, pass, panels, tiling.tap_weights);
   pack.zero_rows = terms - sources;
   return {{plan.slices.count * plan.group_blocks * plan.panel_blocks, layout.bytes,
-           bind_plan(machine.kernels<DenseKernels>().forward, owner)},
+           bind_plan(machine.kernels<DenseKernels>().forward, owner),
+           dense_work(layer, tiling, plan.panel_blocks)},
           packing_of(pack, gemm)};
 }
 
@@ -292,7 +297,8 @@ GradTasks plan_dense_grad(const Layer& layer) {
   plan.sums =
       layout.add(machine.bytes_of_sums(plan.group_block * plan.panel_block * plan.panel_sums));
   return {{count_tasks(plan), layout.bytes,
-           bind_plan(machine.kernels<DenseKernels>().weight_grad, owner)},
+           bind_plan(machine.kernels<DenseKernels>().weight_grad, owner),
+           dense_work(layer, tiling, plan.panel_blocks)},
           plan.slices.count};
 }
 

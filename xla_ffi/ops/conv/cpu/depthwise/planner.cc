@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/conv/cpu/work.h"
+
 namespace gradops {
 namespace {
 
@@ -253,10 +255,11 @@ ConvTasks plan_depthwise(const Layer& layer) {
       kernels.order_by_rotation(pack, packed, task);
     };
   }
-  return {{plan.slices.count * plan.vector_blocks, layout.bytes,
-           bind_plan(plan.access == SourceAccess::kStreamed ? kernels.streamed : kernels.staged,
-                     owner)},
-          packing};
+  return {
+      {plan.slices.count * plan.vector_blocks, layout.bytes,
+       bind_plan(plan.access == SourceAccess::kStreamed ? kernels.streamed : kernels.staged, owner),
+       depthwise_work(layer, plan)},
+      packing};
 }
 
 GradTasks plan_depthwise_grad(const Layer& layer) {
@@ -272,7 +275,8 @@ GradTasks plan_depthwise_grad(const Layer& layer) {
   const DepthwiseKernels& kernels = machine.kernels<DepthwiseKernels>();
   const bool streams = plan.access == SourceAccess::kStreamed;
   return {{plan.slices.count * plan.vector_blocks, layout.bytes,
-           bind_plan(streams ? kernels.streamed_grad : kernels.staged_grad, owner)},
+           bind_plan(streams ? kernels.streamed_grad : kernels.staged_grad, owner),
+           depthwise_work(layer, plan)},
           plan.slices.count};
 }
 

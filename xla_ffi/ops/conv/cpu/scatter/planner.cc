@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/conv/cpu/scatter/plan.h"
+#include "ops/conv/cpu/work.h"
 
 namespace gradops {
 namespace {
@@ -134,7 +135,8 @@ ConvTasks plan_scatter(const Layer& layer) {
   PackPlan pack = plan_pack(geometry, ConvPass::kInputGrad, panels, {&kOnlyTap, 1});
   pack.period_step = pack.band_step;
   return {{tiles.count * geometry.groups, layout.bytes,
-           bind_plan(machine.kernels<ScatterKernels>().input_grad, owner)},
+           bind_plan(machine.kernels<ScatterKernels>().input_grad, owner),
+           scatter_work(layer, tiles.rows)},
           packing_of(pack, gemm)};
 }
 

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "ops/conv/cpu/winograd/plan.h"
+#include "ops/conv/cpu/work.h"
 
 namespace gradops {
 namespace {
@@ -149,6 +150,16 @@ std::optional<WinogradPlan> choose_plan(const Layer& layer, const Extents& phase
   return best;
 }
 
+// Of all phases. Those with too few taps go to the direct method.
+double work(const Layer& layer) {
+  double sum = 0;
+  for (const Extents& phase : winograd_phases(layer)) {
+    const std::optional<WinogradPlan> plan = choose_plan(layer, phase);
+    sum += plan ? work(*plan, layer.machine) : direct_work(layer, phase);
+  }
+  return sum;
+}
+
 // The smallest multiple of `unit` that cuts `total` into as few pieces as `most` would.
 Index even_block(Index total, Index most, Index unit) {
   return even_piece(ceil_div(total, unit), most / unit) * unit;
@@ -233,14 +244,10 @@ bool can_use_winograd(const Layer& layer) {
 }
 
 bool winograd_wins(const Layer& layer) {
-  double ours = 0, direct = 0;
-  for (const Extents& phase : winograd_phases(layer)) {
-    const std::optional<WinogradPlan> plan = choose_plan(layer, phase);
-    direct += direct_work(layer, phase);
-    ours += plan ? work(*plan, layer.machine) : direct_work(layer, phase);
-  }
+  double direct = 0;
+  for (const Extents& phase : winograd_phases(layer)) direct += direct_work(layer, phase);
   // Close calls go to the direct kernels, which are more accurate.
-  return ours < 0.9 * direct;
+  return work(layer) < 0.9 * direct;
 }
 
 ConvTasks plan_winograd(const Layer& layer) {
@@ -249,6 +256,7 @@ ConvTasks plan_winograd(const Layer& layer) {
     const std::optional<ConvTasks> tasks = plan_winograd_phase(layer, phase);
     if (tasks && tasks->worker_bytes > largest.worker_bytes) largest = *tasks;
   }
+  largest.work = winograd_work(layer, work(layer));
   return largest;
 }
 
@@ -309,7 +317,7 @@ std::optional<ConvTasks> plan_winograd_phase(const Layer& layer, const Extents& 
     };
   }
   return ConvTasks{
-      {tasks(), worker_bytes, bind_plan(machine.kernels<WinogradKernels>().forward, owner)},
+      {tasks(), worker_bytes, bind_plan(machine.kernels<WinogradKernels>().forward, owner), {}},
       packing};
 }
 
@@ -340,7 +348,8 @@ GradTasks plan_winograd_grad(const Layer& layer) {
     }
   }
   const Index worker_bytes = lay_out(plan, machine);
-  return {{tasks(), worker_bytes, bind_plan(machine.kernels<WinogradKernels>().weight_grad, owner)},
+  return {{tasks(), worker_bytes, bind_plan(machine.kernels<WinogradKernels>().weight_grad, owner),
+           winograd_work(layer, work(plan, machine))},
           plan.slices.count};
 }
 

@@ -121,6 +121,8 @@ double separable_cycles(const SeparablePlan& plan, double elements, const Machin
          call.problems * (runs * plan.channel_blocks * per_run + singles);
 }
 
+}  // namespace
+
 double direct_cycles(const PoolCall& call, const Machine& machine) {
   const Window& window = call.geometry.window;
   const Axis& width = window.axes[kWidth];
@@ -153,8 +155,6 @@ double direct_cycles(const PoolCall& call, const Machine& machine) {
   return call.problems * (taps * per_tap + results * per_result);
 }
 
-}  // namespace
-
 bool separable_wins(const PoolCall& call, const Machine& machine) {
   const Window& window = call.geometry.window;
   if (is_patches(call.pass) || call.geometry.adaptive) return false;
@@ -166,6 +166,13 @@ bool separable_wins(const PoolCall& call, const Machine& machine) {
   const double elements = choose_tiles(call, machine, plan);
   if (elements * sum_bytes(machine.element) > kMostCellBytes) return false;
   return separable_cycles(plan, elements, machine) < direct_cycles(call, machine);
+}
+
+Estimate estimate_separable(const PoolCall& call, Work work, const Machine& machine) {
+  SeparablePlan plan{};
+  const double elements = choose_tiles(call, machine, plan);
+  work.pool_cycles = separable_cycles(plan, elements, machine);
+  return estimate(work, count_tasks(plan), machine.for_work(work.pool_cycles));
 }
 
 void run_separable(const PoolCall& call, const Machine& machine, const ThreadPool& pool) {

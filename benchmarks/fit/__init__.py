@@ -1,0 +1,1 @@
+"""Fits the rates by which enable() chooses between our kernels and XLA."""
