@@ -1,11 +1,11 @@
 # The checks that need a GPU. They use no network, and take JAX with CUDA, PyTorch and the build
 # tools from $(PYTHON), whose own environment stays as it is.
 #
-#   make gpu-check       every stage below; each also runs alone, and builds first if it must
+#   make gpu-check       every step below; each also runs alone, and builds first if it must
 #   make gpu-build       compile both extensions
 #   make gpu-test        run the GPU tests
 #   make gpu-sanitize    run some under compute-sanitizer: gpu-memcheck, then gpu-racecheck
-#   make gpu-bench       time every family and type, in stages such as gpu-bench-pool-bfloat16
+#   make gpu-bench       time every family and type, in steps such as gpu-bench-pool-bfloat16
 #   make gpu-bench-steps time whole Flax networks under enable() and in stock JAX
 #
 # These need nvcc and the network, but no GPU:

@@ -13,12 +13,8 @@ import jax
 import pytest
 from support.backends import cuda_kernels, on_gpu
 
-from jax_gradops._backend import thread_pool
 from jax_gradops._program import pipeline
 from jax_gradops._program.ir.verifier import verify
-
-# The routes that `enable()` chooses must be the same on every machine that runs the tests.
-thread_pool.count_threads = lambda: 2
 
 MARKERS = {
     "gpu": "runs the CUDA kernels when JAX's default platform is a GPU, which skips the rest",

@@ -22,6 +22,7 @@ from benchmarks.report import describe_versions
 from jax_gradops import _cpu
 from jax_gradops._backend.backends import CPU
 from jax_gradops._backend.route import calls_among
+from jax_gradops._backend.thread_pool import count_threads
 from jax_gradops._dropin import costs, registry
 from jax_gradops._dropin.equation import Equation, Translation
 from jax_gradops._dropin.translation import timed_steps, translate
@@ -61,7 +62,7 @@ def measure(equations: dict[str, Equation], rounds: int, keep: Path | None) -> d
     samples = {}
     for name, equation in equations.items():
         if name not in times:
-            if costs.xla_time(_takeover(equation).xla_work(equation)) > LONGEST:
+            if costs.xla_time(_takeover(equation).xla_work(equation), count_threads()) > LONGEST:
                 continue
             times[name] = time_routes(equation, rounds)
             if keep:
@@ -81,7 +82,9 @@ def sample_of(equation: Equation, times: Times) -> Sample:
     # Both routes were timed with these.
     slices = Counter(bytes=count_sliced_bytes(equation))
     works = costs.work_round_calls(steps), _takeover(equation).xla_work(equation)
-    round_kernels, xla = (costs.share_of_one_thread(Counter(own) + slices) for own in works)
+    round_kernels, xla = (
+        costs.share_of_one_thread(Counter(own) + slices, count_threads()) for own in works
+    )
     return Sample(kernels, round_kernels, xla, *times, 1 / count_steps(equation))
 
 

@@ -12,7 +12,6 @@ from typing import Any
 
 from jax.extend.core import JaxprEqn, primitives
 
-from jax_gradops._backend import thread_pool
 from jax_gradops._backend.backends import CPU
 from jax_gradops._backend.native import cpu
 from jax_gradops._backend.route import calls_among
@@ -62,23 +61,23 @@ def count_bytes(*arrays: Any) -> int:
     return sum(array.size * array.dtype.itemsize for array in arrays)
 
 
-def xla_time(work: Work) -> float:
-    return sum(RATES[kind] * amount for kind, amount in share_of_one_thread(work).items())
+def xla_time(work: Work, threads: int) -> float:
+    return sum(RATES[kind] * amount for kind, amount in share_of_one_thread(work, threads).items())
 
 
-def share_of_one_thread(work: Work) -> Work:
+def share_of_one_thread(work: Work, most_threads: int) -> Work:
     """Threads wake one after another, so short work ends before most have started."""
     shared = {kind: amount for kind, amount in work.items() if kind not in _ON_ONE_THREAD}
     alone = sum(RATES[kind] * amount for kind, amount in shared.items())
     useful = min(alone // _LEAST_SHARE, math.sqrt(alone / RATES["wakes"]))
-    threads = max(1, min(thread_pool.count_threads(), useful))
+    threads = max(1, min(most_threads, useful))
     return {**work, **{kind: shared[kind] / threads for kind in shared}, "wakes": threads - 1}
 
 
-def our_time(steps: Sequence[JaxprEqn]) -> float:
+def our_time(steps: Sequence[JaxprEqn], threads: int) -> float:
     """For the steps that take an equation's place: our calls, and what XLA does round them."""
-    kernels = sum(CPU.plan(call).nanoseconds for call in calls_among(steps))
-    return kernels + xla_time(work_round_calls(steps))
+    kernels = sum(CPU.plan(call, threads).nanoseconds for call in calls_among(steps))
+    return kernels + xla_time(work_round_calls(steps), threads)
 
 
 def work_round_calls(steps: Sequence[JaxprEqn]) -> Work:

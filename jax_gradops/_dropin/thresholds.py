@@ -14,6 +14,9 @@ from jax_gradops._dropin.registry import Takeover
 
 # Nanoseconds. Entering a handler can take this long, so shorter estimates are not worth quoting.
 _TINY = 10_000
+# Routes are compared on this many threads, whatever the machine has. The two round differently, and
+# a program must give the same bits for any number of threads.
+THREADS = 2
 _CHOICES = (primitives.reduce_window_max_p, primitives.reduce_window_min_p)
 
 FUSED_ON_CUDA = "on a GPU, XLA fuses this pool with its neighbours"
@@ -26,7 +29,8 @@ def compare_cpu_times(
     arrays = (*equation.operands, equation.result)
     if any(jax.export.is_symbolic_dim(size) for array in arrays for size in array.shape):
         return None
-    theirs, ours = costs.xla_time(takeover.xla_work(equation)), costs.our_time(steps)
+    theirs = costs.xla_time(takeover.xla_work(equation), THREADS)
+    ours = costs.our_time(steps, THREADS)
     if ours <= theirs:
         return None
     if theirs < _TINY:

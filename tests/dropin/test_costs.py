@@ -11,7 +11,7 @@ from support.runs import run_python
 
 import jax_gradops as jg
 from jax_gradops import _cpu
-from jax_gradops._backend import thread_pool
+from jax_gradops._dropin import thresholds
 
 # The side, channels, window, filters, stride and groups.
 LAYERS = [
@@ -59,7 +59,7 @@ def network_layers(batch):
 
 @pytest.mark.parametrize("threads", [1, 2, 8, 64])
 def test_the_layers_of_networks_get_our_kernels(threads, monkeypatch):
-    monkeypatch.setattr(thread_pool, "count_threads", lambda: threads)
+    monkeypatch.setattr(thresholds, "THREADS", threads)
     for isa in _cpu.isas():
         for batch in (1, 32):
             with using_isa(isa), jg.enabled(fuse=False):

@@ -121,8 +121,8 @@ def _run(closed: Any, arrays: Sequence[Any], sizes: Any, gaps: Any) -> list[Any]
                 low, high, _ = zip(*params["padding_config"], strict=True)
                 widths = np.transpose([shortened(low), shortened(high)])
                 # A negative width crops, as in a second derivative.
-                kept = tuple(slice(-min(a, 0), min(b, 0) or None) for a, b in widths)
-                results = [np.pad(x[kept], np.maximum(widths, 0))]
+                crop = tuple(slice(-min(a, 0), min(b, 0) or None) for a, b in widths)
+                results = [np.pad(x[crop], np.maximum(widths, 0))]
             case "reduce_sum":
                 results = [x.sum(tuple(params["axes"]))]
             case "broadcast_in_dim":
