@@ -1,6 +1,5 @@
 """The platforms that have kernels: which kernel a call gets there, and how it is launched."""
 
-import abc
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
@@ -10,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 
 from jax_gradops._backend import ffi, native, partition, stand_ins, thread_pool, transposes
-from jax_gradops._core.spec import Attributes, BackendSpec, Call, DefaultRoute
+from jax_gradops._core.spec import Attributes, Call
 
 
 class Plan(NamedTuple):
@@ -25,21 +24,11 @@ class Plan(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Backend(abc.ABC):
+class Backend:
     extension: ModuleType
     name: ClassVar[str]
     # Whether its handlers can give a sum over the batch in float32, from operands of a half type.
     has_wide_sums: ClassVar[bool] = False
-
-    @abc.abstractmethod
-    def spec_for(self, call: Call) -> BackendSpec: ...
-
-    @abc.abstractmethod
-    def in_own_layout(self, call: Call) -> transposes.Transposed:
-        """The call in a layout that this backend's handlers take."""
-
-    @abc.abstractmethod
-    def workspace_bytes(self, call: Call) -> int | None: ...
 
     @cached_property
     def targets(self) -> frozenset[str]:
@@ -49,13 +38,16 @@ class Backend(abc.ABC):
         """Why this machine's devices cannot run the kernels, or None."""
         return None
 
+    def reason_to_decline(self, call: Call) -> str | None:
+        """Why XLA's route is the default for this call, or None if ours is."""
+        return None
+
     def attributes(self, call: Call) -> Attributes:
-        return call.target.attributes(call.options) | self.spec_for(call).attributes(call.options)
+        return call.target.attributes(call.options)
 
     def plan(self, call: Call, threads: int | None = None) -> Plan:
         """For XLA's pool, or that many threads. Their number never changes the kernel."""
         threads = threads or thread_pool.count_threads()
-        call = self.in_own_layout(call).call
         operands, results = stand_ins.shapes_and_dtypes(call)
         attributes = {
             name: list(value) if isinstance(value, tuple) else value
@@ -63,47 +55,26 @@ class Backend(abc.ABC):
         }
         return Plan(*self.extension.plan(call.target.name, operands, results, attributes, threads))
 
-    def reason_to_decline(self, call: Call) -> str | None:
-        """Why XLA's route is the default for this call, or None if ours is."""
-        own = self.spec_for(call)
-        default = own.default
-        if not isinstance(default, DefaultRoute):
-            default = default[self.plan(call).kernel]
-        if not default.reason_for_xla and own.exception:
-            default = own.exception(call) or default
-        return default.reason_for_xla and f"the default on {self.name}: {default.reason_for_xla}"
+    def launch_of(self, call: Call) -> ffi.Launch:
+        # A CPU's scratch depends on the host, which an exported program must not, so it has no
+        # workspace: the handlers own it.
+        return ffi.Launch(call.spec.name, call.target.name, tuple(self.attributes(call).items()))
 
     def run(self, call: Call, *operands: jax.Array) -> Sequence[jax.Array]:
-        adapter = self.spec_for(call).adapter
-        launch = self._launch if adapter is None else partial(adapter, self._launch)
-        return self.in_own_layout(call).run(launch, *operands)
-
-    def launch_of(self, call: Call) -> ffi.Launch:
-        attributes = tuple(self.attributes(call).items())
-        return ffi.Launch(call.spec.name, call.target.name, attributes, self.workspace_bytes(call))
-
-    def _launch(self, call: Call, *operands: jax.Array) -> Sequence[jax.Array]:
         return partition.run(self.launch_of(call), call, *operands, wide_sums=self.has_wide_sums)
 
 
 class Cpu(Backend):
     name = "cpu"
 
-    def spec_for(self, call: Call) -> BackendSpec:
-        return call.target.cpu
-
-    def in_own_layout(self, call: Call) -> transposes.Transposed:
-        return transposes.unchanged(call)
-
     def attributes(self, call: Call) -> Attributes:
-        return {**super().attributes(call), **call.spec.layout_flags(call.options)}
-
-    def workspace_bytes(self, call: Call) -> None:
-        # Its scratch depends on the host, which an exported program must not, so handlers own it.
-        return None
+        own = call.target.cpu_attributes(call.options)
+        return super().attributes(call) | own | call.spec.layout_flags(call.options)
 
 
 class Cuda(Backend):
+    """Its handlers take only the standard layout."""
+
     name = "cuda"
     has_wide_sums = True
 
@@ -111,19 +82,22 @@ class Cuda(Backend):
         return next(filter(None, (_probe(self.extension, gpu) for gpu in local_gpus())), None)
 
     def reason_to_decline(self, call: Call) -> str | None:
-        reason = super().reason_to_decline(call)
+        slower = call.target.slower_on_cuda
+        reason = slower(call, self.plan(call).kernel) if callable(slower) else slower
         if reason is None and any(call.spec.layout_flags(call.options).values()):
-            return "the default on cuda: our kernels would transpose channels-first arrays"
-        return reason
+            reason = "our kernels would transpose channels-first arrays"
+        return reason and f"the default on cuda: {reason}"
 
-    def spec_for(self, call: Call) -> BackendSpec:
-        return call.target.cuda
+    def plan(self, call: Call, threads: int | None = None) -> Plan:
+        return super().plan(transposes.to_standard_layout(call).call, threads)
 
-    def in_own_layout(self, call: Call) -> transposes.Transposed:
-        return transposes.to_standard_layout(call)
+    def launch_of(self, call: Call) -> ffi.Launch:
+        return super().launch_of(call)._replace(workspace_bytes=self.plan(call).workspace_bytes)
 
-    def workspace_bytes(self, call: Call) -> int | None:
-        return self.plan(call).workspace_bytes
+    def run(self, call: Call, *operands: jax.Array) -> Sequence[jax.Array]:
+        adapter = call.target.cuda_adapter
+        launch = super().run if adapter is None else partial(adapter, super().run)
+        return transposes.to_standard_layout(call).run(launch, *operands)
 
 
 def local_gpus() -> Sequence[Any]:

@@ -23,7 +23,7 @@ class Launch(NamedTuple):
     target: str
     attributes: tuple[tuple[str, Any], ...]
     # None if the handler takes no workspace.
-    workspace_bytes: int | None
+    workspace_bytes: int | None = None
 
 
 def encode(attributes: Attributes) -> dict[str, Any]:

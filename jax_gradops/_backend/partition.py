@@ -22,12 +22,8 @@ from jax_gradops._core.layout import Shape
 from jax_gradops._core.spec import Call, Operand, Result, Role
 
 
-def count_devices(ctx: Any) -> int:
-    """How many devices the partitioner will spread the operation that is being lowered over."""
-    return devices_of(ctx.module_context)
-
-
 def devices_of(module: Any) -> int:
+    """How many devices the partitioner will spread the operations of a module's context over."""
     context = module.axis_context
     if not isinstance(context, mlir.SPMDAxisContext):
         return context.num_devices

@@ -57,9 +57,8 @@ def choose(platform: str, call: Call) -> Backend | str:
     backend = BACKENDS[platform]
     if backend is None:
         reason = _unless_native(options, _NOT_BUILT)
-        if (
-            backends.local_gpus()
-        ):  # Under `enable()`, no lowering of ours follows that could say so.
+        # Under `enable()`, no lowering of ours follows that could say so.
+        if backends.local_gpus():
             _warn_once(reason)
         return reason
     if call.target.name not in backend.targets:
@@ -96,7 +95,8 @@ def _lower(spec: Spec, platform: str | None, ctx: Any, *operands: Any, options: 
         platform = ", ".join(name for name in platforms if name not in BACKENDS)
     # A weak type means nothing to XLA, but would change how the routes below promote.
     ctx = ctx.replace(avals_in=_strong(ctx.avals_in), avals_out=_strong(ctx.avals_out))
-    call = Call(spec, options, ctx.avals_in, ctx.avals_out, partition.count_devices(ctx))
+    devices = partition.devices_of(ctx.module_context)
+    call = Call(spec, options, ctx.avals_in, ctx.avals_out, devices)
     choice = None if spec.target is None else choose(platform, call)
     composite = COMPOSITES[spec](options) if spec in COMPOSITES else None
     if composite and not isinstance(choice, backends.Cpu):

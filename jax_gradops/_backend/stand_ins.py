@@ -39,11 +39,6 @@ def _shape(call: Call, shape: tuple[Any, ...], number: int) -> Shape:
     )
 
 
-def any_number(call: Call, axis: int, size: Any, number: int) -> int:
-    """The rule for a handler that needs only that equal sizes stay equal."""
-    return number
-
-
 def keeping_multiples(size: Any, factor: int, number: int) -> int:
     """A number for `size` that is `factor` times the one for `size // factor`, if that is exact."""
     if factor > 1 and size % factor == 0:

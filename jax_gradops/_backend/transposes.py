@@ -40,11 +40,6 @@ def transposed(call: Call, operands: Sequence[Order], results: Sequence[Order]) 
     return Transposed(inner, operands, results)
 
 
-def unchanged(call: Call) -> Transposed:
-    orders = ([tuple(range(a.ndim)) for a in arrays] for arrays in (call.operands, call.results))
-    return Transposed(call, *orders)
-
-
 def to_standard_layout(call: Call) -> Transposed:
     """The call with every layout flag of its spec off."""
     spec, flags = call.spec, call.spec.layout_flags(call.options)

@@ -7,14 +7,13 @@ P = 1 is shared by all problems. Within a problem, an array's role says how it r
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jax_gradops._core.dtypes import accumulator_dtype
 from jax_gradops._core.options import Options
 
 
@@ -38,10 +37,6 @@ def element(options: Options, dtype: np.dtype) -> np.dtype:
     return dtype
 
 
-def accumulator(options: Options, dtype: np.dtype) -> np.dtype:
-    return accumulator_dtype(dtype)
-
-
 def int32(options: Options, dtype: np.dtype) -> np.dtype:
     return np.dtype(np.int32)
 
@@ -61,7 +56,7 @@ class LayoutFlag(NamedTuple):
 class Operand:
     name: str
     role: Role
-    dtype: DtypeRule
+    dtype: DtypeRule = element
     layout: LayoutFlag | None = None
     # A call may leave it out. Such operands come last.
     optional: bool = False
@@ -71,10 +66,10 @@ class Operand:
 class Result:
     name: str
     role: Role
-    dtype: DtypeRule
     # From the options and the operands' types, its axes after P, or after (P, N) if PER_EXAMPLE.
     # The role alone supplies N, so that a sum cannot pass for a result of each example.
     shape: Callable[..., Sequence[int]]
+    dtype: DtypeRule = element
     layout: LayoutFlag | None = None
 
 
@@ -86,42 +81,27 @@ def no_attributes(options: Options) -> Attributes:
     return {}
 
 
-class DefaultRoute(NamedTuple):
-    """The route of a call with `implementation=None`."""
-
-    # Why XLA is expected to be faster than our kernel, or None if it is not.
-    reason_for_xla: str | None
-
-
-NATIVE = DefaultRoute(reason_for_xla=None)
-
-
-@dataclass(frozen=True)
-class BackendSpec:
-    """How one backend serves a target, if its extension has that target."""
-
-    # One for all calls, or one for each kernel.
-    default: DefaultRoute | Mapping[str, DefaultRoute]
-    # Those that only this backend's handler takes.
-    attributes: Callable[[Any], Attributes] = no_attributes
-    # `adapter(launch, call, *operands)` runs in place of `launch(call, *operands)`.
-    adapter: Callable[..., Sequence[jax.Array]] | None = None
-    # For a call that is ours by `default`: its own default, if it has one.
-    exception: Callable[[Call], DefaultRoute | None] | None = None
+def any_number(call: Call, axis: int, size: Any, number: int) -> int:
+    """The `stand_in` for a handler that needs only that equal sizes stay equal."""
+    return number
 
 
 @dataclass(frozen=True)
 class Target:
-    """The name and attributes by which a primitive calls its handlers."""
+    """How a primitive calls its handlers, on each backend whose extension has this name."""
 
     name: str
-    attributes: Callable[[Any], Attributes]
+    attributes: Callable[[Any], Attributes] = no_attributes
     # `stand_in(call, axis, size, number)` replaces a symbolic size for the planners, by a number
     # near `number` that keeps the relations that the handler checks. See `_backend/stand_ins.py`.
-    stand_in: Callable[[Call, int, Any, int], int]
-    cpu: BackendSpec
-    # Ignored while the CUDA extension lacks the target.
-    cuda: BackendSpec
+    stand_in: Callable[[Call, int, Any, int], int] = any_number
+    # Those that only the CPU's handler takes.
+    cpu_attributes: Callable[[Any], Attributes] = no_attributes
+    # Why XLA is expected to be faster, and so serves `implementation=None`; None if it is not.
+    # One answer for all calls, or a function of the call and of the kernel that it would get.
+    slower_on_cuda: str | Callable[[Call, str], str | None] | None = None
+    # `cuda_adapter(launch, call, *operands)` runs in place of `launch(call, *operands)`.
+    cuda_adapter: Callable[..., Sequence[jax.Array]] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,7 +20,8 @@ import jax_gradops as jg
 from jax_gradops import _cpu
 from jax_gradops._backend import backends, native
 from jax_gradops._backend.backends import Cuda
-from jax_gradops._backend.route import SPECS, _warn_once
+from jax_gradops._backend.route import _warn_once, calls_among
+from jax_gradops._dropin.jaxprs import equations_in
 
 OURS = {"unpool", "patches"}
 XLAS = {"dense", "narrow_groups", "empty", "bias", "pad"}
@@ -68,10 +69,10 @@ def test_the_default_follows_the_spec_and_explain_says_so(name):
     _, function, inputs = passes_of(name, None)
     steps = jg.explain_for("cuda", function, *inputs)
     forced = jg.explain_for("cuda", passes_of(name, "native")[1], *inputs)
-    for step, native_step in zip(steps, forced, strict=True):
-        (spec,) = (spec for spec in SPECS.values() if spec.name == step.operation)
-        default, kernel = spec.target.cuda.default, native_step.kernel
-        reason = (default[kernel] if isinstance(default, dict) else default).reason_for_xla
+    calls = calls_among([step for step, _ in equations_in(jax.make_jaxpr(function)(*inputs))])
+    for step, native_step, call in zip(steps, forced, calls, strict=True):
+        slower, kernel = call.target.slower_on_cuda, native_step.kernel
+        reason = slower(call, kernel) if callable(slower) else slower
         if reason is None:
             assert step == native_step
             assert kernel not in XLAS

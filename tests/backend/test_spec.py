@@ -27,21 +27,9 @@ from support.runs import ROUTES
 import jax_gradops as jg
 from jax_gradops._backend import partition
 from jax_gradops._backend.backends import Cpu
-from jax_gradops._backend.stand_ins import any_number
+from jax_gradops._core.dtypes import accumulator_dtype
 from jax_gradops._core.options import Options
-from jax_gradops._core.spec import (
-    NATIVE,
-    BackendSpec,
-    Call,
-    Operand,
-    Result,
-    Role,
-    Spec,
-    Target,
-    accumulator,
-    element,
-    no_attributes,
-)
+from jax_gradops._core.spec import Call, Operand, Result, Role, Spec, Target, element
 from jax_gradops._primitives.definition import define
 
 EXAMPLES, CHANNELS = 8, 3
@@ -52,24 +40,22 @@ def channels(options, x, scale):
     return x.shape[2:]
 
 
+def accumulator(options, dtype):
+    return accumulator_dtype(dtype)
+
+
 def with_lax(options, x, scale):
     y = x * scale[:, None]
     return y, jnp.broadcast_to(x, y.shape).sum(1, jnp.float32)
 
 
-Y = Result("y", Role.PER_EXAMPLE, element, channels)
-SUM = Result("sum", Role.BATCH_SUM, accumulator, channels)
+Y = Result("y", Role.PER_EXAMPLE, channels)
+SUM = Result("sum", Role.BATCH_SUM, channels, accumulator)
 TOY = Spec(
     "toy",
-    operands=(Operand("x", Role.PER_EXAMPLE, element), Operand("scale", Role.PER_PROBLEM, element)),
+    operands=(Operand("x", Role.PER_EXAMPLE), Operand("scale", Role.PER_PROBLEM)),
     results=(Y, SUM),
-    target=Target(
-        "gradops_toy_v1",
-        no_attributes,
-        any_number,
-        cpu=BackendSpec(NATIVE),
-        cuda=BackendSpec(NATIVE),
-    ),
+    target=Target("gradops_toy_v1"),
     lax_route=with_lax,
 )
 toy_p = define(TOY)
@@ -164,7 +150,7 @@ def test_a_sum_that_is_always_in_a_half_type_is_not_split():
     [
         ({"results": (Y, replace(SUM, role=Role.PER_PROBLEM))}, "sum must be PER_EXAMPLE or a"),
         ({"operands": TOY.operands[1:]}, "no operand has a batch"),
-        ({"operands": (Operand("x", Role.BATCH_SUM, element),)}, "an operand cannot be"),
+        ({"operands": (Operand("x", Role.BATCH_SUM),)}, "an operand cannot be"),
     ],
 )
 def test_roles_that_would_hide_a_sum_are_refused(changes, message):

@@ -5,22 +5,10 @@ from typing import Any
 import jax
 from jax.interpreters import ad
 
-from jax_gradops._backend.stand_ins import any_number
 from jax_gradops._core.dtypes import widen
 from jax_gradops._core.images import CHANNELS_FIRST
 from jax_gradops._core.layout import Shape
-from jax_gradops._core.spec import (
-    NATIVE,
-    BackendSpec,
-    DefaultRoute,
-    Operand,
-    Result,
-    Role,
-    Spec,
-    Target,
-    element,
-    no_attributes,
-)
+from jax_gradops._core.spec import Operand, Result, Role, Spec, Target
 from jax_gradops._ops.conv import lax_route
 from jax_gradops._ops.conv.options import BiasOptions, BroadcastOptions, ConvOptions
 from jax_gradops._primitives.definition import define
@@ -40,22 +28,18 @@ def _bias_shape(options: BiasOptions, dy: Any) -> Shape:
 
 _BROADCAST = Spec(
     "bias_broadcast",
-    operands=(Operand("bias", Role.PER_PROBLEM, element),),
-    results=(Result("y", Role.PER_PROBLEM, element, _broadcast_shape),),
+    operands=(Operand("bias", Role.PER_PROBLEM),),
+    results=(Result("y", Role.PER_PROBLEM, _broadcast_shape),),
     # It needs no kernel, since XLA fuses it into the sum of tangents that it is a term of.
     target=None,
     lax_route=lax_route.bias_broadcast,
 )
 _GRAD = Spec(
     "bias_grad",
-    operands=(Operand("dy", Role.PER_EXAMPLE, element, CHANNELS_FIRST),),
-    results=(Result("dbias", Role.BATCH_SUM, element, _bias_shape),),
+    operands=(Operand("dy", Role.PER_EXAMPLE, layout=CHANNELS_FIRST),),
+    results=(Result("dbias", Role.BATCH_SUM, _bias_shape),),
     target=Target(
-        "gradops_bias_grad_v1",
-        no_attributes,
-        any_number,
-        cpu=BackendSpec(NATIVE),
-        cuda=BackendSpec(DefaultRoute("XLA can fuse the sum with its neighbours")),
+        "gradops_bias_grad_v1", slower_on_cuda="XLA can fuse the sum with its neighbours"
     ),
     lax_route=lax_route.bias_grad,
 )

@@ -9,20 +9,7 @@ from jax_gradops._backend.stand_ins import keeping_multiples
 from jax_gradops._core.geometry import PADDING_MODES
 from jax_gradops._core.images import CHANNELS_FIRST, step_attributes
 from jax_gradops._core.layout import Layout, Parts, Shape
-from jax_gradops._core.spec import (
-    NATIVE,
-    Attributes,
-    BackendSpec,
-    Call,
-    DefaultRoute,
-    LayoutFlag,
-    Operand,
-    Result,
-    Role,
-    Spec,
-    Target,
-    element,
-)
+from jax_gradops._core.spec import Attributes, Call, LayoutFlag, Operand, Result, Role, Spec, Target
 from jax_gradops._core.switches import switches
 from jax_gradops._ops.conv import lax_cudnn, lax_grouped, lax_route
 from jax_gradops._ops.conv.options import ConvOptions
@@ -30,12 +17,11 @@ from jax_gradops._ops.conv.options import ConvOptions
 # (P, C_out, C_in/groups, *window)
 _FILTERS_FIRST = LayoutFlag("filters_first", lambda rank: (0, *range(3, rank), 2, 1))
 
-_CUDA_DEFAULTS = {
-    "depthwise_stencil": NATIVE,
-    "depthwise": DefaultRoute("only the common depthwise windows have kernels built for speed"),
-    "dense": DefaultRoute("cuDNN has tensor cores for dense layers"),
-    "narrow_groups": DefaultRoute("cuDNN has tensor cores for grouped layers"),
-    "empty": DefaultRoute("there is nothing to multiply"),
+_SLOWER_CUDA_KERNELS = {
+    "depthwise": "only the common depthwise windows have kernels built for speed",
+    "dense": "cuDNN has tensor cores for dense layers",
+    "narrow_groups": "cuDNN has tensor cores for grouped layers",
+    "empty": "there is nothing to multiply",
 }
 
 
@@ -88,29 +74,29 @@ def _stand_in(call: Call, axis: int, size: Any, number: int) -> int:
     return keeping_multiples(size, call.options.groups, number)
 
 
-def _ties_with_cudnn(call: Call) -> DefaultRoute | None:
-    """On an H100, its depthwise kernels are at memory's limit too, and at times a little ahead."""
+def _slower_on_cuda(call: Call, kernel: str) -> str | None:
+    if kernel != "depthwise_stencil":
+        return _SLOWER_CUDA_KERNELS[kernel]
+    # On an H100, cuDNN's depthwise kernels are at memory's limit too, and at times a little ahead.
     assert isinstance(call.options, ConvOptions)
     window = call.options.window
     is_tie = (window.shape, window.stride, call.operands[0].dtype) == ((3, 3), (1, 1), "float32")
-    return DefaultRoute("cuDNN is as fast for 3x3 in float32 at stride 1") if is_tie else None
+    return "cuDNN is as fast for 3x3 in float32 at stride 1" if is_tie else None
 
 
 def _target(name: str) -> Target:
-    cpu = BackendSpec(NATIVE, _cpu_attributes)
-    cuda = BackendSpec(_CUDA_DEFAULTS, exception=_ties_with_cudnn)
-    return Target(name, _attributes, _stand_in, cpu=cpu, cuda=cuda)
+    return Target(name, _attributes, _stand_in, _cpu_attributes, _slower_on_cuda)
 
 
-_X = Operand("x", Role.PER_EXAMPLE, element, CHANNELS_FIRST)
+_X = Operand("x", Role.PER_EXAMPLE, layout=CHANNELS_FIRST)
 _DY = replace(_X, name="dy")
-_W = Operand("w", Role.PER_PROBLEM, element, _FILTERS_FIRST)
-_BIAS = Operand("bias", Role.PER_PROBLEM, element, optional=True)
+_W = Operand("w", Role.PER_PROBLEM, layout=_FILTERS_FIRST)
+_BIAS = Operand("bias", Role.PER_PROBLEM, optional=True)
 
 FORWARD = Spec(
     "conv_forward",
     operands=(_X, _W, _BIAS),
-    results=(Result("y", Role.PER_EXAMPLE, element, _output_shape, CHANNELS_FIRST),),
+    results=(Result("y", Role.PER_EXAMPLE, _output_shape, layout=CHANNELS_FIRST),),
     target=_target("gradops_conv_forward_v1"),
     lax_route=lax_route.forward,
     sharded_lax_route=lax_grouped.forward,
@@ -120,7 +106,7 @@ FORWARD = Spec(
 INPUT_GRAD = Spec(
     "conv_input_grad",
     operands=(_DY, _W, _BIAS),
-    results=(Result("dx", Role.PER_EXAMPLE, element, _input_shape, CHANNELS_FIRST),),
+    results=(Result("dx", Role.PER_EXAMPLE, _input_shape, layout=CHANNELS_FIRST),),
     target=_target("gradops_conv_input_grad_v1"),
     lax_route=lax_route.input_grad,
     sharded_lax_route=lax_grouped.input_grad,
@@ -129,7 +115,7 @@ INPUT_GRAD = Spec(
 WEIGHT_GRAD = Spec(
     "conv_weight_grad",
     operands=(_X, _DY),
-    results=(Result("dw", Role.BATCH_SUM, element, _weights_shape, _FILTERS_FIRST),),
+    results=(Result("dw", Role.BATCH_SUM, _weights_shape, layout=_FILTERS_FIRST),),
     target=_target("gradops_conv_weight_grad_v1"),
     lax_route=lax_route.weight_grad,
     cuda_lax_route=lax_cudnn.weight_grad,

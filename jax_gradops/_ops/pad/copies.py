@@ -11,17 +11,7 @@ from jax import lax
 from jax_gradops._core.dtypes import widen
 from jax_gradops._core.geometry import PADDING_MODES, padded_shape
 from jax_gradops._core.layout import Shape
-from jax_gradops._core.spec import (
-    NATIVE,
-    Attributes,
-    BackendSpec,
-    Operand,
-    Result,
-    Role,
-    Spec,
-    Target,
-    element,
-)
+from jax_gradops._core.spec import Attributes, Operand, Result, Role, Spec, Target
 from jax_gradops._ops.pad import specs
 from jax_gradops._ops.pad.options import PadOptions
 from jax_gradops._primitives.definition import define
@@ -62,12 +52,11 @@ def _spec(name: str, lax_route: Any, is_gradient: bool) -> Spec:
     def attributes(options: CopyPadOptions) -> Attributes:
         return specs.attributes(options) | {"mode": PADDING_MODES.index(options.mode)}
 
-    own = BackendSpec(NATIVE)
     return Spec(
         name,
-        operands=(Operand("dy" if is_gradient else "x", Role.PER_EXAMPLE, element),),
-        results=(Result("dx" if is_gradient else "y", Role.PER_EXAMPLE, element, shape),),
-        target=Target(f"gradops_{name}_v1", attributes, specs.stand_in, cpu=own, cuda=own),
+        operands=(Operand("dy" if is_gradient else "x", Role.PER_EXAMPLE),),
+        results=(Result("dx" if is_gradient else "y", Role.PER_EXAMPLE, shape),),
+        target=Target(f"gradops_{name}_v1", attributes, specs.stand_in),
         lax_route=lax_route,
         has_batch=specs.has_batch,
     )

@@ -4,19 +4,7 @@ from typing import Any
 
 from jax_gradops._core.geometry import padded_shape
 from jax_gradops._core.layout import Shape
-from jax_gradops._core.spec import (
-    NATIVE,
-    Attributes,
-    BackendSpec,
-    Call,
-    DefaultRoute,
-    Operand,
-    Result,
-    Role,
-    Spec,
-    Target,
-    element,
-)
+from jax_gradops._core.spec import Attributes, Call, Operand, Result, Role, Spec, Target
 from jax_gradops._ops.pad import lax_route
 from jax_gradops._ops.pad.options import PadOptions
 
@@ -45,22 +33,22 @@ def stand_in(call: Call, axis: int, size: Any, number: int) -> int:
 
 
 def _target(name: str) -> Target:
-    cuda = BackendSpec(DefaultRoute("XLA can fuse padding with its neighbours"))
-    return Target(name, attributes, stand_in, cpu=BackendSpec(NATIVE), cuda=cuda)
+    slower = "XLA can fuse padding with its neighbours"
+    return Target(name, attributes, stand_in, slower_on_cuda=slower)
 
 
 PAD = Spec(
     "pad",
-    operands=(Operand("x", Role.PER_EXAMPLE, element), Operand("value", Role.PER_PROBLEM, element)),
-    results=(Result("y", Role.PER_EXAMPLE, element, result_shape),),
+    operands=(Operand("x", Role.PER_EXAMPLE), Operand("value", Role.PER_PROBLEM)),
+    results=(Result("y", Role.PER_EXAMPLE, result_shape),),
     target=_target("gradops_pad_v1"),
     lax_route=lax_route.pad,
     has_batch=has_batch,
 )
 VALUE_GRAD = Spec(
     "pad_value_grad",
-    operands=(Operand("dy", Role.PER_EXAMPLE, element),),
-    results=(Result("dvalue", Role.BATCH_SUM, element, lambda options, dy: ()),),
+    operands=(Operand("dy", Role.PER_EXAMPLE),),
+    results=(Result("dvalue", Role.BATCH_SUM, lambda options, dy: ()),),
     target=_target("gradops_pad_value_grad_v1"),
     lax_route=lax_route.value_grad,
     has_batch=has_batch,

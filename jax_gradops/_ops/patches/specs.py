@@ -9,18 +9,7 @@ from typing import Any
 from jax_gradops._backend.stand_ins import keeping_multiples
 from jax_gradops._core.images import window_attributes
 from jax_gradops._core.layout import Layout, Parts, Shape
-from jax_gradops._core.spec import (
-    NATIVE,
-    Attributes,
-    BackendSpec,
-    Call,
-    Operand,
-    Result,
-    Role,
-    Spec,
-    Target,
-    element,
-)
+from jax_gradops._core.spec import Attributes, Call, Operand, Result, Role, Spec, Target
 from jax_gradops._ops.patches import lax_route
 from jax_gradops._ops.patches.options import PatchOptions
 
@@ -46,21 +35,17 @@ def _stand_in(call: Call, axis: int, size: Any, number: int) -> int:
     return keeping_multiples(size, call.options.window.taps, number)
 
 
-def _target(name: str) -> Target:
-    return Target(name, _attributes, _stand_in, cpu=BackendSpec(NATIVE), cuda=BackendSpec(NATIVE))
-
-
 IM2COL = Spec(
     "im2col",
-    operands=(Operand("x", Role.PER_EXAMPLE, element),),
-    results=(Result("cols", Role.PER_EXAMPLE, element, _cols_shape),),
-    target=_target("gradops_im2col_v1"),
+    operands=(Operand("x", Role.PER_EXAMPLE),),
+    results=(Result("cols", Role.PER_EXAMPLE, _cols_shape),),
+    target=Target("gradops_im2col_v1", _attributes, _stand_in),
     lax_route=lax_route.im2col,
 )
 COL2IM = Spec(
     "col2im",
-    operands=(Operand("cols", Role.PER_EXAMPLE, element),),
-    results=(Result("x", Role.PER_EXAMPLE, element, _image_shape),),
-    target=_target("gradops_col2im_v1"),
+    operands=(Operand("cols", Role.PER_EXAMPLE),),
+    results=(Result("x", Role.PER_EXAMPLE, _image_shape),),
+    target=Target("gradops_col2im_v1", _attributes, _stand_in),
     lax_route=lax_route.col2im,
 )
