@@ -1,7 +1,7 @@
 """The operators' `custom_vjp`s, and when they bind their primitives bare instead."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -90,13 +90,14 @@ def linear_rule(forward: Callable[..., jax.Array], transposed: Callable[..., jax
 
 def maximum_rule(
     values: Callable[..., jax.Array],
-    values_and_winners: Callable[..., tuple[jax.Array, jax.Array]],
+    values_and_winners: Callable[..., Sequence[jax.Array]],
     scatter: Callable[..., jax.Array],
 ) -> Rule:
     """For a max pool. It maps `(options, with_winners, x)` to `y` and the winners or None."""
 
     def bare(options: Options, with_winners: bool, x: jax.Array) -> tuple[jax.Array, Any]:
-        return values_and_winners(options, x) if with_winners else (values(options, x), None)
+        y, winners = values_and_winners(options, x) if with_winners else (values(options, x), None)
+        return y, winners
 
     def save(options: Options, with_winners: bool, x: CustomVJPPrimal) -> tuple[Any, jax.Array]:
         y, winners = values_and_winners(options, x.value)

@@ -1,6 +1,6 @@
 """Derives a primitive from its spec: result types, eager calls, batching and lowering."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -30,6 +30,11 @@ def define(spec: Spec) -> Primitive:
     batching.fancy_primitive_batchers[primitive] = partial(batch, primitive, spec)
     route.register(primitive, spec)
     return primitive
+
+
+def as_function(primitive: Primitive) -> Callable[..., Any]:
+    """A function of the options and the operands that binds it."""
+    return lambda options, *operands: primitive.bind(*operands, options=options)
 
 
 def _check_operands(spec: Spec, operands: Sequence[Any], options: Options) -> None:

@@ -1,31 +1,53 @@
-"""The adaptive pools. The average is a linear pair; the maximum's derivative is unpooling."""
+"""The adaptive pools. The average is a linear pair; the maximum's derivative is unpooling.
 
-import jax
+The handlers read both spatial sizes from the arrays.
+"""
 
-from jax_gradops._core.options import ResizeOptions
-from jax_gradops._ops.adaptive import specs
+from dataclasses import replace
+
+from jax_gradops._core.images import input_shape, output_shape
+from jax_gradops._core.spec import Operand, Result, Role, Spec, Target, int32
+from jax_gradops._ops.adaptive import lax_route
 from jax_gradops._ops.unpool.primitives import unpool_grad
-from jax_gradops._primitives.definition import define
+from jax_gradops._primitives.definition import as_function, define
 from jax_gradops._primitives.derivatives import define_linear_pair, define_maximum
 
-_max_p, _indices_p = define(specs.MAX), define(specs.MAX_AND_INDICES)
-_avg_p, _avg_grad_p = define(specs.AVG), define(specs.AVG_GRAD)
+_X = Operand("x", Role.PER_EXAMPLE)
+_Y = Result("y", Role.PER_EXAMPLE, output_shape)
+
+_MAX = Spec(
+    "adaptive_max_pool",
+    operands=(_X,),
+    results=(_Y,),
+    target=Target("gradops_adaptive_max_pool_v1"),
+    lax_route=lax_route.max_pool,
+)
+# The same handler, which finds the indices if it is given a result for them.
+_MAX_AND_INDICES = replace(
+    _MAX,
+    name="adaptive_max_pool_winners",
+    results=(_Y, Result("indices", Role.PER_EXAMPLE, output_shape, int32)),
+    lax_route=lax_route.max_pool_indices,
+)
+_AVG = Spec(
+    "adaptive_avg_pool",
+    operands=(_X,),
+    results=(_Y,),
+    target=Target("gradops_adaptive_avg_pool_v1"),
+    lax_route=lax_route.avg_pool,
+)
+_AVG_GRAD = Spec(
+    "adaptive_avg_pool_grad",
+    operands=(Operand("dy", Role.PER_EXAMPLE),),
+    results=(Result("dx", Role.PER_EXAMPLE, input_shape),),
+    target=Target("gradops_adaptive_avg_pool_grad_v1"),
+    lax_route=lax_route.avg_pool_grad,
+)
+
+_max_p, _indices_p = define(_MAX), define(_MAX_AND_INDICES)
+_avg_p, _avg_grad_p = define(_AVG), define(_AVG_GRAD)
 define_maximum(_max_p, _indices_p, unpool_grad)
 define_linear_pair(_avg_p, _avg_grad_p)
 
-
-def max_pool(options: ResizeOptions, x: jax.Array) -> jax.Array:
-    return _max_p.bind(x, options=options)
-
-
-def max_pool_indices(options: ResizeOptions, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    y, indices = _indices_p.bind(x, options=options)
-    return y, indices
-
-
-def avg_pool(options: ResizeOptions, x: jax.Array) -> jax.Array:
-    return _avg_p.bind(x, options=options)
-
-
-def avg_pool_grad(options: ResizeOptions, dy: jax.Array) -> jax.Array:
-    return _avg_grad_p.bind(dy, options=options)
+max_pool, max_pool_indices = as_function(_max_p), as_function(_indices_p)
+avg_pool, avg_pool_grad = as_function(_avg_p), as_function(_avg_grad_p)

@@ -10,11 +10,12 @@ from jax import lax
 
 from jax_gradops._core.dtypes import widen
 from jax_gradops._core.geometry import PADDING_MODES, padded_shape
+from jax_gradops._core.lax_window import transpose
 from jax_gradops._core.layout import Shape
 from jax_gradops._core.spec import Attributes, Operand, Result, Role, Spec, Target
 from jax_gradops._ops.pad import specs
 from jax_gradops._ops.pad.options import PadOptions
-from jax_gradops._primitives.definition import define
+from jax_gradops._primitives.definition import as_function, define
 from jax_gradops._primitives.derivatives import define_linear_pair
 
 
@@ -36,10 +37,9 @@ def _lax_pad(options: CopyPadOptions, x: jax.Array) -> jax.Array:
 
 
 def _lax_sum_copies(options: CopyPadOptions, dy: jax.Array) -> jax.Array:
-    wide, negated = widen(dy), options.negated
+    negated = options.negated
     shape = padded_shape(dy.shape, (0, *negated.low), (0, *negated.high))
-    transposed = jax.linear_transpose(partial(_lax_pad, options), jnp.zeros_like(wide, shape=shape))
-    return transposed(wide)[0].astype(dy.dtype)
+    return transpose(partial(_lax_pad, options), shape, widen(dy)).astype(dy.dtype)
 
 
 def _spec(name: str, lax_route: Any, is_gradient: bool) -> Spec:
@@ -66,10 +66,4 @@ pad_with_copies_p = define(_spec("pad_repeat", _lax_pad, is_gradient=False))
 sum_copies_p = define(_spec("pad_repeat_grad", _lax_sum_copies, is_gradient=True))
 define_linear_pair(pad_with_copies_p, sum_copies_p)
 
-
-def pad_with_copies(options: CopyPadOptions, x: jax.Array) -> jax.Array:
-    return pad_with_copies_p.bind(x, options=options)
-
-
-def sum_copies(options: CopyPadOptions, dy: jax.Array) -> jax.Array:
-    return sum_copies_p.bind(dy, options=options)
+pad_with_copies, sum_copies = as_function(pad_with_copies_p), as_function(sum_copies_p)

@@ -12,10 +12,11 @@ from jax_gradops._core.geometry import padded_shape
 from jax_gradops._core.meshes import vary_together
 from jax_gradops._ops.pad import specs
 from jax_gradops._ops.pad.options import PadOptions
-from jax_gradops._primitives.definition import define
+from jax_gradops._primitives.definition import as_function, define
 from jax_gradops._primitives.problems import sum_if_shared
 
 _pad_p, _value_grad_p = define(specs.PAD), define(specs.VALUE_GRAD)
+value_grad = as_function(_value_grad_p)
 
 
 def pad(options: PadOptions, x: jax.Array, value: jax.Array) -> jax.Array:
@@ -24,10 +25,6 @@ def pad(options: PadOptions, x: jax.Array, value: jax.Array) -> jax.Array:
 
 def unpad(options: PadOptions, dy: jax.Array) -> jax.Array:
     return pad(options.negated, dy, jnp.zeros(1, dy.dtype))
-
-
-def value_grad(options: PadOptions, dy: jax.Array) -> jax.Array:
-    return _value_grad_p.bind(dy, options=options)
 
 
 def _shared_value_grad(options: PadOptions, dy: jax.Array) -> jax.Array:

@@ -1,43 +1,93 @@
 """The pools. An average pool is a linear pair, and so is a max pool once it has its winners."""
 
-import jax
+from dataclasses import replace
 
+import numpy as np
+
+from jax_gradops._core.images import input_shape, output_shape, window_attributes
 from jax_gradops._core.options import WindowOptions
-from jax_gradops._ops.pool import specs
+from jax_gradops._core.spec import Attributes, Call, Operand, Result, Role, Spec, Target
+from jax_gradops._ops.pool import lax_route
 from jax_gradops._ops.pool.options import AvgPoolOptions
-from jax_gradops._primitives.definition import define
+from jax_gradops._ops.pool.winners import no_winner
+from jax_gradops._primitives.definition import as_function, define
 from jax_gradops._primitives.derivatives import define_linear_pair, define_maximum
 
-_max_p, _winners_p = define(specs.MAX), define(specs.MAX_AND_WINNERS)
-_gather_p, _scatter_p = define(specs.GATHER), define(specs.SCATTER)
-avg_p, avg_grad_p = define(specs.AVG), define(specs.AVG_GRAD)
+
+def _winners_dtype(options: WindowOptions, dtype: np.dtype) -> np.dtype:
+    return no_winner(options.window).dtype
 
 
-def max_pool(options: WindowOptions, x: jax.Array) -> jax.Array:
-    return _max_p.bind(x, options=options)
+def _avg_attributes(options: AvgPoolOptions) -> Attributes:
+    # A divisor of 0 tells the handler to count cells.
+    rule = {"count_include_pad": options.count_include_pad, "divisor": float(options.divisor or 0)}
+    return {**window_attributes(options), **rule}
 
 
-def max_pool_winners(options: WindowOptions, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    y, winners = _winners_p.bind(x, options=options)
-    return y, winners
+def _if_general(call: Call, kernel: str) -> str | None:
+    """For the passes that are one `reduce_window` on the XLA route."""
+    if kernel in ("pool_stencil", "pool_shared_windows"):
+        return None
+    return "XLA is expected to be faster for this window, layout or channel count"
 
 
-def max_pool_scatter(options: WindowOptions, dy: jax.Array, winners: jax.Array) -> jax.Array:
-    return _scatter_p.bind(dy, winners, options=options)
+_X = Operand("x", Role.PER_EXAMPLE)
+_DY = Operand("dy", Role.PER_EXAMPLE)
+_WINNERS = Operand("winners", Role.PER_EXAMPLE, _winners_dtype)
+_Y = Result("y", Role.PER_EXAMPLE, output_shape)
+_DX = Result("dx", Role.PER_EXAMPLE, input_shape)
 
+_MAX = Spec(
+    "max_pool",
+    operands=(_X,),
+    results=(_Y,),
+    target=Target("gradops_max_pool_v1", window_attributes, slower_on_cuda=_if_general),
+    lax_route=lax_route.max_pool,
+)
+# The same handler, which finds the winners if it is given a result for them.
+_MAX_AND_WINNERS = replace(
+    _MAX,
+    name="max_pool_winners",
+    results=(_Y, Result("winners", Role.PER_EXAMPLE, output_shape, _winners_dtype)),
+    target=Target("gradops_max_pool_v1", window_attributes),
+    lax_route=lax_route.max_pool_winners,
+)
+_GATHER = Spec(
+    "max_pool_gather",
+    operands=(_X, _WINNERS),
+    results=(_Y,),
+    target=Target("gradops_max_pool_gather_v1", window_attributes),
+    lax_route=lax_route.max_pool_gather,
+)
+_SCATTER = Spec(
+    "max_pool_scatter",
+    operands=(_DY, _WINNERS),
+    results=(_DX,),
+    target=Target("gradops_max_pool_scatter_v1", window_attributes),
+    lax_route=lax_route.max_pool_scatter,
+)
+_AVG = Spec(
+    "avg_pool",
+    operands=(_X,),
+    results=(_Y,),
+    target=Target("gradops_avg_pool_v1", _avg_attributes, slower_on_cuda=_if_general),
+    lax_route=lax_route.avg_pool,
+)
+_AVG_GRAD = Spec(
+    "avg_pool_grad",
+    operands=(_DY,),
+    results=(_DX,),
+    target=Target("gradops_avg_pool_grad_v1", _avg_attributes, slower_on_cuda=_if_general),
+    lax_route=lax_route.avg_pool_grad,
+)
 
-def _gather(options: WindowOptions, x: jax.Array, winners: jax.Array) -> jax.Array:
-    return _gather_p.bind(x, winners, options=options)
-
-
-def avg_pool(options: AvgPoolOptions, x: jax.Array) -> jax.Array:
-    return avg_p.bind(x, options=options)
-
-
-def avg_pool_grad(options: AvgPoolOptions, dy: jax.Array) -> jax.Array:
-    return avg_grad_p.bind(dy, options=options)
-
-
-define_maximum(_max_p, _winners_p, _gather)
+_max_p, _winners_p = define(_MAX), define(_MAX_AND_WINNERS)
+_gather_p, _scatter_p = define(_GATHER), define(_SCATTER)
+_avg_p, _avg_grad_p = define(_AVG), define(_AVG_GRAD)
+define_maximum(_max_p, _winners_p, as_function(_gather_p))
 define_linear_pair(_gather_p, _scatter_p)
-define_linear_pair(avg_p, avg_grad_p)
+define_linear_pair(_avg_p, _avg_grad_p)
+
+max_pool, max_pool_winners = as_function(_max_p), as_function(_winners_p)
+max_pool_scatter = as_function(_scatter_p)
+avg_pool, avg_pool_grad = as_function(_avg_p), as_function(_avg_grad_p)
