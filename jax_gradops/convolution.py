@@ -59,18 +59,8 @@ def conv(
     [21.0, 32.0, 43.0]
     """
     x, w = arguments.parse_array("x", x), arguments.parse_array("w", w)
-    form, options, output = _parse(
-        x,
-        w,
-        stride,
-        padding,
-        dilation,
-        groups,
-        layout,
-        precision,
-        implementation,
-        padding_mode=padding_mode,
-    )
+    shared = stride, padding, dilation, groups, layout, precision, implementation
+    form, options, output = _parse(x, w, *shared, padding_mode=padding_mode)
     b = calls.parse_bias(bias, output.channels)
     return calls.forward(calls.CONV_RULE.chosen_for(x, w, b), form, options, x, w, b)
 

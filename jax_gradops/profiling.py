@@ -20,6 +20,8 @@ _WARM_UPS = 2
 _SECONDS, _FEWEST_STEPS, _MOST_STEPS = 0.5, 3, 20
 _OUR_ROWS, _XLA_ROWS = 20, 10
 _NUMBERS = ("ms", "share", "calls", "rate")
+# Memory sets the speed of a depthwise layer, and of most with few channels.
+_BOUND_BY_MEMORY = ("depthwise", "depthwise_stencil", "along_width")
 
 
 @dataclass(frozen=True)
@@ -113,12 +115,7 @@ def _section(title: str, detail: str, rows: list[Timing], most: int | None) -> s
 
 def _cells(row: Timing) -> tuple[str, ...]:
     rate = "" if row.gbytes is None else f"{row.gbytes:.1f} GB/s"
-    # Memory sets the speed of a depthwise layer, and of most with few channels.
-    if row.gflops is not None and row.kernel not in (
-        "depthwise",
-        "depthwise_stencil",
-        "along_width",
-    ):
+    if row.gflops is not None and row.kernel not in _BOUND_BY_MEMORY:
         rate = f"{row.gflops:.1f} GFLOP/s"
     return (
         *(f"{row.ms:.2f}", f"{row.share:.1%}", row.layer, row.direction, row.operation),

@@ -44,9 +44,8 @@ def depthwise_conv(
     [[3.0, 30.0]]
     """
     x, w = arguments.parse_array("x", x), arguments.parse_array("w", w)
-    form, options = _parse(
-        x, "w", w, stride, padding, dilation, layout, precision, implementation, padding_mode
-    )
+    shared = stride, padding, dilation, layout, precision, implementation, padding_mode
+    form, options = _parse(x, "w", w, *shared)
     b = calls.parse_bias(bias, w.shape[-2] * w.shape[-1])
     return _run(calls.CONV_RULE.chosen_for(x, w, b), form, options, x, w, None, b)
 
@@ -86,18 +85,8 @@ def separable_conv(
     """
     x, w = arguments.parse_array("x", x), arguments.parse_array("depthwise", depthwise)
     mixer = arguments.parse_array("pointwise", pointwise)
-    form, options = _parse(
-        x,
-        "depthwise",
-        w,
-        stride,
-        padding,
-        dilation,
-        layout,
-        precision,
-        implementation,
-        padding_mode,
-    )
+    shared = stride, padding, dilation, layout, precision, implementation, padding_mode
+    form, options = _parse(x, "depthwise", w, *shared)
     leading = (1,) * form.rank + (w.shape[-2] * w.shape[-1],)
     if mixer.shape[:-1] != leading:
         raise ValueError(
@@ -153,9 +142,7 @@ def _run(
     if pointwise is not None:
         y = convolve(options, y, w, None)
         one_cell = arguments.parse_window(options.output_size, (1,) * form.rank, 1, 0, 1)
-        options, w = (
-            replace(options, window=one_cell, groups=1, padding_mode="constant"),
-            pointwise.astype(dtype)[None],
-        )
-    y = convolve(options, y, w, calls.bias_to_problem(bias, dtype))
+        options = replace(options, window=one_cell, groups=1, padding_mode="constant")
+        w = pointwise.astype(dtype)[None]
+    y = convolve(options, y, w, calls.to_problem(bias, dtype))
     return form.split_batch(y, form.batch_shape(x))

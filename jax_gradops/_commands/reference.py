@@ -22,10 +22,8 @@ def windows(size: int, taps: int, stride: int, padding: int) -> Array:
 
 
 def adaptive_windows(size: int, outputs: int) -> Array:
-    starts, ends = (
-        np.arange(outputs) * size // outputs,
-        -(-np.arange(1, outputs + 1) * size // outputs),
-    )
+    starts = np.arange(outputs) * size // outputs
+    ends = -(-np.arange(1, outputs + 1) * size // outputs)
     cells = starts[:, None] + np.arange((ends - starts).max())
     return np.where(cells < ends[:, None], cells, -1)
 

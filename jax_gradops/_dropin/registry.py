@@ -46,7 +46,3 @@ def register(primitive: Primitive, entry: Takeover | Rewrite) -> None:
     if primitive in ENTRIES:
         raise ValueError(f"{primitive.name} is taken over already")
     ENTRIES[primitive] = entry
-
-
-def decline(primitive: Primitive, reason: str) -> None:
-    DECLINED[primitive] = reason

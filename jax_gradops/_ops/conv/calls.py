@@ -58,12 +58,9 @@ def promoted_dtype(*arrays: jax.Array | None) -> np.dtype:
     return dtype
 
 
-def to_problem(weights: jax.Array, dtype: np.dtype) -> jax.Array:
-    return weights.astype(dtype).reshape(1, *weights.shape)
-
-
-def bias_to_problem(bias: jax.Array | None, dtype: np.dtype) -> jax.Array | None:
-    return None if bias is None else to_problem(bias, dtype)
+def to_problem(array: jax.Array | None, dtype: np.dtype) -> Any:
+    """Weights or a bias, with the axis of problems. None stays None."""
+    return None if array is None else array.astype(dtype).reshape(1, *array.shape)
 
 
 @operator_body(static=3)
@@ -77,7 +74,7 @@ def forward(
 ) -> jax.Array:
     dtype = promoted_dtype(x, w, bias)
     operands = form.merge_batch(x.astype(dtype)), to_problem(w, dtype)
-    y = convolve(options, *operands, bias_to_problem(bias, dtype))
+    y = convolve(options, *operands, to_problem(bias, dtype))
     return form.split_batch(y, form.batch_shape(x))
 
 

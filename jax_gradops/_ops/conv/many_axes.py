@@ -6,13 +6,12 @@ Each tap along the first spatial axis is a layer of its own, for which that axis
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import reduce, wraps
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jax_gradops._core.dtypes import widen
 from jax_gradops._core.geometry import Window
 from jax_gradops._ops.conv.options import ConvOptions
 
@@ -59,14 +58,6 @@ def _out_of_batch(part: jax.Array, examples: int, cells: range, size: int) -> ja
     return lax.pad(part, jnp.zeros((), part.dtype), config)
 
 
-def _rounded_once(function: Pass) -> Pass:
-    @wraps(function)
-    def widened(run: Pass, options: ConvOptions, *arrays: jax.Array) -> jax.Array:
-        return function(run, options, *map(widen, arrays)).astype(arrays[0].dtype)
-
-    return widened
-
-
 def _sum_over_taps(
     run: Pass, options: ConvOptions, source: jax.Array, w: jax.Array, *bias: jax.Array, back: bool
 ) -> jax.Array:
@@ -82,17 +73,10 @@ def _sum_over_taps(
     return jnp.moveaxis(result, -1, 2) if options.channels_first else result
 
 
-@_rounded_once
-def forward(run: Pass, options: ConvOptions, *arrays: jax.Array) -> jax.Array:
-    return _sum_over_taps(run, options, *arrays, back=False)
+forward = partial(_sum_over_taps, back=False)
+input_grad = partial(_sum_over_taps, back=True)
 
 
-@_rounded_once
-def input_grad(run: Pass, options: ConvOptions, *arrays: jax.Array) -> jax.Array:
-    return _sum_over_taps(run, options, *arrays, back=True)
-
-
-@_rounded_once
 def weight_grad(run: Pass, options: ConvOptions, x: jax.Array, dy: jax.Array) -> jax.Array:
     x, dy = _channels_last(options, x), _channels_last(options, dy)
     parts = [

@@ -10,6 +10,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad
 
 from jax_gradops._backend import route
+from jax_gradops._core.dtypes import widen
 from jax_gradops._core.spec import Spec
 from jax_gradops._ops.conv import many_axes, padding_modes, specs
 from jax_gradops._ops.conv.bias import bias_broadcast, bias_grad
@@ -28,7 +29,10 @@ def _define(
         arrays = [array for array in operands if array is not None]
         if options.window.rank <= many_axes.KERNEL_AXES:
             return primitive.bind(*arrays, options=options)
-        return (in_parts if options.padding_mode == "constant" else padded)(run, options, *arrays)
+        if options.padding_mode != "constant":
+            return padded(run, options, *arrays)
+        # Widened, so that the sum of the parts is rounded once.
+        return in_parts(run, options, *map(widen, arrays)).astype(arrays[0].dtype)
 
     def without_mode(options: ConvOptions) -> Callable[..., jax.Array] | None:
         return None if options.padding_mode == "constant" else partial(padded, run, options)

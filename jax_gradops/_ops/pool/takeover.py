@@ -40,4 +40,4 @@ for _primitive in REDUCTIONS:
 for _primitive in SELECTIONS:
     registry.register(_primitive, _POOL._replace(jvp=None))
 registry.register(primitives.reduce_window_p, registry.Rewrite(_without_initial_value, _jvp))
-registry.decline(primitives.select_and_scatter_p, _OTHER_REDUCTION)
+registry.DECLINED[primitives.select_and_scatter_p] = _OTHER_REDUCTION
