@@ -15,25 +15,15 @@ from jax import lax
 from jax_gradops._core.lax_window import transpose
 from jax_gradops._core.spec import Call
 from jax_gradops._ops.conv.lax_grouped import xla_would_gather
+from jax_gradops._ops.conv.lax_route import lax_conv
 from jax_gradops._ops.conv.options import ConvOptions
 
 _Route = Callable[..., jax.Array]
 
 
 def _convolve(options: ConvOptions, x: jax.Array, w: jax.Array) -> jax.Array:
-    window, spatial = options.window, "DHW"[-options.window.rank :]
-    activations = f"NC{spatial}" if options.channels_first else f"N{spatial}C"
-    weights = f"OI{spatial}" if options.filters_first else f"{spatial}IO"
-    return lax.conv_general_dilated(
-        x,
-        w,
-        window.stride,
-        [(axis.low, max(axis.high, 0)) for axis in window.axes],
-        rhs_dilation=window.dilation,
-        dimension_numbers=(activations, weights, activations),
-        feature_group_count=options.groups,
-        precision=options.precision,
-    )
+    padding = [(axis.low, max(axis.high, 0)) for axis in options.window.axes]
+    return lax_conv(options, x, w, window_strides=options.window.stride, padding=padding)
 
 
 def _add_bias(options: ConvOptions, y: jax.Array, bias: jax.Array | None) -> jax.Array:

@@ -14,14 +14,17 @@ from jax_gradops._core.options import Options
 from jax_gradops._ops.conv.options import BroadcastOptions, ConvOptions
 
 
-def _lax_conv(options: ConvOptions, x: jax.Array, w: jax.Array, **steps: Any) -> jax.Array:
+def lax_conv(options: ConvOptions, x: jax.Array, w: jax.Array, **steps: Any) -> jax.Array:
+    """For one problem. `steps` are its strides, its padding and any dilation of `x`."""
     spatial = "DHW"[-options.window.rank :]
+    activations = f"NC{spatial}" if options.channels_first else f"N{spatial}C"
+    weights = f"OI{spatial}" if options.filters_first else f"{spatial}IO"
     return lax.conv_general_dilated(
         x,
         w,
         **steps,
         rhs_dilation=options.window.dilation,
-        dimension_numbers=(f"N{spatial}C", f"{spatial}IO", f"N{spatial}C"),
+        dimension_numbers=(activations, weights, activations),
         feature_group_count=options.groups,
         precision=options.precision,
     )
@@ -33,7 +36,7 @@ def _convolve(options: ConvOptions, x: jax.Array, w: jax.Array) -> jax.Array:
     if not (window.covers_input and x.size and w.size):
         return jnp.zeros_like(x, shape=(x.shape[0], *window.output_size, w.shape[-1]))
     x, padding = fit(x, window, 0)
-    return _lax_conv(options, x, w, window_strides=window.stride, padding=padding)
+    return lax_conv(options, x, w, window_strides=window.stride, padding=padding)
 
 
 def _convolve_transposed(options: ConvOptions, dy: jax.Array, w: jax.Array) -> jax.Array:
@@ -46,7 +49,7 @@ def _convolve_transposed(options: ConvOptions, dy: jax.Array, w: jax.Array) -> j
     w = w.swapaxes(-1, -3).reshape(*taps, outputs // groups, groups * inputs)
     padding, widths = transposed_padding(window)
     steps = {"window_strides": (1,) * window.rank, "lhs_dilation": window.stride}
-    dx = _lax_conv(options, dy, w, padding=padding, **steps)
+    dx = lax_conv(options, dy, w, padding=padding, **steps)
     return lax.pad(dx, dx.dtype.type(0), [(*pair, 0) for pair in [(0, 0), *widths, (0, 0)]])
 
 
