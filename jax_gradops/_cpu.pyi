@@ -49,8 +49,17 @@ def force_conv_kernel(name: str | None) -> None:
 def kernel_runs() -> dict[str, int]:
     """How many handler calls each kernel has served, keyed "<target>/<kernel>"."""
 
-def chains_chosen() -> int:
-    """For tests: how many compiled chains of operations the fused loops have been given."""
+def describe_loop(
+    operands: Sequence[tuple[Sequence[int], str]],
+    results: Sequence[tuple[Sequence[int], str]],
+    attributes: dict[str, Any],
+) -> tuple[str, bytes, list[tuple[str, list[int]]]]:
+    """The present instruction set, and the key and the steps of a fused loop's body."""
+
+def has_loop_function(key: bytes) -> bool: ...
+def add_loop_function(key: bytes, address: int) -> None: ...
+def keep_loop_functions(count: int) -> list[bytes]:
+    """Drops those that have not run for the longest, and returns their keys."""
 
 def take_scratch_peak() -> int:
     """The most scratch bytes that one handler call has used since this was last called."""

@@ -2,18 +2,18 @@
 
 import itertools
 import math
-from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support.backends import run_modes
+from support.backends import using_isa
 from support.compare import assert_equal, assert_same_bits
 from support.runs import run_counting, run_python
 
 from jax_gradops import _cpu
 from jax_gradops._backend import ffi
+from jax_gradops._ops.loop import generated
 from jax_gradops._ops.loop.code import MOST_INSTRUCTIONS, Attributes, Code, Op
 from jax_gradops._ops.loop.primitives import TARGET
 
@@ -27,20 +27,35 @@ def as_function(loop, types, **options):
     return jax.jit(lambda *operands: call(*operands, **ffi.encode(loop._asdict())))
 
 
-def elementwise(write, *operands, **options):
+def run_each_way(loop, types, *operands, **options):
+    """Yields each instruction set and its results, which the two executors must agree on."""
+    function = as_function(loop, types, **options)
+    for isa in (name for name in _cpu.isas() if not name.endswith("bf16")):
+        with using_isa(isa):
+            generated.keep(0)
+            interpreted, runs = run_counting(function, *operands)
+            assert runs == {"fused_loop/interpreted_loop": 1}
+            generated.generate(loop, operands, types)
+            got, runs = run_counting(function, *operands)
+            assert runs == {"fused_loop/loop": 1}
+        for pair in zip(got, interpreted, strict=True):
+            assert_same_bits(*pair, context=isa)
+        yield isa, got
+
+
+def elementwise(write, *operands, dtype=None, **options):
     """`write(code, *values)` gives the values of the results."""
-    code = Code()
+    code, x = Code(), operands[0]
     values = write(code, *(code(Op.OPERAND, i) for i in range(len(operands))))
-    loop = Attributes(
-        (1, 1, operands[0].size), (7,) * (len(operands) + len(values)), code.integers(), values
-    )
-    return as_function(loop, [jax.typeof(operands[0])] * len(values), **options)
+    loop = Attributes((1, 1, x.size), (7,) * (len(operands) + len(values)), code.integers(), values)
+    types = [jax.ShapeDtypeStruct(x.shape, dtype or x.dtype)] * len(values)
+    return run_each_way(loop, types, *operands, **options)
 
 
-# A tile has 32, 64 or 256 elements, a task 16,384 or more, and a repeated row up to 2,048.
+# A strip has 16 elements, a row with sums up to 1,024, and a task 16,384 or more.
 SIZES = [
     *((1, 1, n) for n in (1, 31, 256, 257, 40_000)),
-    *((2, 5, n) for n in (1, 3, 49, 255, 256, 600, 2048, 2049, 5000)),
+    *((2, 5, n) for n in (1, 3, 49, 255, 256, 600, 1024, 1025, 5000)),
     *((3, 700, n) for n in (1, 24, 67)),
     (300, 1, 17),
     (1, 3000, 16),
@@ -63,26 +78,22 @@ def test_operands_and_sums_along_any_axes(sizes, dtype):
     loop = Attributes(sizes, (*range(8), *kept), code.integers(), (total,) * len(kept))
     whole = sum(operands)
     want = [whole.sum(tuple(a for a in range(3) if not k & 4 >> a), keepdims=True) for k in kept]
-    function = as_function(loop, [jax.ShapeDtypeStruct(array.shape, dtype) for array in want])
+    types = [jax.ShapeDtypeStruct(array.shape, dtype) for array in want]
     with np.errstate(over="ignore"):
         want = [np.float32(array).astype(jnp.dtype(dtype)) for array in want]
-    for isa, context in run_modes("native").items():
-        with context:
-            got, runs = run_counting(function, *(a.astype(jnp.dtype(dtype)) for a in operands))
-        assert runs == {"fused_loop/loop": 1}
+    for isa, got in run_each_way(loop, types, *(a.astype(jnp.dtype(dtype)) for a in operands)):
         assert_equal(got, want, context=isa)
 
 
 def test_a_nan_stays_in_its_own_row_and_column():
     sizes = (1, 37, 21)
     loop = Attributes(sizes, (7, 1, 2), (Op.OPERAND, 0, 0, 0), (0, 0))
-    function = as_function(loop, [jax.ShapeDtypeStruct((n,), "float32") for n in (21, 37)])
+    types = [jax.ShapeDtypeStruct((n,), "float32") for n in (21, 37)]
     for row, column in [(0, 0), (36, 20), (35, 3)]:
         x = np.ones(sizes, np.float32)
         x[0, row, column] = np.nan
-        for context in run_modes("native").values():
-            with context:
-                assert_equal(jax.block_until_ready(function(x)), [x.sum((0, 1)), x.sum((0, 2))])
+        for isa, got in run_each_way(loop, types, x):
+            assert_equal(got, [x.sum((0, 1)), x.sum((0, 2))], context=isa)
 
 
 def in_float64(function):
@@ -118,10 +129,8 @@ def test_maths_over_the_whole_range(operation, request):
     unit = 2.0 ** (np.floor(np.log2(abs(want[ordinary]))) - 23)
     stated = 8 if operation is Op.ERFC else 4
     allowed = np.where(abs(want[ordinary]) < 1.01 * TINY, 1.01 * TINY, stated * unit)
-    function = elementwise(lambda code, x: (code(operation, x),), x)
-    for isa, context in run_modes("native").items():
-        with context:
-            got = np.asarray(function(x)[0])
+    for isa, results in elementwise(lambda code, x: (code(operation, x),), x):
+        got = np.asarray(results[0])
         assert_same_bits(got, rounded, ~ordinary, isa)
         share = abs(got[ordinary] - want[ordinary]) / allowed
         assert share.max() <= 1, (isa, x[ordinary][share.argmax()], stated * share.max())
@@ -130,48 +139,33 @@ def test_maths_over_the_whole_range(operation, request):
 def test_maximum_and_minimum_are_those_of_jax():
     special = np.float32([0, -0.0, 1, -1, 2.5, np.inf, -np.inf, np.nan, -np.nan])
     x, y = (array.ravel() for array in np.meshgrid(special, special))
-    function = elementwise(lambda code, *v: (code(Op.MAXIMUM, *v), code(Op.MINIMUM, *v)), x, y)
-    for isa, context in run_modes("native").items():
-        with context:
-            for got, stock in zip(function(x, y), (jnp.maximum, jnp.minimum), strict=True):
-                assert_same_bits(got, stock(x, y), context=isa)
+    want = jnp.maximum(x, y), jnp.minimum(x, y)
+    for isa, got in elementwise(lambda c, *v: (c(Op.MAXIMUM, *v), c(Op.MINIMUM, *v)), x, y):
+        for pair in zip(got, want, strict=True):
+            assert_same_bits(*pair, context=isa)
+
+    def bounded(code, x):
+        bounds = map(code.number, special[:-1])
+        return tuple(code(op, x, bound) for bound in bounds for op in (Op.MAXIMUM, Op.MINIMUM))
+
+    want = [f(x, np.full_like(x, b)) for b in special[:-1] for f in (jnp.maximum, jnp.minimum)]
+    for isa, got in elementwise(bounded, x):
+        for pair in zip(got, want, strict=True):
+            assert_same_bits(*pair, context=isa)
 
 
-def chains(code, x, a, b, c):
-    add, multiply, less = (partial(code, op) for op in (Op.ADD, Op.MULTIPLY, Op.LESS))
-    logistic = code(Op.LOGISTIC, a)
-    slope = multiply(logistic, code(Op.SUBTRACT, code.number(1), logistic))
-    return (
-        add(multiply(code(Op.SUBTRACT, x, a), b), c),
-        add(c, multiply(b, x)),
-        code(Op.MINIMUM, code(Op.MAXIMUM, x, a), b),
-        code(Op.SELECT, code(Op.AND, less(a, x), less(x, b)), c, x),
-        multiply(x, code(Op.LOGISTIC, x)),
-        add(multiply(x, logistic), multiply(multiply(a, x), slope)),
-        multiply(multiply(a, b), code(Op.ERFC, multiply(code(Op.NEGATE, b), c))),
-    )
-
-
-def test_a_compiled_chain_gives_the_bits_of_its_operations():
-    operands = list(np.random.default_rng(0).standard_normal((4, 1000), np.float32))
-
-    def reading_every_value(code, *values):
-        results = chains(code, *values)
-        # A value with two readers is no part of a chain.
-        for value in range(len(code)):
-            code(Op.NOT, value)
-        return results
-
-    for isa, context in run_modes("native").items():
-        with context:
-            before = _cpu.chains_chosen()
-            apart, generic = run_counting(elementwise(reading_every_value, *operands), *operands)
-            assert _cpu.chains_chosen() == before
-            joined, chained = run_counting(elementwise(chains, *operands), *operands)
-            assert _cpu.chains_chosen() > before
-        assert [*chained] == [*generic] == ["fused_loop/loop"]
-        for a, b in zip(joined, apart, strict=True):
-            assert_same_bits(a, b, context=isa)
+@pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16])
+def test_half_types_widen_exactly_and_round_to_nearest_even(dtype):
+    halves = np.arange(2**16, dtype=np.uint16).view(dtype)
+    with np.errstate(all="ignore"):
+        exact = np.float32(halves)
+        ties = exact[:-1] / 2 + exact[1:] / 2
+        x = np.concatenate([exact, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
+        rounded = x.astype(dtype)
+    for isa, (got,) in elementwise(lambda code, x: (x,), halves, dtype="float32"):
+        assert_same_bits(got, exact, context=isa)
+    for isa, (got,) in elementwise(lambda code, x: (x,), x, dtype=dtype):
+        assert_same_bits(got, rounded, context=isa)
 
 
 def test_a_result_may_overwrite_an_operand_that_is_read_later():
@@ -180,7 +174,8 @@ def test_a_result_may_overwrite_an_operand_that_is_read_later():
         return doubled, code(Op.MULTIPLY, code(Op.NEGATE, doubled), x)
 
     x = np.arange(1000, dtype=np.float32)
-    assert_equal(elementwise(write, x, input_output_aliases={0: 0})(x), [2 * x, -2 * x * x])
+    for isa, got in elementwise(write, x[:-1], input_output_aliases={0: 0}):
+        assert_equal(got, [2 * x[:-1], -2 * x[:-1] ** 2], context=isa)
 
 
 def print_sums():

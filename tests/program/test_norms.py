@@ -24,7 +24,6 @@ from support.fusion import (
 from support.runs import run_counting
 
 import jax_gradops as jg
-from jax_gradops import _cpu
 
 ACTIVATIONS = {
     "relu": jax.nn.relu,
@@ -203,15 +202,6 @@ def test_the_statistics_of_millions_of_equal_terms():
         got, runs = run_counting(fresh(means), np.full((2, 2_000_000, 3), 0.1, np.float32))
     assert runs["fused_loop/loop"] == 1
     np.testing.assert_allclose(np.concatenate(got), 0.1, rtol=1e-6)
-
-
-@pytest.mark.parametrize("name", ["relu6", "silu", "exact gelu"])
-def test_common_chains_run_compiled(name):
-    function = block(NORMS["batch"], ACTIVATIONS[name], 3)
-    before = _cpu.chains_chosen()
-    with fusing_at_any_size():
-        run_counting(fresh(function), *block_inputs(3))
-    assert _cpu.chains_chosen() >= before + 2
 
 
 def test_float64_and_small_arrays_stay_with_xla():

@@ -64,9 +64,9 @@ def test_python_imports_have_no_cycle():
     assert set(order.static_order()) >= set(MODULES)
 
 
-def test_the_package_needs_only_jax_and_numpy():
+def test_the_package_needs_only_jax_numpy_and_llvmlite():
     needed = {name.split(".")[0] for module in MODULES for name in imports(module)}
-    assert needed - sys.stdlib_module_names <= {"jax", "jaxlib", "numpy", PACKAGE.name}
+    assert needed - sys.stdlib_module_names <= {"jax", "jaxlib", "numpy", "llvmlite", PACKAGE.name}
 
 
 def test_private_jax_api_is_in_one_file():

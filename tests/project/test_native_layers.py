@@ -12,7 +12,7 @@ CPU_LAYERS = ("cpu/runtime/", "cpu/simd/", "cpu/gemm/", "cpu/reduce/")
 EXCEPTIONS = {
     ("cpu/runtime/isa.cc", "cpu/gemm/gemm.h"),
     ("cpu/module.cc", "ops/conv/cpu/kernel_table.h"),
-    ("cpu/module.cc", "ops/loop/cpu/steps.h"),
+    ("cpu/module.cc", "ops/loop/cpu/generated.h"),
 }
 
 

@@ -4,7 +4,7 @@
 #include "cpu/runtime/backend.h"
 #include "cpu/runtime/scratch.h"
 #include "ops/conv/cpu/kernel_table.h"
-#include "ops/loop/cpu/steps.h"
+#include "ops/loop/cpu/generated.h"
 
 namespace gradops {
 namespace {
@@ -41,6 +41,28 @@ void set_isa(const std::string& name) {
   require(false, "this machine cannot run the instruction set '", name, "'");
 }
 
+void define_loop_functions(nb::module_& module) {
+  using Arrays = DescribedCall::Arrays;
+  static constexpr auto to_bytes = [](const std::string& key) {
+    return nb::bytes(key.data(), key.size());
+  };
+  static constexpr auto to_key = [](nb::bytes key) { return std::string(key.c_str(), key.size()); };
+  module.def("describe_loop", [](const Arrays& operands, const Arrays& results, nb::dict others) {
+    const Isa& isa = current_isa();
+    const auto [key, trace] = describe_loop(DescribedCall(operands, results, others), isa.build);
+    return std::tuple(isa.name, to_bytes(key), trace);
+  });
+  module.def("has_loop_function", [](nb::bytes key) { return bool(find_function(to_key(key))); });
+  module.def("add_loop_function", [](nb::bytes key, std::uintptr_t address) {
+    add_function(to_key(key), reinterpret_cast<BodyFunction>(address));
+  });
+  module.def("keep_loop_functions", [](Index count) {
+    nb::list dropped;
+    for (const std::string& key : keep_functions(count)) dropped.append(to_bytes(key));
+    return dropped;
+  });
+}
+
 }  // namespace
 }  // namespace gradops
 
@@ -54,7 +76,7 @@ NB_MODULE(_cpu, module) {
   module.def("set_isa", set_isa, "name"_a);
   module.def("conv_kernels", conv_kernel_names);
   module.def("force_conv_kernel", force_conv_kernel, "name"_a.none());
-  module.def("chains_chosen", chains_chosen);
   module.def("work_rates", work_rates);
+  define_loop_functions(module);
   module.def("take_scratch_peak", take_scratch_peak);
 }

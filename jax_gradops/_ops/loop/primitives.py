@@ -8,6 +8,7 @@ from jax.interpreters import mlir
 
 from jax_gradops._backend import ffi
 from jax_gradops._ops.loop.code import Attributes
+from jax_gradops._ops.loop.generated import generate
 
 TARGET = "gradops_fused_loop_v1"
 
@@ -22,6 +23,7 @@ fused_loop_p.def_abstract_eval(lambda *operands, types, **others: types)
 def _lower(
     ctx: Any, *operands: Any, loop: Attributes, in_place: tuple[tuple[int, int], ...], **others: Any
 ) -> Any:
+    generate(loop, ctx.avals_in, ctx.avals_out)
     rule = jax.ffi.ffi_lowering(TARGET, operand_output_aliases=dict(in_place))
     return rule(ctx, *operands, **ffi.encode(loop._asdict()))
 

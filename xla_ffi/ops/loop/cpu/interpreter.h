@@ -1,145 +1,169 @@
-// Runs a loop's steps on one tile, which stays in registers from each step to the next.
+// Runs a body that has no generated code, one instruction at a time over a tile of a row.
 //
 // This is compiled without contraction into fused multiply-adds. So a value has the same bits in
 // every loop that computes it, and a backward pass finds exactly the kinks and ties of the forward.
 #pragma once
 
-#include "cpu/simd/maths.h"
+#include "cpu/simd/prefetch.h"
+#include "ops/loop/cpu/arrays.h"
+#include "ops/loop/cpu/functions.h"
 #include "ops/loop/cpu/plan.h"
 
 namespace gradops::GRADOPS_ISA {
 
-using maths::Floats;
+struct OnVectors {
+  using Value = Floats;
 
-// The other half of the registers is for a formula's own needs.
-inline constexpr int kTileVectors = kRegisters / 2;
-inline constexpr Index kTile = kTileVectors * kLanes<float>;
+  GRADOPS_INLINE static Floats constant(std::uint32_t bits) { return (Floats)(FloatBits{} + bits); }
 
-template <Operation kOperation>
-GRADOPS_INLINE Floats operate(Floats x) {
-  using enum Operation;
-  if constexpr (kOperation == kNegate) return -x;
-  if constexpr (kOperation == kAbs) return maths::abs(x);
-  if constexpr (kOperation == kSqrt) return maths::sqrt(x);
-  if constexpr (kOperation == kExp) return maths::exp(x);
-  if constexpr (kOperation == kExpm1) return maths::expm1(x);
-  if constexpr (kOperation == kLog) return maths::log(x);
-  if constexpr (kOperation == kLog1p) return maths::log1p(x);
-  if constexpr (kOperation == kLogistic) return maths::logistic(x);
-  if constexpr (kOperation == kTanh) return maths::tanh(x);
-  if constexpr (kOperation == kErf) return maths::erf(x);
-  if constexpr (kOperation == kErfc) return maths::erfc(x);
-  if constexpr (kOperation == kRoundToBFloat16) return (Floats)(bfloat16_bits(x) & 0xffff0000);
-  if constexpr (kOperation == kRoundToFloat16) return widen(narrow(x, Float16{}), Float16{});
-  if constexpr (kOperation == kNot) return (Floats)~maths::bits(x);
-}
+  template <Step kStep>
+  GRADOPS_INLINE static Floats shift(Floats x, int bits) {
+    if constexpr (kStep == Step::kShiftLeft) return (Floats)((FloatBits)x << bits);
+    if constexpr (kStep == Step::kShiftRight) return (Floats)((FloatBits)x >> bits);
+    if constexpr (kStep == Step::kShiftRightSigned) return (Floats)((Ints<float>)x >> bits);
+  }
 
-template <Operation kOperation>
-GRADOPS_INLINE Floats operate(Floats x, Floats y) {
-  using enum Operation;
-  if constexpr (kOperation == kAdd) return x + y;
-  if constexpr (kOperation == kSubtract) return x - y;
-  if constexpr (kOperation == kMultiply) return x * y;
-  if constexpr (kOperation == kDivide) return x / y;
-  if constexpr (kOperation == kMaximum) return maths::maximum(x, y);
-  if constexpr (kOperation == kMinimum) return maths::minimum(x, y);
-  if constexpr (kOperation == kEqual) return (Floats)(x == y);
-  if constexpr (kOperation == kLess) return (Floats)(x < y);
-  if constexpr (kOperation == kLessOrEqual) return (Floats)(x <= y);
-  if constexpr (kOperation == kAnd) return (Floats)(maths::bits(x) & maths::bits(y));
-  if constexpr (kOperation == kOr) return (Floats)(maths::bits(x) | maths::bits(y));
-}
-
-template <Operation>
-GRADOPS_INLINE Floats operate(Floats mask, Floats no, Floats yes) {
-  using maths::bits;
-  return (Floats)((bits(mask) & bits(yes)) | (~bits(mask) & bits(no)));
-}
-
-using Arguments = const float * [kMostFormulaArguments - 1];
-
-template <int kFormula, int kNode = kFormulas[kFormula].size - 1>
-GRADOPS_INLINE Floats evaluate(Floats x, const Arguments& others, Index offset) {
-  constexpr Instruction kOwn = kFormulas[kFormula].nodes[kNode];
-  constexpr int kFirst = kOwn.arguments[0], kSecond = kOwn.arguments[1], kThird = kOwn.arguments[2];
-  constexpr int kArity = arity(kOwn.operation);
-  if constexpr (kArity == 0 && kFirst == 0) {
+  template <Step kStep>
+  GRADOPS_INLINE static Floats step(Floats x, Floats y = Floats{}, Floats z = Floats{}) {
+    using enum Step;
+    [[maybe_unused]] const auto a = (FloatBits)x, b = (FloatBits)y;
+    if constexpr (kStep == kAdd) return x + y;
+    if constexpr (kStep == kSubtract) return x - y;
+    if constexpr (kStep == kMultiply) return x * y;
+    if constexpr (kStep == kDivide) return x / y;
+    if constexpr (kStep == kEqual) return (Floats)(x == y);
+    if constexpr (kStep == kLess) return (Floats)(x < y);
+    if constexpr (kStep == kLessOrEqual) return (Floats)(x <= y);
+    if constexpr (kStep == kSelect) return (Ints<float>)x < 0 ? y : z;
+    if constexpr (kStep == kAnd) return (Floats)(a & b);
+    if constexpr (kStep == kOr) return (Floats)(a | b);
+    if constexpr (kStep == kXor) return (Floats)(a ^ b);
+    if constexpr (kStep == kAddIntegers) return (Floats)(a + b);
+    if constexpr (kStep == kSubtractIntegers) return (Floats)(a - b);
+    if constexpr (kStep == kFromInteger) return __builtin_convertvector((Ints<float>)x, Floats);
+    if constexpr (kStep == kRoundToFloat16) return widen(narrow(x, Float16{}), Float16{});
+    // On x86 a maximum flushes a subnormal, which a select would keep. So the instruction is named.
+#if defined(__AVX512F__)
+    if constexpr (kStep == kAtLeast) return _mm512_maskz_max_ps(0xffff, y, x);
+    if constexpr (kStep == kAtMost) return _mm512_maskz_min_ps(0xffff, y, x);
+    if constexpr (kStep == kMultiplyAdd) return _mm512_fmadd_ps(x, y, z);
+    if constexpr (kStep == kSquareRoot) return _mm512_maskz_sqrt_ps(0xffff, x);
+#elif defined(__AVX2__)
+    if constexpr (kStep == kAtLeast) return _mm256_max_ps(y, x);
+    if constexpr (kStep == kAtMost) return _mm256_min_ps(y, x);
+    if constexpr (kStep == kMultiplyAdd) return _mm256_fmadd_ps(x, y, z);
+    if constexpr (kStep == kSquareRoot) return _mm256_sqrt_ps(x);
+#elif defined(__SSE__) && !defined(GRADOPS_VECTOR_BYTES)
+    if constexpr (kStep == kAtLeast) return __builtin_ia32_maxps(y, x);
+    if constexpr (kStep == kAtMost) return __builtin_ia32_minps(y, x);
+    if constexpr (kStep == kMultiplyAdd) return x * y + z;
+    if constexpr (kStep == kSquareRoot) return __builtin_ia32_sqrtps(x);
+#else
+    if constexpr (kStep == kAtLeast) return y > x ? y : x;
+    if constexpr (kStep == kAtMost) return y < x ? y : x;
+    for (int i = 0; i < kLanes<float>; ++i) {
+      x[i] = kStep == kSquareRoot ? __builtin_sqrtf(x[i]) : __builtin_fmaf(x[i], y[i], z[i]);
+    }
     return x;
-  } else if constexpr (kArity == 0) {
-    return load(others[kFirst - 1] + offset);
-  } else if constexpr (kArity == 1) {
-    return operate<kOwn.operation>(evaluate<kFormula, kFirst>(x, others, offset));
-  } else if constexpr (kArity == 2) {
-    return operate<kOwn.operation>(evaluate<kFormula, kFirst>(x, others, offset),
-                                   evaluate<kFormula, kSecond>(x, others, offset));
-  } else {
-    return operate<kOwn.operation>(evaluate<kFormula, kFirst>(x, others, offset),
-                                   evaluate<kFormula, kSecond>(x, others, offset),
-                                   evaluate<kFormula, kThird>(x, others, offset));
+#endif
   }
-}
+};
 
-// Whether a step's constants would push the tile out of the registers, in every other step too.
-constexpr bool has_many_constants(int code) {
-  using enum Operation;
-  for (int i = 0; code < kFormulaCount && i < kFormulas[code].size; ++i) {
-    const Operation own = kFormulas[code].nodes[i].operation;
-    if (kExp <= own && own <= kErfc) return true;
-  }
-  return false;
-}
+class Interpreter {
+ public:
+  // `tiles` has room for a tile of each instruction.
+  Interpreter(const Body& body, const Block& block, float* tiles)
+      : body_(body), block_(block), tiles_(tiles), widest_(min(block.length, kInterpretedTile)) {}
 
-template <int kFormula>
-[[gnu::noinline]] void evaluate_in_memory(Floats* __restrict tile, const Arguments& others) {
-#pragma GCC unroll 4
-  for (int v = 0; v < kTileVectors; ++v) {
-    tile[v] = evaluate<kFormula>(tile[v], others, v * kLanes<float>);
-  }
-}
-
-template <int kCode>
-GRADOPS_INLINE void take_step(Floats (&x)[kTileVectors], const Step& step, float* const* slots) {
-  float* const first = slots[step.slots[0]];
-  [[maybe_unused]] const Arguments others = {first, slots[step.slots[1]], slots[step.slots[2]],
-                                             slots[step.slots[3]], slots[step.slots[4]]};
-  if constexpr (has_many_constants(kCode)) {
-    Floats tile[kTileVectors];
-    GRADOPS_UNROLL
-    for (int v = 0; v < kTileVectors; ++v) tile[v] = x[v];
-    evaluate_in_memory<kCode>(tile, others);
-    GRADOPS_UNROLL
-    for (int v = 0; v < kTileVectors; ++v) x[v] = tile[v];
-    return;
-  }
-  GRADOPS_UNROLL
-  for (int v = 0; v < kTileVectors; ++v) {
-    const Index offset = v * kLanes<float>;
-    if constexpr (kCode < kFormulaCount) x[v] = evaluate<kCode>(x[v], others, offset);
-    if constexpr (kCode == kLoadStep) x[v] = load(first + offset);
-    if constexpr (kCode == kStoreStep) store(first + offset, x[v]);
-    if constexpr (kCode == kAccumulateStep) store(first + offset, load(first + offset) + x[v]);
-  }
-}
-
-// Only a switch keeps the tile in registers, and C++ has no loop that makes its cases.
-#define GRADOPS_CASE(code)                                                  \
-  case code:                                                                \
-    if constexpr (code <= kAccumulateStep) take_step<code>(x, step, slots); \
-    break;
-#define GRADOPS_4_CASES(n) \
-  GRADOPS_CASE(n) GRADOPS_CASE(n + 1) GRADOPS_CASE(n + 2) GRADOPS_CASE(n + 3)
-#define GRADOPS_16_CASES(n) \
-  GRADOPS_4_CASES(n) GRADOPS_4_CASES(n + 4) GRADOPS_4_CASES(n + 8) GRADOPS_4_CASES(n + 12)
-
-[[gnu::noinline]] inline void interpret(List<Step> steps, float* const* slots) {
-  static_assert(kAccumulateStep < 64);
-  Floats x[kTileVectors];
-  take_step<kLoadStep>(x, steps[0], slots);
-  for (const Step& step : steps.slice({1, steps.size})) {
-    switch (step.code) {
-      GRADOPS_16_CASES(0) GRADOPS_16_CASES(16) GRADOPS_16_CASES(32) GRADOPS_16_CASES(48)
+  void run() {
+    for (row_ = 0; row_ < block_.rows; ++row_) {
+      float row_sums[kMostLoopResults][kStrip];
+      zero(row_sums[0], body_.results.size * kStrip);
+      for (first_ = 0; first_ < block_.length; first_ += kInterpretedTile) {
+        count_ = min(kInterpretedTile, block_.length - first_);
+        for (Index i = 0; i < body_.instructions.size; ++i) compute(i);
+        for (Index i = 0; i < body_.results.size; ++i) finish(body_.results[i], row_sums[i]);
+      }
     }
   }
-}
+
+ private:
+  void compute(Index place) {
+    const auto& [operation, arguments] = body_.instructions[place];
+    float* const to = tiles_ + place * kInterpretedTile;
+    values_[place] = to;
+    if (operation == Operation::kOperand) return read(body_.operands[arguments[0]], place, to);
+    if (operation == Operation::kConstant) {
+      return read({Access::kScalar, {}, static_cast<std::int32_t>(arguments[0]), 0}, place, to);
+    }
+    const float *const x = values_[arguments[0]], *const y = values_[arguments[1]],
+                       *const z = values_[arguments[2]];
+    const Index count = count_;
+    with_operation(operation, [&]<Operation kOperation>() {
+      using F = Number<OnVectors>;
+#pragma GCC unroll 4
+      for (Index i = 0; i < count; i += kLanes<float>) {
+        const F a = F::of(load(x + i)), b = F::of(load(y + i)), c = F::of(load(z + i));
+        store(to + i, Functions<OnVectors>::apply<kOperation>(a, b, c).value);
+      }
+    });
+  }
+
+  void read(const BodyArray& array, Index place, float* to) {
+    if (array.access == Access::kElements) {
+      with_elements(block_.elements[array.place], array.type, offset(), [](const auto* tile) {
+        for (Index i = 0; i < kInterpretedTile * Index{sizeof *tile}; i += kCacheLine) {
+          prefetch(address_of(tile, 2 * kInterpretedTile) + i);
+        }
+      });
+      read_array(to, block_.elements[array.place], array.type, offset(), count_);
+    } else if (array.access == Access::kColumns) {
+      values_[place] = block_.columns + array.place + first_;
+    } else if (array.access == Access::kRows && first_ == 0) {
+      fill_bits(to, block_.row_values + array.place + row_, widest_);
+    } else if (first_ == 0 && row_ == 0) {
+      fill_bits(to, block_.scalars + array.place, widest_);
+    }
+  }
+
+  void finish(const BodyArray& array, float (&lanes)[kStrip]) {
+    const float* const values = values_[array.value];
+    if (array.access == Access::kElements) {
+      return write_array(block_.elements[array.place], array.type, offset(), values, count_);
+    }
+    if (array.access == Access::kColumns) {
+      return add(block_.columns + array.place + first_, values, count_);
+    }
+    const Index ragged = count_ % kStrip, whole = count_ - ragged;
+    for (Index lane = 0; lane < kStrip; lane += kLanes<float>) {
+      Floats sums = load(lanes + lane);
+      for (Index i = lane; i < whole; i += kStrip) sums += load(values + i);
+      store(lanes + lane, sums);
+    }
+    add(lanes + kStrip - ragged, values + whole, ragged);
+    if (first_ + count_ < block_.length) return;
+    for (Index half = kStrip / 2; half > 0; half /= 2) {
+      for (Index i = 0; i < half; ++i) lanes[i] += lanes[i + half];
+    }
+    block_.row_values[array.place + row_] = lanes[0];
+  }
+
+  GRADOPS_INLINE static void add(float* sums, const float* terms, Index count) {
+    Index i = 0;
+    for (; i + kLanes<float> <= count; i += kLanes<float>) {
+      store(sums + i, load(sums + i) + load(terms + i));
+    }
+    for (; i < count; ++i) sums[i] += terms[i];
+  }
+
+  Index offset() const { return row_ * block_.pitch + first_; }
+
+  const Body& body_;
+  const Block& block_;
+  float* const tiles_;
+  const Index widest_;
+  const float* values_[kMostLoopInstructions];  // of each instruction, in the present tile
+  Index row_ = 0, first_ = 0, count_ = 0;
+};
 
 }  // namespace gradops::GRADOPS_ISA

@@ -1,246 +1,151 @@
-// A fused loop's tasks: for each tile, point the slots at their values, and run the steps.
+// A fused loop's tasks: for each block of rows, point the body at its arrays, and run it.
 #include "cpu/simd/define_kernels.h"
-#include "cpu/simd/long_sum.h"
-#include "cpu/simd/prefetch.h"
-#include "ops/loop/cpu/slots.h"
+#include "ops/loop/cpu/interpreter.h"
 
 namespace gradops::GRADOPS_ISA {
-
-// In elements. The hardware's own prefetching leaves a loop several times slower.
-constexpr Index kLookahead = 512;
-
-// A list with room for an item for each of a loop's arrays.
-template <class T>
-struct ArrayList {
-  T items[kMostLoopOperands + kMostLoopResults];
-  int size = 0;
-  GRADOPS_INLINE void add(T item) { items[size++] = item; }
-  GRADOPS_INLINE const T* begin() const { return items; }
-  GRADOPS_INLINE const T* end() const { return items + size; }
-};
 
 class Worker {
  public:
   Worker(const LoopPlan& plan, std::byte* shared, std::byte* scratch)
       : plan_(plan), shared_(shared), scratch_(scratch) {
-    for (Index slot = 0; slot < plan.slot_count; ++slot) slots_[slot] = tile_of(slot);
-    for (const SlotArray& operand : plan.operands) {
-      filled_from_[operand.slot] = -1;
-      // What a ragged tile leaves out is computed too, and must not be slow subnormals.
-      fill_tile(tile_of(operand.slot), Floats{});
+    block_.pitch = plan.joined_rows * plan.columns;
+    block_.columns = plan.column_buffers.in<float>(scratch);
+    block_.row_values = plan.row_buffers.in<float>(scratch);
+    block_.scalars = plan.scalars.in<float>(scratch);
+    for (Index i = 0; i < plan.constants.size; ++i) {
+      block_.scalars[i] = __builtin_bit_cast(float, plan.constants[i]);
     }
-    for (const auto& [slot, bits] : plan.constants) {
-      fill_tile(tile_of(slot), (Floats)(FloatBits{} + bits));
-    }
-    for (const SlotArray& operand : plan.operands) {
-      sort_into(operand.spread == Spread::kByRow ? row_operands_ : copied_operands_, operand);
-    }
-    for (const SlotArray& result : plan.results) sort_into(copied_results_, result);
+    for (Index i = 0; i < plan.operands.size; ++i) filled_from_[i] = -1;
   }
 
   void run(Index task) {
-    block_ = take_coordinate(task, plan_.blocks);
-    columns_ = piece(block_, plan_.block_columns, plan_.columns);
+    piece_ = take_coordinate(task, plan_.pieces);
+    columns_ = piece(piece_, plan_.piece_columns, plan_.columns);
     slice_ = task;
     const Range rows = piece(take_coordinate(task, plan_.slices), plan_.slice_rows, plan_.rows);
     plane_ = task;
-    for (const SlotArray& operand : plan_.operands) prepare_operand(operand);
-    for (const SlotArray& result : plan_.results) prepare_result(result, rows);
-    if (plan_.blocks == 1) {
-      run_through(rows.begin, rows.size() * plan_.columns);
-    } else {
-      for (Index row = rows.begin; row < rows.end; ++row) run_through(row, columns_.size());
+    for (Index i = 0; i < plan_.operands.size; ++i) fill_buffer(plan_.operands[i], filled_from_[i]);
+    for (const PlannedArray& sum : plan_.results) {
+      if (sum.spread != Spread::kByColumn) continue;
+      zero(buffer_of(sum), length());
+      zero(column_totals(sum), columns_.size());
     }
-    flush_column_sums();
+    for (Index row = rows.begin, terms = 0; row < rows.end;) {
+      const Index whole = min(floor_div(rows.end - row, plan_.joined_rows), plan_.block_rows);
+      const Range own{row, whole > 0 ? row + whole * plan_.joined_rows : rows.end};
+      block_.rows = max(whole, 1);
+      block_.length = whole > 0 ? length() : own.size() * columns_.size();
+      run_block(own);
+      row = own.end, terms += block_.rows;
+      if (terms % kMostBlockRows == 0 || row == rows.end) flush_column_sums();
+    }
   }
 
  private:
-  // Where a tile starts: in its plane, and in the copies of a row. Then the rows that it covers.
-  struct Place {
-    Index offset, row, in_copies;
-    TileRows rows;
-  };
-
-  float* tile_of(Index slot) const {
-    return plan_.tiles.in<float>(scratch_) + slot * (kTile + kLanes<float>);
+  Index length() const { return plan_.joined_rows * columns_.size(); }
+  float* buffer_of(const PlannedArray& array) const {
+    const BodyArray& own = array.in_body;
+    if (own.access == Access::kElements) return array.spread_out.in<float>(scratch_);
+    return (own.access == Access::kColumns ? block_.columns : block_.row_values) + own.place;
   }
-  float* row_copies_of(const SlotArray& array) const {
-    return array.row_copies.in<float>(scratch_);
-  }
-  Index copies_length() const { return plan_.period + kTile; }
-  double* column_totals(const SlotArray& sum) const {
+  double* column_totals(const PlannedArray& sum) const {
     return sum.partial.in<double>(shared_) + slice_ * plan_.columns + columns_.begin;
   }
-  double* row_totals(const SlotArray& sum, Index row) const {
-    return sum.partial.in<double>(shared_) + (plane_ * plan_.rows + row) * plan_.blocks + block_;
-  }
 
-  void sort_into(ArrayList<const SlotArray*>& copied, const SlotArray& array) {
-    if (array.spread == Spread::kByColumn) {
-      by_column_.add(slots_ + array.slot);
-    } else if (array.spread == Spread::kEverywhere && array.is_direct) {
-      direct_.add(slots_ + array.slot);
-    } else if (array.spread != Spread::kByPlane) {
-      copied.add(&array);
+  // For an operand that is the same in all of the task's rows.
+  void fill_buffer(const PlannedArray& operand, Index& filled_from) {
+    const bool is_scalar = operand.spread == Spread::kByPlane;
+    const Index first = plane_ * operand.plane_step + (is_scalar ? 0 : columns_.begin);
+    if (!(is_scalar || operand.spread == Spread::kByColumn) || filled_from == first) return;
+    filled_from = first;
+    if (is_scalar) {
+      float vector[kLanes<float>];
+      read_array(vector, operand.data, operand.type, first, 1);
+      __builtin_memcpy(block_.scalars + operand.in_body.place, vector, sizeof(float));
+      return;
+    }
+    for (Index i = 0; i < length(); i += columns_.size()) {
+      read_array(buffer_of(operand) + i, operand.data, operand.type, first, columns_.size());
     }
   }
 
-  // Whether the slot must be filled again to hold the array's elements from `offset` on.
-  bool refills(const SlotArray& operand, Index offset) {
-    if (filled_from_[operand.slot] == offset) return false;
-    filled_from_[operand.slot] = offset;
-    return true;
-  }
-
-  void fill_slot(const SlotArray& operand, Index offset) {
-    if (!refills(operand, offset)) return;
-    with_elements(operand, offset, [&](const auto* from) {
-      fill_tile(tile_of(operand.slot), load_to_all_lanes(from));
-    });
-  }
-
-  void prepare_operand(const SlotArray& operand) {
-    const Index first = plane_ * operand.plane_step;
-    if (operand.spread == Spread::kByPlane) fill_slot(operand, first);
-    if (operand.spread != Spread::kByColumn || !refills(operand, first + columns_.begin)) return;
-    for (Index i = 0; i < copies_length(); i += columns_.size()) {
-      read_array(row_copies_of(operand) + i, operand, first + columns_.begin,
-                 min(columns_.size(), copies_length() - i));
+  void run_block(Range rows) {
+    for (const PlannedArray& operand : plan_.operands) {
+      point_at(operand, rows);
+      if (operand.spread == Spread::kByRow) read_rows(operand, rows);
     }
-  }
-
-  void prepare_result(const SlotArray& result, Range rows) {
-    if (result.spread == Spread::kByColumn) {
-      zero(row_copies_of(result), copies_length() + kLanes<float>);
-      zero(column_totals(result), columns_.size());
-    } else if (result.spread == Spread::kByRow) {
-      for (Index row = rows.begin; row < rows.end; ++row) *row_totals(result, row) = 0;
-    }
-  }
-
-  // Consecutive elements, from the start of a row's block on.
-  void run_through(Index row, Index count) {
-    const Index length = columns_.size(), period = plan_.period;
-    const Index row_step = kTile / length, column_step = kTile % length,
-                copies_step = kTile % period;
-    // Each float of a column sum gets a term at most once in this many elements.
-    const Index flush_at = 2 * kSumBlock * max(period, kTile);
-    Place at{row * plan_.columns + columns_.begin, row, 0, {length, length, kTile}};
-    const auto run_pointing_anew = [&] {
-      for (const SlotArray& operand : plan_.operands) point_at_operand(operand, at);
-      for (const SlotArray& result : plan_.results) point_at_result(result, at);
-      interpret(plan_.steps, slots_);
-      for (const SlotArray& result : plan_.results) finish_tile(result, at);
-    };
-    for (Index done = 0, copies_move = 0; done < count; done += kTile) {
-      at.rows.count = min(count - done, kTile);
-      if (done == 0 || at.rows.count < kTile) {
-        run_pointing_anew();
-      } else {
-        run_next_tile(at, copies_move);
-      }
-      if ((unflushed_ += kTile) >= flush_at) flush_column_sums();
-      at.offset += kTile, at.row += row_step;
-      if ((at.rows.first_length -= column_step) <= 0) at.rows.first_length += length, ++at.row;
-      copies_move = at.in_copies + copies_step < period ? copies_step : copies_step - period;
-      at.in_copies += copies_move;
-    }
-  }
-
-  // From one whole tile to the next, most slots only move on.
-  GRADOPS_INLINE void run_next_tile(const Place& at, Index copies_move) {
-    for (float** slot : direct_) fetch_ahead(*slot += kTile);
-    for (float** slot : by_column_) *slot += copies_move;
-    // Unless this tile and the last lie in one row.
-    if (at.rows.first_length < kTile || at.rows.first_length + kTile > at.rows.length) {
-      for (const SlotArray* operand : row_operands_) point_at_operand(*operand, at);
-    }
-    for (const SlotArray* operand : copied_operands_) point_at_operand(*operand, at);
-    for (const SlotArray* result : copied_results_) point_at_result(*result, at);
-    interpret(plan_.steps, slots_);
-    for (const SlotArray* result : copied_results_) finish_tile(*result, at);
-  }
-
-  template <class E>
-  GRADOPS_INLINE static void fetch_ahead(const E* tile) {
-    GRADOPS_UNROLL
-    for (Index i = 0; i < kTile * Index{sizeof(E)}; i += kCacheLine) {
-      prefetch(address_of(tile, kLookahead) + i);
-    }
-  }
-
-  GRADOPS_INLINE bool point_into(const SlotArray& array, const Place& at) {
-    const bool is_direct = array.is_direct && at.rows.count == kTile;
-    slots_[array.slot] =
-        is_direct ? static_cast<float*>(array.data) + plane_ * array.plane_step + at.offset
-                  : tile_of(array.slot);
-    with_elements(array, plane_ * array.plane_step + at.offset,
-                  [](const auto* tile) { fetch_ahead(tile); });
-    return is_direct;
-  }
-
-  GRADOPS_INLINE void point_at_operand(const SlotArray& operand, const Place& at) {
-    const Index first = plane_ * operand.plane_step;
-    if (operand.spread == Spread::kByColumn) {
-      slots_[operand.slot] = row_copies_of(operand) + at.in_copies;
-    } else if (operand.spread == Spread::kEverywhere) {
-      if (point_into(operand, at)) return;
-      read_array(tile_of(operand.slot), operand, first + at.offset, at.rows.count);
-    } else if (operand.spread == Spread::kByRow) {
-      if (at.rows.first_length >= at.rows.count) return fill_slot(operand, first + at.row);
-      filled_from_[operand.slot] = -1;
-      broadcast_along_rows(tile_of(operand.slot), operand, first + at.row, at.rows);
-    }
-  }
-
-  GRADOPS_INLINE void point_at_result(const SlotArray& result, const Place& at) {
-    if (result.spread == Spread::kEverywhere) {
-      point_into(result, at);
-    } else if (result.spread == Spread::kByColumn) {
-      const bool is_whole = at.rows.count == kTile;
-      slots_[result.slot] = is_whole ? row_copies_of(result) + at.in_copies : tile_of(result.slot);
-      if (!is_whole) fill_tile(tile_of(result.slot), Floats{});
-    }
-  }
-
-  GRADOPS_INLINE void finish_tile(const SlotArray& result, const Place& at) {
-    const float* const tile = tile_of(result.slot);
-    if (slots_[result.slot] != tile) return;
-    const Index count = at.rows.count;
-    if (result.spread == Spread::kEverywhere) {
-      write_array(result, plane_ * result.plane_step + at.offset, tile, count);
-    } else if (result.spread == Spread::kByRow) {
-      add_along_rows(row_totals(result, at.row), plan_.blocks, tile, at.rows,
-                     pending_[result.slot - plan_.operands.size]);
+    for (const PlannedArray& result : plan_.results) point_at(result, rows);
+    if (plan_.function && block_.length >= kStrip) {
+      plan_.function(&block_);
     } else {
-      float* const sums = row_copies_of(result) + at.in_copies;
-      for (Index i = 0; i < count; i += kLanes<float>) {
-        store(sums + i, load(sums + i) + load(tile + i, count - i));
+      Interpreter(plan_.body, block_, plan_.tiles.in<float>(scratch_)).run();
+    }
+    for (const PlannedArray& result : plan_.results) {
+      if (result.spread == Spread::kByRow) keep_row_sums(result, rows);
+    }
+  }
+
+  GRADOPS_INLINE void point_at(const PlannedArray& array, Range rows) {
+    if (array.in_body.access != Access::kElements) return;
+    void*& first = block_.elements[array.in_body.place];
+    if (array.spread == Spread::kByRow) return void(first = buffer_of(array));
+    const Index offset = plane_ * array.plane_step + rows.begin * plan_.columns + columns_.begin;
+    with_elements(array.data, array.type, offset, [&](auto* element) { first = element; });
+  }
+
+  void read_rows(const PlannedArray& operand, Range rows) {
+    const Index first = plane_ * operand.plane_step + rows.begin, count = rows.size();
+    float* const to = buffer_of(operand);
+    if (operand.in_body.access == Access::kRows) {
+      return read_array(to, operand.data, operand.type, first, count);
+    }
+    for (Index row = 0; row < count; row += kLanes<float>) {
+      float values[kLanes<float>];
+      const Index own = min(kLanes<float>, count - row);
+      read_array(values, operand.data, operand.type, first + row, own);
+      for (Index i = 0; i < own; ++i) {
+        fill_bits(to + (row + i) * plan_.columns, values + i, plan_.columns);
       }
+    }
+  }
+
+  void keep_row_sums(const PlannedArray& sum, Range rows) {
+    double* const totals = sum.partial.in<double>(shared_) +
+                           (plane_ * plan_.rows + rows.begin) * plan_.pieces + piece_;
+    const float* terms = buffer_of(sum);
+    const Index each = sum.in_body.access == Access::kRows ? 1 : plan_.columns;
+    for (Index row = 0; row < rows.size(); ++row) {
+      float total = *terms++;
+      for (Index i = 1; i < each; ++i) total += *terms++;
+      totals[row * plan_.pieces] = total;
     }
   }
 
   void flush_column_sums() {
-    if (unflushed_ == 0) return;
-    unflushed_ = 0;
-    for (const SlotArray& result : plan_.results) {
-      if (result.spread != Spread::kByColumn) continue;
-      add_row_copies(column_totals(result), columns_.size(), row_copies_of(result),
-                     copies_length());
-      zero(row_copies_of(result), copies_length());
+    using Narrow = Lanes<float, kLanes<double>>;
+    const Index columns = columns_.size();
+    for (const PlannedArray& sum : plan_.results) {
+      if (sum.spread != Spread::kByColumn) continue;
+      double* const totals = column_totals(sum);
+      float* const sums = buffer_of(sum);
+      for (Index c = 0; c < columns; c += kLanes<double>) {
+        Vec<double> total = load(totals + c, columns - c);
+        for (Index i = c; i < length(); i += columns) {
+          total +=
+              __builtin_convertvector(read_lanes<Narrow>(sums + i, kLanes<double>), Vec<double>);
+        }
+        store(totals + c, total, columns - c);
+      }
+      zero(sums, length());
     }
   }
 
   const LoopPlan& plan_;
   std::byte *const shared_, *const scratch_;
-  float* slots_[kMostSlots];
-  ArrayList<float**> direct_, by_column_;
-  ArrayList<const SlotArray*> row_operands_, copied_operands_, copied_results_;
+  Block block_;
   Index filled_from_[kMostLoopOperands];
-  Floats pending_[kMostLoopResults] = {};
-  Index plane_ = 0, slice_ = 0, block_ = 0;  // slices are counted through all planes
+  Index plane_ = 0, slice_ = 0, piece_ = 0;  // slices are counted through all planes
   Range columns_ = {};
-  Index unflushed_ = 0;
 };
 
 void run_loop(const LoopPlan& plan, Range tasks, std::byte* shared, std::byte* scratch) {
@@ -269,12 +174,12 @@ void finish_sum(const SumPlan& plan, Index chunk, std::byte* shared) {
   }
   float rounded[kSumChunk];
   for (Index j = 0; j < kSumChunk; ++j) rounded[j] = static_cast<float>(totals[j]);
-  write_array(plan.sum, plane * plan.size + own.begin, rounded, count);
+  write_array(plan.sum.data, plan.sum.type, plane * plan.size + own.begin, rounded, count);
 }
 
 // Arrays have types of their own, so there is one set for all.
 template <class>
-constexpr LoopKernels kLoopKernels = {kTile, run_loop, finish_sum};
+constexpr LoopKernels kLoopKernels = {run_loop, finish_sum};
 
 }  // namespace gradops::GRADOPS_ISA
 

@@ -1,0 +1,38 @@
+// Cuts a loop's box into tasks, makes its body, and lays out the scratch.
+#pragma once
+
+#include <vector>
+
+#include "ops/loop/cpu/plan.h"
+
+namespace gradops {
+
+// Nothing in it depends on the machine, so neither does the order of any sum. That order depends on
+// the box and on the sum's own axes alone, and not on what the loop reads.
+class PlannedLoop {
+ public:
+  explicit PlannedLoop(const LoopCall& loop);
+  PlannedLoop(const PlannedLoop&) = delete;
+
+  Index tasks() const { return plan.planes * plan.slices * plan.pieces; }
+
+  LoopPlan plan = {};
+  std::vector<SumPlan> sums;
+  ScratchLayout shared, own;
+
+ private:
+  bool has(Spread spread, Range arrays) const;
+  bool joins_rows() const;
+  void cut_into_tasks();
+  void make_body();
+  void add_sum(PlannedArray& sum, const LoopArray& array);
+
+  const LoopCall& loop_;
+  const Range operands_, results_;
+  std::vector<PlannedArray> arrays_;
+  std::vector<BodyArray> body_arrays_;
+  std::vector<Instruction> instructions_;
+  std::vector<std::uint32_t> constants_;
+};
+
+}  // namespace gradops
