@@ -155,7 +155,8 @@ def _walk(
     jaxpr: Jaxpr, in_control_flow: bool = False, outer: str = ""
 ) -> Iterator[tuple[JaxprEqn, bool, str]]:
     """Every equation, with whether it is inside a loop or a branch, and its whole name stack."""
-    for equation in jaxpr.eqns:
+    # A chain is listed as its links.
+    for equation in (own for step in jaxpr.eqns for own in step.params.get("replaced", [step])):
         stack = f"{outer}/{equation.source_info.name_stack}"
         yield equation, in_control_flow, stack
         for inner in jaxprs_in_params(equation.params):

@@ -10,6 +10,7 @@ from jax.extend.mlir import ir
 
 from jax_gradops._backend import route
 from jax_gradops._backend.backends import BACKENDS
+from jax_gradops._ops.chain.primitives import TARGET as CHAIN_TARGET
 from jax_gradops._ops.conv import specs as conv
 from jax_gradops._ops.loop.primitives import TARGET as LOOP_TARGET
 from jax_gradops._tools.hlo import Array, Instruction
@@ -20,6 +21,7 @@ _CONVOLUTIONS = {
     conv.INPUT_GRAD.name: (0, 1),
     conv.WEIGHT_GRAD.name: (1, 2),
 }
+_MADE_BY_THE_PASS = {LOOP_TARGET: "loop", CHAIN_TARGET: "chain"}
 
 
 class Work(NamedTuple):
@@ -31,8 +33,8 @@ class Work(NamedTuple):
 
 
 def work_of(call: Instruction, platform: str) -> Work:
-    if call.target == LOOP_TARGET:
-        return Work("loop", None, _bytes(*call.operands, *call.results))
+    if call.target in _MADE_BY_THE_PASS:
+        return Work(_MADE_BY_THE_PASS[call.target], None, _bytes(*call.operands, *call.results))
     spec = next(spec for spec in route.SPECS.values() if spec.name == call.kind)
     attributes = _parse(call.attributes)
     axes = 2 if attributes.pop("two_problem_axes", False) else 1

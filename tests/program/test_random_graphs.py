@@ -28,6 +28,7 @@ def check_graph(seed, case):
 
     # Any choice of regions must be right.
     options = {"least_elements": rng.choice([8, 200]), "weigh": lambda loops: rng.random() - 0.2}
+    options["band_bytes"] = [None, 300, 2000][case % 3]
     got, runs = run_fused(program, *graph.arrays, **options)
     stock = fresh(program)(*graph.arrays)
     for ours, theirs in zip(got[count:], stock[count:], strict=True):

@@ -21,6 +21,7 @@ from support.winograd_layers import WINOGRAD, Layer, each_isa
 
 from jax_gradops import _cpu
 from jax_gradops._backend import native
+from jax_gradops._ops.chain.primitives import TARGET as CHAIN
 from jax_gradops._ops.loop.code import Op
 from jax_gradops._ops.loop.primitives import TARGET as LOOP
 
@@ -110,7 +111,7 @@ def test_a_program_of_functions_stays_within_their_errors(name):
 
 def test_cuda_serves_the_programs_targets():
     called = {target for name in NAMES for target, _ in handler_calls(name)}
-    cpu_only = {LOOP, "gradops_pad_repeat_v1", "gradops_pad_repeat_grad_v1"}
+    cpu_only = {LOOP, CHAIN, "gradops_pad_repeat_v1", "gradops_pad_repeat_grad_v1"}
     assert called - cpu_only <= set((native.cuda or emulator()).targets())
 
 
@@ -118,7 +119,7 @@ def test_cuda_serves_the_programs_targets():
 # and record the coming release.
 def test_the_programs_call_every_target():
     assert {target for name in NAMES for target, _ in handler_calls(name)} == set(_cpu.targets())
-    for target in set(_cpu.targets()) - {LOOP}:
+    for target in set(_cpu.targets()) - {LOOP, CHAIN}:
         assert {"two_problem_axes = true" in text for text in calls_of(target)} == {False, True}
 
 

@@ -1,7 +1,8 @@
 """Records exported programs of the installed release, with inputs and results, for the tests.
 
 Run it once for each release, with that release installed: `python record.py VERSION`. It writes
-`VERSION.npz` beside itself, and the tests then hold all later code to that file.
+`VERSION.npz` beside itself, and the tests then hold all later code to that file. Names after the
+version keep only the programs that start so: those that no earlier recording has.
 """
 
 import sys
@@ -117,12 +118,34 @@ def functions(x):
 
 # These are recorded under `enable()`. Those of "functions" alone round.
 BOX = (2, 64, 64)
+
+
+def inverted_residual(x, up, taps, down, scale):
+    """Its arrays are large enough to be chained, but its inputs and results are small."""
+
+    def layers(x, up, taps, down):
+        y = jax.nn.relu(jg.conv(jnp.tile(x, (1, 8, 8, 1)), up) * scale)
+        y = jax.nn.relu(jg.conv(y, taps, padding=1, groups=128) - scale)
+        return jg.conv(y * scale, down)[:, ::7, ::5]
+
+    y, backward = jax.vjp(layers, x, up, taps, down)
+    return y, *backward(jnp.sign(y))
+
+
 FUSED = {
     "mirrored": (upsampling, (2, 8, 8, 16), (4, 4, 16, 16), (2, 16, 16, 16)),
     "two_layers": (two_layers, (2, 16, 16, 16), (1, 1, 16, 16)),
     "operations": (lambda *a: exact_operations(*a[:3], a[3] > 0), BOX, (2, 64, 1), (64,), BOX),
     "roundings": (roundings, BOX),
     "functions": (functions, BOX),
+    "chain": (
+        inverted_residual,
+        (2, 12, 12, 2),
+        (1, 1, 2, 128),
+        (3, 3, 1, 128),
+        (1, 1, 128, 2),
+        (128,),
+    ),
 }
 
 
@@ -168,7 +191,7 @@ def winograd_program():
     return record("winograd", lambda *inputs: passes(*inputs)[:2], [x, w, dy])
 
 
-def main(version):
+def main(version, *names):
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", DEVICES)
     # Source locations would put this machine's paths into the programs.
@@ -182,6 +205,8 @@ def main(version):
         entries |= fused_program(name)
     for dtype in ("bfloat16", "float16"):
         entries |= fused_program("operations", dtype)
+    if names:
+        entries = {key: own for key, own in entries.items() if key.startswith(names)}
     # A recording is never replaced.
     with Path(__file__).with_name(f"{version}.npz").open("xb") as file:
         np.savez_compressed(file, **entries)

@@ -18,8 +18,8 @@ NHWC = ("NHWC", "HWIO", "NHWC")
 
 
 @contextlib.contextmanager
-def fusing_at_any_size(least_elements=8, weigh=gain.suits_loops):
-    """From a region's loops, `weigh` gives its gain."""
+def fusing_at_any_size(least_elements=8, weigh=gain.suits_loops, band_bytes=None):
+    """From a region's loops, `weigh` gives its gain. `band_bytes` chains at any size too."""
 
     def of_region(loops, xla):
         return weigh(loops) if loops[0].elements >= least_elements else 0
@@ -28,6 +28,9 @@ def fusing_at_any_size(least_elements=8, weigh=gain.suits_loops):
         patch.setattr(regions, "LEAST_ELEMENTS", least_elements)
         patch.setattr(gain, "of_region", of_region)
         patch.setattr(cost, "product_gain", lambda *_: 1)
+        if band_bytes:
+            patch.setattr(cost, "chain_gain", lambda *_: 1)
+            patch.setattr(cost, "BAND_BYTES", band_bytes)
         for name in ("LEAST_ROWS", "LEAST_CHANNELS", "LEAST_MULTIPLICATIONS"):
             patch.setattr(products, name, 2)
         yield

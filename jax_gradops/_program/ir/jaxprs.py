@@ -85,6 +85,12 @@ def to_graph(closed: Any) -> Graph:
     return Graph(closed, inputs, [node for node in nodes if not node.is_removed], end)
 
 
+def to_equation(node: Node) -> Any:
+    # XLA knows no other way to wait for a value than to take it as an operand.
+    operands, results = ([value.atom for value in own] for own in (node.awaited, node.results))
+    return node.equation.replace(operands, results, node.primitive, dict(node.params), node.effects)
+
+
 def to_jaxpr(graph: Graph) -> Any:
     equations: list[Any] = []
     arrays: dict[Value, Any] = {}
@@ -98,12 +104,8 @@ def to_jaxpr(graph: Graph) -> Any:
         return arrays.get(value, value.atom)
 
     for node in graph.nodes:
-        params = dict(node.params)
+        equation = to_equation(node)
         if bodies := tuple(map(to_jaxpr, node.bodies)):
-            params[BODIES[node.kind]] = bodies if node.kind == "cond" else bodies[0]
-        # XLA knows no other way to wait for a value than to take it as an operand.
-        operands = [atom_of(value, node.equation) for value in node.awaited]
-        results = [value.atom for value in node.results]
-        equation = node.equation.replace(operands, results, node.primitive, params, node.effects)
-        equations.append(equation)
+            equation.params[BODIES[node.kind]] = bodies if node.kind == "cond" else bodies[0]
+        equations.append(equation.replace([atom_of(value, equation) for value in node.awaited]))
     return with_equations(graph.jaxpr, equations, [value.atom for value in graph.end.operands])

@@ -13,7 +13,9 @@ from jax_gradops._core.geometry import Window
 from jax_gradops._program.ir.graph import OPAQUE, Graph, Node, Value
 
 # These only repeat the result's type, or are too long to read.
-_UNSHOWN = frozenset(["new_sizes", "shape", "new_dtype", "types", "loop", "branches"])
+_UNSHOWN = frozenset(
+    ["new_sizes", "shape", "new_dtype", "types", "loop", "branches", "chain", "replaced"]
+)
 _LONGEST_PARAMETER = 100
 
 
@@ -40,6 +42,8 @@ def _lines(graph: Graph, numbers: dict[Value, int], twins: dict[Any, int]) -> It
         notes += [OPAQUE] if node.kind == OPAQUE else []
         call = f"{node.primitive}({', '.join([*arguments, *_parameters(node)])})"
         yield f"{typed(node.results)} = {call}" + "".join(f"; {note}" for note in notes)
+        if "replaced" in node.params:
+            yield f"    links: {', '.join(own.primitive.name for own in node.params['replaced'])}"
         for body in node.bodies:
             yield from (f"    {line}" for line in _lines(body, numbers, twins))
     yield f"return {', '.join(map(name, graph.end.operands))}"

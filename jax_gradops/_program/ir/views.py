@@ -24,7 +24,7 @@ _RESHAPES, _KEEPING_CONSTANTS = frozenset(RESHAPES.split()), frozenset([*_COPIES
 
 def is_kernel(node: Node) -> bool:
     """Whether it calls one of ours."""
-    return node.primitive in route.SPECS or node.kind == "gradops_fused_loop"
+    return node.primitive in route.SPECS or node.kind in ("gradops_fused_loop", "gradops_chain")
 
 
 def is_reshape(node: Node) -> bool:

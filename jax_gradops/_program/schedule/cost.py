@@ -27,6 +27,12 @@ _MULTIPLICATION_GAIN = EDGE_IN / 64
 # A guess at how often a `scan`, a `while_loop` or a branch runs.
 CONTROL_FLOW_RUNS = 16
 
+# An array beyond this size does not stay in the caches from one kernel to the next. A band does.
+CACHE_BYTES, BAND_BYTES = 2**23, 2**20
+# A chain saves moves of each element of its largest array. It loses a little in each product, since
+# a band prepares the weights again: so it suits layers that memory holds back.
+_CHAIN_SAVES, _CHAIN_LOSES, _CALLS_IN_A_BAND = 3 * MOVE, MOVE / 24, 4
+
 # Whatever it gains, a kernel may add no more to a program's memory than this many bytes, and this
 # share of XLA's own.
 FREE_BYTES, FREE_SHARE = 2**22, 0.5
@@ -38,6 +44,14 @@ def floats_in(size_in_bytes: float) -> float:
 
 def product_gain(multiplications: int, added_bytes: int) -> float:
     return _MULTIPLICATION_GAIN * multiplications - EDGE_IN * floats_in(added_bytes)
+
+
+def chain_gain(image_bytes: int, multiplications: int) -> float:
+    """For a layer with the loops round it, given the size of the larger of its input and output."""
+    if image_bytes < CACHE_BYTES:
+        return 0
+    calls = _CALLS_IN_A_BAND * CALL * image_bytes / BAND_BYTES
+    return _CHAIN_SAVES * floats_in(image_bytes) - _CHAIN_LOSES * multiplications - calls
 
 
 def storing_gain(reads: int, private_reads: int, has_function: bool) -> float:

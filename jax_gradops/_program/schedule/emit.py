@@ -1,4 +1,4 @@
-"""Puts the loops into the graph, as nodes in place of their members."""
+"""Puts the loops and chains into the graph, as nodes in place of their members."""
 
 from collections.abc import Iterable
 
@@ -10,29 +10,36 @@ from jax_gradops._program.codegen import instructions
 from jax_gradops._program.codegen.box import Fit, fit
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Graph, Node, Value, remove_unused
+from jax_gradops._program.schedule.chains import Draft
+from jax_gradops._program.schedule.emit_chain import emit_chain
 from jax_gradops._program.schedule.loops import Loop
 from jax_gradops._program.schedule.regions import Member, Read
 from jax_gradops._program.schedule.storage import Storage
 
 
-def emit_loops(graph: Graph, loops: Iterable[Loop], delayed: list[Node]) -> None:
+def emit(graph: Graph, loops: Iterable[Loop], chains: list[Draft], delayed: list[Node]) -> None:
     """The nodes `delayed` may be new, and come as late as they can."""
-    made: list[Node] = []
+    made = [node for chain in chains for node in chain.reshapes]
     results: dict[Value, Value] = {}
+    nodes: dict[Loop | Node, Node] = {}
     for loop in loops:
         build = Builder(graph, loop.results[-1].operation)
         results.update(zip((m.result for m in loop.results), _emit(build, loop), strict=True))
+        nodes[loop] = next(node for node in build.made if node.primitive is fused_loop_p)
         made += build.made
     for old, new in results.items():
         old.replace_by(new)
     moved = set(delayed)
     graph.nodes = [*(node for node in graph.nodes if node not in moved), *delayed, *made]
     remove_unused(graph.nodes)
+    for chain in chains:
+        links = [link if isinstance(link, Node) else nodes[link] for link in chain.links]
+        graph.nodes += emit_chain(graph, links)
     graph.sort()
 
 
 class _Writer:
-    """Writes a loop's instructions depth first, which keeps a chain's value in registers."""
+    """Writes a loop's instructions depth first, which needs the fewest registers."""
 
     def __init__(self, storage: Storage) -> None:
         self.storage, self.code = storage, Code()

@@ -16,7 +16,7 @@ from jax_gradops._program.schedule.regions import Read
 from jax_gradops._program.schedule.storage import count_functions
 from jax_gradops._program.schedule.streaming import Streaming, bytes_of
 
-# A chain with only broadcasts, such as a norm in inference, must be this many times larger.
+# A region with only broadcasts, such as a norm in inference, must be this many times larger.
 _LARGE_FACTOR = 64
 
 

@@ -21,6 +21,7 @@ class Loop:
         self.storage, self.results, self.level = storage, [first], level
         self.elements, self.region = first.elements, first.region
         self.members, self.reads, _ = storage.recipes[first]
+        self.fixed_box: Sizes | None = None  # by its chain
 
     def take(self, result: Member) -> bool:
         """Adds a result, if there is room."""
@@ -46,7 +47,7 @@ class Loop:
     def box(self) -> Sizes:
         # A twin's order of summing must not depend on what else its loop reads.
         arrays = self.arrays([])[:1] if is_twin_sum(self.results[0]) else self.arrays(self.operands)
-        return cheapest_box(self.elements, tuple(sorted(arrays)))
+        return self.fixed_box or cheapest_box(self.elements, tuple(sorted(arrays)))
 
 
 class Loops:
@@ -55,11 +56,12 @@ class Loops:
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
         self._groups: dict[tuple[int, Member, Coverage | None], list[Loop]] = {}
+        self._alone: list[Loop] = []
         for member in filter(storage.is_result, storage.members.values()):
             self._add(member, storage.levels[member.result.producer])
 
     def __iter__(self) -> Iterator[Loop]:
-        return (loop for group in self._groups.values() for loop in group)
+        return (loop for group in (*self._groups.values(), self._alone) for loop in group)
 
     def keep(self, chosen: set[Member]) -> None:
         """Leaves all other members to XLA."""
@@ -68,14 +70,31 @@ class Loops:
 
     def add_copy(self, member: Member, level: int) -> Value:
         """Has a loop of this level compute a stored value again."""
-        storage, copy = self.storage, replace(member, result=Value(Var(member.result.type)))
-        storage.recipes[copy] = storage.recipes[member]
-        self._add(copy, level)
+        self._add(copy := self._copy(member), level)
         return copy.result
+
+    def add_alone(self, member: Member, level: int, box: Sizes) -> Loop:
+        """A loop that computes a value again, and nothing else."""
+        self._alone.append(loop := Loop(self.storage, self._copy(member), level))
+        loop.fixed_box = box
+        return loop
+
+    def drop(self, member: Member) -> None:
+        """For a stored value that nothing needs any longer."""
+        level = self.storage.levels[member.result.producer]
+        self.storage.stored.remove(member.result)
+        for loop in self._groups.pop((level, member.region[0], None)):
+            for result in (own for own in loop.results if own is not member):
+                self._add(result, level)
+
+    def _copy(self, member: Member) -> Member:
+        copy = replace(member, result=Value(Var(member.result.type)))
+        self.storage.recipes[copy] = self.storage.recipes[member]
+        return copy
 
     def _add(self, result: Member, level: int) -> None:
         # A twin sum gets a loop with its like alone, so that nothing else decides its box.
         apart = result.coverage if is_twin_sum(result) else None
         group = self._groups.setdefault((level, result.region[0], apart), [])
-        if not (group and group[-1].take(result)):
+        if not (group and group[-1].fixed_box is None and group[-1].take(result)):
             group.append(Loop(self.storage, result, level))

@@ -5,6 +5,7 @@ of that loop halves the memory that a layer holds.
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Graph, Node, Value
@@ -15,17 +16,17 @@ from jax_gradops._program.schedule.loops import Loops
 _MOST_DELAY = 8
 
 
-def recompute_for_late_readers(graph: Graph, loops: Loops) -> list[Node]:
+def recompute_for_late_readers(graph: Graph, loops: Loops, chained: Iterable[Node]) -> list[Node]:
     """Returns the readers that were given a copy, and the reshapes that they need."""
     storage, levels = loops.storage, loops.storage.levels
-    # Some loop needs these, so to delay them could make a cycle.
-    urgent = graph.ancestors(value.producer for value in storage.members)
+    # Some loop or chain needs these, so to delay them could make a cycle.
+    urgent = graph.ancestors([*chained, *(value.producer for value in storage.members)])
     read_at: dict[Value, set[int]] = defaultdict(set)
     read_whole_at: dict[Value, set[int]] = defaultdict(set)
     for loop in loops:
         for source, coverage in loop.reads:
             read_at[source].add(loop.level)
-            read_whole_at[source].update([loop.level] if coverage is None else [])
+            read_whole_at[source].update([] if coverage or loop.fixed_box else [loop.level])
 
     changed: list[Node] = []
     for value, member in reversed(storage.members.items()):

@@ -1,5 +1,5 @@
 """The scheduler. It drafts loops as if they ran all that they can, keeps those that gain time by
-the rates of `cost.py`, and then orders them with our other kernels.
+the rates of `cost.py`, chains them with layers, and orders all of our kernels.
 """
 
 import math
@@ -8,7 +8,8 @@ from collections import defaultdict
 from jax_gradops._program.ir.graph import Freedom, Graph, Node
 from jax_gradops._program.ir.views import before_reshapes, is_square
 from jax_gradops._program.schedule import buffers, cost, gain
-from jax_gradops._program.schedule.emit import emit_loops
+from jax_gradops._program.schedule.chains import find_chains
+from jax_gradops._program.schedule.emit import emit
 from jax_gradops._program.schedule.loops import Loops
 from jax_gradops._program.schedule.recompute import recompute_for_late_readers
 from jax_gradops._program.schedule.regions import Member, find_members, rounds
@@ -27,8 +28,10 @@ def schedule(program: Graph) -> None:
     chosen = _choose(program, gains)
     for graph, loops in drafts.items():
         loops.keep(chosen)
-        if loops.storage.members:
-            emit_loops(graph, loops, recompute_for_late_readers(graph, loops))
+        chains = find_chains(graph, loops)
+        if chains or loops.storage.members:
+            chained = (layer for chain in chains for layer in chain.layers)
+            emit(graph, loops, chains, recompute_for_late_readers(graph, loops, chained))
         buffers.order_weight_gradients(graph)
         buffers.work_in_place(graph)
 

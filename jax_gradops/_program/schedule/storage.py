@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from jax_gradops._ops.loop.code import COLUMNS, MOST_INSTRUCTIONS, MOST_OPERANDS, ROWS
+from jax_gradops._ops.loop.code import MOST_INSTRUCTIONS, MOST_OPERANDS
 from jax_gradops._program.codegen import instructions
 from jax_gradops._program.codegen.box import fit
 from jax_gradops._program.ir.graph import Graph, Node, Value
@@ -30,7 +30,7 @@ class Recipe(NamedTuple):
 
 
 class Storage:
-    """A node's *level* is the length of the longest chain that leads to it, of steps that no loop
+    """A node's *level* is the length of the longest path that leads to it, in steps that no loop
     can hold: kernels, XLA's operations, sums and broadcasts.
 
     Members of one level depend on each other at most elementwise, so one loop can make them.
@@ -38,6 +38,8 @@ class Storage:
 
     def __init__(self, graph: Graph, members: dict[Value, Member]) -> None:
         self.members = members
+        # The first level at which a loop can read each value.
+        self.ready: dict[Value, int] = defaultdict(int)
         self.levels = self._find_levels(graph)
         self.stored = self._find_read_outside(graph)
         self.lengths = {
@@ -57,7 +59,7 @@ class Storage:
                 is_too_long
                 or len(recipe.reads) > _MOST_READS
                 or (member in shared and _storing_gain(recipe) > 0)
-                or any(_would_reorder(recipe, total) for total in twin_sums.get(value, ()))
+                or any(_misfits(recipe, total) for total in twin_sums.get(value, ()))
             ):
                 self.stored.add(value)
 
@@ -80,8 +82,7 @@ class Storage:
         return sum(map(self.lengths.__getitem__, members))
 
     def _find_levels(self, graph: Graph) -> dict[Node, int]:
-        ready: dict[Value, int] = defaultdict(int)
-        levels, last_effect = {}, 0
+        ready, levels, last_effect = self.ready, {}, 0
         for node in graph.nodes:
             if member := self.member_for(node):
                 level = max((ready[r.source] + bool(r.coverage) for r in member.reads), default=0)
@@ -148,12 +149,9 @@ def _storing_gain(recipe: Recipe) -> float:
     return cost.storing_gain(whole_reads, recipe.private_reads, count_functions(recipe.members) > 0)
 
 
-def _would_reorder(recipe: Recipe, total: Coverage) -> bool:
-    """Whether a loop that computes a sum's terms adds in another order than one that reads them."""
+def _misfits(recipe: Recipe, total: Coverage) -> bool:
+    """Whether a twin sum's box, which the sum alone decides, cannot hold what its terms need."""
     sizes = cost.cheapest_box(math.prod(size for size, _ in total), ((total, True),))
-    sum_has_columns = fit(total, sizes, is_sum=True).axes & COLUMNS
-    for own in (fit(r.coverage, sizes, is_sum=False) for r in recipe.reads if r.coverage):
-        # The handler cuts its tasks otherwise if any array has columns and no rows.
-        if not own.is_exact or (own.axes & (ROWS | COLUMNS) == COLUMNS and not sum_has_columns):
-            return True
-    return False
+    return not all(
+        fit(r.coverage, sizes, is_sum=False).is_exact for r in recipe.reads if r.coverage
+    )

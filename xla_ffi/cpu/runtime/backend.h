@@ -13,7 +13,8 @@ struct Host {
   const Isa& isa;
   ThreadPool pool;
   Index work_per_thread = kWorkPerThread;
-  Index execution = 0;  // tells apart the runs of XLA's programs
+  Index execution = 0;        // tells apart the runs of XLA's programs
+  bool advises_pages = true;  // false if results may lie in another handler's scratch
 
   Machine machine(Element element) const { return {isa, element, pool.threads, work_per_thread}; }
 };
@@ -36,6 +37,7 @@ bool serve_on_cpu(const Target<Op>& target, Plan (*plan)(const Op&, const Machin
         const Op operation = target.parse(call);
         ResultPages pages(host.execution);
         for (const Buffer& result : call.results) {
+          if (!host.advises_pages) break;
           pages.prepare(result.data, product(result.shape) * dtype_bytes(result.dtype));
         }
         return run(operation, machine, host.pool);

@@ -1,0 +1,81 @@
+"""The primitive of a chain. `xla_ffi/ops/chain/call.h` defines its format, a stored one."""
+
+import enum
+from typing import Any, NamedTuple
+
+import jax
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
+
+from jax_gradops._backend import ffi
+from jax_gradops._backend.backends import CPU
+from jax_gradops._core.spec import Attributes, Call
+from jax_gradops._ops.conv import specs
+from jax_gradops._ops.conv.options import ConvOptions
+from jax_gradops._ops.loop import code
+from jax_gradops._ops.loop.generated import generate
+
+TARGET = "gradops_chain_v1"
+MOST_LINKS, MOST_ARRAYS, MOST_BANDS = 16, 256, 2**16
+
+Cut = enum.IntEnum("Cut", "WHOLE BY_IMAGE BY_ROW", start=0)
+# By a link's kind. The first is a loop.
+_SPECS = (None, specs.FORWARD, specs.INPUT_GRAD, specs.WEIGHT_GRAD)
+_DTYPES = ("float32", "float64", "bfloat16", "float16", "uint8", "int32", "bool")
+
+
+class Link(NamedTuple):
+    spec: Any  # None for a loop
+    options: ConvOptions | code.Attributes
+    # Places among the chain's operands, its results, and then its inner arrays.
+    operands: tuple[int, ...]
+    results: tuple[int, ...]
+
+
+class Chain(NamedTuple):
+    links: tuple[Link, ...]
+    cuts: tuple[Cut, ...]
+    inner_types: tuple[Any, ...]
+    bands: int
+    slices: int
+
+
+# Beside `chain`, its parameters are `types`, those of its results; and `replaced`, the equations
+# that its links stand for.
+chain_p = Primitive(ffi.PREFIX + "chain")
+chain_p.multiple_results = True
+chain_p.def_abstract_eval(lambda *operands, types, **others: types)
+
+
+def attributes_of(chain: Chain, outer_types: list[Any]) -> Attributes:
+    """Also generates the code of its loops."""
+    types = [*outer_types, *chain.inner_types]
+    attributes: Attributes = {
+        "links": tuple(_SPECS.index(link.spec) for link in chain.links),
+        "cuts": chain.cuts,
+        "bands": chain.bands,
+        "slices": chain.slices,
+    }
+    if chain.inner_types:
+        attributes["inner_dtypes"] = tuple(
+            _DTYPES.index(own.dtype.name) for own in chain.inner_types
+        )
+    attributes |= {f"inner{i}_shape": own.shape for i, own in enumerate(chain.inner_types)}
+    for i, (spec, options, *places) in enumerate(chain.links):
+        operands, results = ([types[place] for place in side] for side in places)
+        if isinstance(options, code.Attributes):
+            generate(options, operands, results)
+            own = options._asdict()
+        else:
+            own = CPU.attributes(Call(spec, options, operands, results))
+        own |= {"operands": places[0], "results": places[1]}
+        attributes |= {f"link{i}_{name}": value for name, value in own.items()}
+    return attributes
+
+
+def _lower(ctx: Any, *operands: Any, chain: Chain, **others: Any) -> Any:
+    attributes = attributes_of(chain, [*ctx.avals_in, *ctx.avals_out])
+    return jax.ffi.ffi_lowering(TARGET)(ctx, *operands, **ffi.encode(attributes))
+
+
+mlir.register_lowering(chain_p, _lower, platform="cpu")

@@ -1,0 +1,245 @@
+"""Chains layers with the loops round them, where their arrays are too large for the cache.
+
+A chain runs all of its links on one band of the images before it goes on to the next. So what only
+its links read, such as a normalised activation, is never written out; and the rest is read once.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from jax_gradops._ops.chain.primitives import MOST_LINKS
+from jax_gradops._ops.loop.code import PLANES, ROWS
+from jax_gradops._program.codegen.box import Sizes, fit
+from jax_gradops._program.ir.builder import Builder
+from jax_gradops._program.ir.graph import Graph, Node, Value
+from jax_gradops._program.ir.views import before_reshapes, readers_of
+from jax_gradops._program.schedule import cost
+from jax_gradops._program.schedule.loops import Loop, Loops
+from jax_gradops._program.schedule.storage import is_twin_sum
+from jax_gradops._program.schedule.streaming import bytes_of
+
+WEIGHT_GRAD = "gradops_conv_weight_grad"
+_LAYERS = ("gradops_conv_forward", "gradops_conv_input_grad", WEIGHT_GRAD)
+# A layer's links: itself, and a loop for each of its arrays.
+_MOST_LINKS_OF_A_LAYER = 6
+
+
+@dataclass(eq=False)
+class Draft:
+    """A chain in the making. All that it takes from outside is ready before its level."""
+
+    links: list[Node | Loop]
+    level: int
+    images: int
+    # New nodes, by which its layers read their loops.
+    reshapes: list[Node] = field(default_factory=list)
+
+    @property
+    def layers(self) -> list[Node]:
+        return [link for link in self.links if isinstance(link, Node)]
+
+    @property
+    def made(self) -> set[Value]:
+        loops = (link for link in self.links if isinstance(link, Loop))
+        return {layer.result for layer in self.layers} | {
+            m.result for o in loops for m in o.results
+        }
+
+
+def images_of(layer: Node) -> list[Value]:
+    """Its operands that are cut into bands."""
+    return layer.operands[: 2 if layer.kind == WEIGHT_GRAD else 1]
+
+
+def has_window(layer: Node) -> bool:
+    """Whether it mixes pixels."""
+    window = layer.params["options"].window
+    return window.taps > 1 or any(a.stride > 1 or a.low or a.high for a in window.axes)
+
+
+def find_chains(graph: Graph, loops: Loops) -> list[Draft]:
+    """Gives their layers loops of their own, and takes those out of the others."""
+    drafts = _pair_gradients([node for node in graph.nodes if _gains(node)], loops)
+    _add_loops_before(graph, drafts, loops)
+    reading = defaultdict(list)
+    for loop in set(loops) - {link for draft in drafts for link in draft.links}:
+        for read in loop.operands:
+            reading[read.source].append(loop)
+    makers: dict[Value, Draft] = {}
+    chains = []
+    for draft in sorted(drafts, key=lambda own: own.level):
+        earlier = (makers[value] for value in _reads(draft.links) if value in makers)
+        chain = next((own for own in earlier if _may_go_on(own, draft, loops)), draft)
+        if chain is draft:
+            chains.append(draft)
+        else:
+            chain.links += draft.links
+            chain.reshapes += draft.reshapes
+        for layer in (own for own in draft.layers if own.kind != WEIGHT_GRAD):
+            if after := _loop_after(chain, layer, reading[layer.result], loops):
+                chain.links.append(after)
+        makers |= dict.fromkeys(chain.made, chain)
+    return [chain for chain in chains if len(chain.links) > 1]
+
+
+def _gains(layer: Node) -> bool:
+    # The order of a weight gradient's sum, and so its last bits, depend on the bands.
+    if layer.kind not in _LAYERS or layer.twins:
+        return False
+    options, arrays = layer.params["options"], [*layer.operands, layer.result]
+    if options.channels_first or options.mirrored or options.padding_mode != "constant":
+        return False
+    # In a half type, each band's weight gradient would be rounded.
+    least_size = 4 if layer.kind == WEIGHT_GRAD else 2
+    if not least_size <= layer.result.dtype.itemsize <= 4 or any(a.shape[0] != 1 for a in arrays):
+        return False
+    w = arrays[-1 if layer.kind == WEIGHT_GRAD else 1]
+    x, y = layer.operands[0], arrays[1 if layer.kind == WEIGHT_GRAD else -1]
+    is_depthwise = 1 < options.groups == min(x.shape[-1], y.shape[-1])
+    sizes = options.window.input_size, options.window.output_size
+    # An array's size must tell on which side of the window it lies.
+    is_plain = sizes[0] == sizes[1] or math.prod(sizes[0]) != math.prod(sizes[1])
+    is_simple = is_depthwise if has_window(layer) else options.groups == 1
+    is_thick = min(*map(math.prod, sizes), x.shape[-1], y.shape[-1]) > 1
+    multiplications = x.shape[1] * math.prod(options.window.output_size) * w.size
+    gain = cost.chain_gain(max(bytes_of(x), bytes_of(y)), multiplications)
+    return is_simple and is_plain and is_thick and gain > 0
+
+
+def _pair_gradients(layers: list[Node], loops: Loops) -> list[Draft]:
+    """A weight gradient joins the other gradient of its layer, which reads the same `dy`."""
+    levels, reading = loops.storage.levels, defaultdict(list)
+    drafts = [Draft([layer], levels[layer], layer.operands[0].shape[1]) for layer in layers]
+    for draft in (own for own in drafts if own.layers[0].kind != WEIGHT_GRAD):
+        reading[before_reshapes(draft.layers[0].operands[0])].append(draft)
+    for gradient in [own for own in drafts if own.layers[0].kind == WEIGHT_GRAD]:
+        (layer,) = gradient.layers
+        for other in (own for value in _reads([layer]) for own in reading[value]):
+            options = other.layers[0].params["options"]
+            is_alike = (options.window, other.images) == (
+                layer.params["options"].window,
+                gradient.images,
+            )
+            if is_alike and len(other.links) == 1 and _are_ready(other, [layer], loops):
+                other.links.append(layer)
+                drafts.remove(gradient)
+                break
+    return drafts
+
+
+def _add_loops_before(graph: Graph, drafts: list[Draft], loops: Loops) -> None:
+    """A value that only chains read is computed in each, and never stored."""
+    storage, draft_of = loops.storage, {layer: draft for draft in drafts for layer in draft.layers}
+    in_loops = {read.source for loop in loops for read in loop.reads}
+    for value in dict.fromkeys(before_reshapes(v) for layer in draft_of for v in images_of(layer)):
+        member = storage.members.get(value)
+        if member is None or member.is_sum or value in in_loops:
+            continue
+        readers = [reader for reader in readers_of(value) if not storage.member_for(reader)]
+        uses = [
+            (r, v)
+            for r in dict.fromkeys(readers)
+            for v in r.operands
+            if before_reshapes(v) is value
+        ]
+        if not all(reader in draft_of and v in images_of(reader) for reader, v in uses):
+            continue
+        boxes = {draft_of[reader]: _box(v) for reader, v in uses}
+        whole_reads = sum(read.coverage is None for read in storage.recipes[member].reads)
+        # Otherwise more arrays would be kept for the backward pass, not fewer.
+        if len(boxes) > 1 and whole_reads > 1:
+            continue
+        trial = Loop(storage, member, 0)
+        if any(_box(v) != boxes[draft_of[r]] or not _fits(trial, _box(v)) for r, v in uses):
+            continue
+        loops.drop(member)
+        for draft, box in boxes.items():
+            draft.links.insert(0, loop := loops.add_alone(member, draft.level, box))
+            for reader, operand in (use for use in uses if draft_of[use[0]] is draft):
+                build = Builder(graph, reader)
+                reader.read_instead(operand, build.reshape(loop.results[0].result, operand.shape))
+                draft.reshapes += build.made
+
+
+def _loop_after(chain: Draft, layer: Node, readers: list[Loop], loops: Loops) -> Loop | None:
+    box = _box(layer.result)
+    for loop in sorted(readers, key=lambda own: own.level)[:1]:
+        is_free = loop.fixed_box is None and not any(map(is_twin_sum, loop.results))
+        if is_free and _fits(loop, box) and _are_ready(chain, [loop], loops):
+            loop.fixed_box = box
+            return loop
+    return None
+
+
+def _may_go_on(chain: Draft, draft: Draft, loops: Loops) -> bool:
+    """Whether a chain can take on the links of a later draft, which read what it makes."""
+    has_room = len(chain.links) + _MOST_LINKS_OF_A_LAYER <= MOST_LINKS
+    if not (has_room and chain.images == draft.images and _are_ready(chain, draft.links, loops)):
+        return False
+    boxes = dict(_boxes(chain.links))
+    if any(boxes.get(value, box) != box for value, box in _boxes(draft.links)):
+        return False
+    if not any(map(has_window, draft.layers)):
+        return True
+    # What a window reads is computed for the rows round a band too, so it must stay inside.
+    links, storage = {*chain.links, *draft.links}, loops.storage
+    outside = {read.source for loop in loops if loop not in links for read in loop.operands}
+    readers = {r for value in chain.made for r in readers_of(value) if not storage.member_for(r)}
+    is_private = readers <= links and outside.isdisjoint(chain.made)
+    return is_private and not any(map(has_window, chain.layers))
+
+
+def _boxes(links: Iterable[Node | Loop]) -> Iterator[tuple[Value, Sizes | None]]:
+    """The arrays that these cut into bands, and how they see them."""
+    for link in links:
+        if isinstance(link, Node):
+            arrays = images_of(link) + [link.result] * (link.kind != WEIGHT_GRAD)
+            yield from ((before_reshapes(value), _box(value)) for value in arrays)
+        else:
+            made = (member.result for member in link.results if not member.is_sum)
+            whole = (read.source for read in link.operands if read.coverage is None)
+            yield from ((value, link.fixed_box) for value in (*made, *whole))
+
+
+def _reads(links: Iterable[Node | Loop]) -> list[Value]:
+    return [
+        before_reshapes(value)
+        for link in links
+        for value in (
+            link.operands if isinstance(link, Node) else (r.source for r in link.operands)
+        )
+    ]
+
+
+def _are_ready(chain: Draft, links: list[Node | Loop], loops: Loops) -> bool:
+    """Whether all that the links read is made before the chain, or in it and cut as they cut it."""
+    made = chain.made | Draft(links, 0, 0).made
+    uncut: list[Value] = []
+    for link in links:
+        if isinstance(link, Node):
+            uncut += map(before_reshapes, link.operands[len(images_of(link)) :])
+        else:
+            uncut += (read.source for read in link.operands if read.coverage)
+    outside = (value for value in _reads(links) if value not in made)
+    return made.isdisjoint(uncut) and all(loops.storage.ready[v] < chain.level for v in outside)
+
+
+def _box(images: Value) -> Sizes:
+    return images.shape[1], math.prod(images.shape[2:-1]), images.shape[-1]
+
+
+def _fits(loop: Loop, box: Sizes) -> bool:
+    if loop.elements != math.prod(box):
+        return False
+    for coverage, is_sum in loop.arrays(loop.operands):
+        own = fit(coverage, box, is_sum)
+        # What has rows must have them for each image, and no sum is for each image.
+        is_by_image = bool(own.axes & PLANES)
+        is_cut = is_by_image or box[0] == 1 if own.axes & ROWS else not (is_sum and is_by_image)
+        if not (own.is_exact and is_cut):
+            return False
+    return all(member.result.dtype == np.float32 for member in loop.results if member.is_sum)

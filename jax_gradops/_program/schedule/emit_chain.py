@@ -1,0 +1,121 @@
+"""Puts a chain into the graph, as one node in place of its links."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from jax.core import ShapedArray
+
+from jax_gradops._backend import route
+from jax_gradops._core.geometry import Axis, Window
+from jax_gradops._ops.chain.primitives import MOST_ARRAYS, MOST_BANDS, Chain, Cut, Link, chain_p
+from jax_gradops._ops.loop.code import COLUMNS, PLANES, ROWS
+from jax_gradops._program.ir.builder import Builder
+from jax_gradops._program.ir.graph import Graph, Node, Value
+from jax_gradops._program.ir.jaxprs import to_equation
+from jax_gradops._program.ir.views import before_reshapes, readers_of
+from jax_gradops._program.schedule import cost
+from jax_gradops._program.schedule.chains import WEIGHT_GRAD, has_window, images_of
+from jax_gradops._program.schedule.streaming import bytes_of
+
+# An array as a link sees it.
+_View = tuple[Value, tuple[int, ...], Cut]
+# Enough tasks for many cores, unless their sums would take more than this many bytes.
+_MOST_SLICES, _LEAST_SLICES, _SLICES_BYTES = 128, 16, 2**21
+# A band has this many times the rows that a window makes it compute again.
+_ROWS_FOR_EACH_OVERLAP = 5
+
+
+class _Views:
+    """Gives each array one shape, which all of a chain's links take it in."""
+
+    def __init__(self, layers: Sequence[Node]) -> None:
+        self.images = layers[0].operands[0].shape[1]
+        self.window = next(
+            (own.params["options"].window for own in filter(has_window, layers)), None
+        )
+
+    def spatial(self, pixels: int) -> tuple[int, ...]:
+        """Of one image."""
+        sizes = (self.window.input_size, self.window.output_size) if self.window else ()
+        return next((own for own in sizes if math.prod(own) == pixels), (pixels,))
+
+    def by_row(self, value: Value, channels: int) -> _View:
+        spatial = self.spatial(value.size // self.images // channels)
+        return before_reshapes(value), (1, self.images, *spatial, channels), Cut.BY_ROW
+
+    def of_loop(self, loop: Node) -> tuple[Link, list[_View]]:
+        attributes, views = loop.params["loop"], []
+        for value, axes in zip([*loop.operands, *loop.results], attributes.axes, strict=True):
+            channels = attributes.sizes[2] if axes & COLUMNS else 1
+            if axes & ROWS:
+                views.append(self.by_row(value, channels))
+            elif axes & PLANES:
+                views.append((before_reshapes(value), (1, self.images, channels), Cut.BY_IMAGE))
+            else:
+                views.append((before_reshapes(value), (channels,), Cut.WHOLE))
+        return Link(None, attributes, (), ()), views
+
+    def of_layer(self, layer: Node) -> tuple[Link, list[_View]]:
+        options, arrays = layer.params["options"], [*layer.operands, layer.result]
+        cut = images_of(layer) + [layer.result] * (layer.kind != WEIGHT_GRAD)
+        views = [
+            self.by_row(v, v.shape[-1]) if v in cut else (before_reshapes(v), v.shape, Cut.WHOLE)
+            for v in arrays
+        ]
+        if not has_window(layer):
+            spatial, place = views[0][1][2:-1], -1 if layer.kind == WEIGHT_GRAD else 1
+            options = replace(options, window=Window(tuple(Axis(n, 1, 1, 1) for n in spatial)))
+            (w, shape, _), taps = views[place], (1,) * len(spatial)
+            shape = (*shape[:3], *taps) if options.filters_first else (1, *taps, *shape[-2:])
+            views[place] = w, shape, Cut.WHOLE
+        return Link(route.SPECS[layer.primitive], options, (), ()), views
+
+    def count_bands(self, views: Sequence[_View]) -> int:
+        by_row = [(bytes_of(value), shape[2]) for value, shape, cut in views if cut is Cut.BY_ROW]
+        wanted = min(math.ceil(max(size for size, _ in by_row) / cost.BAND_BYTES), MOST_BANDS)
+        if wanted <= self.images:
+            return wanted
+        overlap = self.window.axes[0].extent - self.window.axes[0].stride if self.window else 0
+        tallest = max(rows for _, rows in by_row) // max(_ROWS_FOR_EACH_OVERLAP * overlap, 1)
+        parts = min(round(wanted / self.images), tallest, *(rows for _, rows in by_row))
+        return self.images * max(min(parts, MOST_BANDS // self.images), 1)
+
+
+def emit_chain(graph: Graph, nodes: Sequence[Node]) -> list[Node]:
+    """Returns the new nodes. `nodes` are the links, in their order."""
+    layers = [node for node in nodes if node.primitive in route.SPECS]
+    shapes = _Views(layers)
+    links = [shapes.of_layer(node) if node in layers else shapes.of_loop(node) for node in nodes]
+    views = list(dict.fromkeys(view for _, own in links for view in own))
+    operands = [view for view in views if view[0].producer not in nodes]
+    made = [view for view in views if view[0].producer in nodes]
+    results = [view for view in made if not set(readers_of(view[0])) <= set(nodes)]
+    inner = [view for view in made if view not in results]
+    if len(views) > MOST_ARRAYS:
+        return []
+    places = {view: place for place, view in enumerate([*operands, *results, *inner])}
+
+    def placed(node: Node, link: Link, own: list[_View]) -> Link:
+        numbers, count = tuple(map(places.__getitem__, own)), len(node.operands)
+        return link._replace(operands=numbers[:count], results=numbers[count:])
+
+    bands = shapes.count_bands(views)
+    sums = sum(bytes_of(value) for value, _, cut in results if cut is Cut.WHOLE)
+    chain = Chain(
+        links=tuple(placed(node, *own) for node, own in zip(nodes, links, strict=True)),
+        cuts=tuple(cut for *_, cut in places),
+        inner_types=tuple(ShapedArray(shape, value.dtype) for value, shape, _ in inner),
+        bands=bands,
+        slices=min(bands, _MOST_SLICES, max(_LEAST_SLICES, _SLICES_BYTES // max(sums, 1))),
+    )
+    build = Builder(graph, layers[0])
+    types = tuple(build.type(shape, value.dtype) for value, shape, _ in results)
+    given = [build.reshape(value, shape) for value, shape, _ in operands]
+    params = {"chain": chain, "types": types, "replaced": tuple(map(to_equation, nodes))}
+    new = build.node(chain_p, types, *given, **params).results
+    for (old, *_), value in zip(results, new, strict=True):
+        old.replace_by(build.reshape(value, old.shape))
+    for node in reversed(nodes):
+        node.remove()
+    return build.made
