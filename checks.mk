@@ -13,7 +13,7 @@
 #   make sanitize           under ASan and UBSan, with 16-lane tiles and the emulated CUDA kernels
 #   make sanitize-threads   parallel_for under TSan
 #   make sanitize-races     the CPU kernels under TSan
-#   make test-native        as released, with the symbol check
+#   make test-native        as released, with the symbol check and LOOPS=54 generated loops
 #   make test-baseline      as released, on an emulated x86-64 CPU without AVX
 #   make test-neon          on Arm, emulated unless this is one
 #   make test-neon-apple    the same, with Apple silicon's cache sizes
@@ -72,9 +72,16 @@ sanitize-races: $(STAMPS)/group-native
 	build/threads-$(COMPILER)/driver $(ARGS)
 
 release-driver: $(STAMPS)/group-native
-	$(call native,driver,driver)
+	$(call native,driver,driver generated_loops)
+
+# Holds generated loops to the interpreter, given the build's folder, its compiler and what runs it.
+LOOPS ?= 54
+generated_loops = $(3) $(1)/generated_loops $(LOOPS) | \
+	$(BIN)/python tests/native/generate_loops.py $(1)/loops.o && \
+	$(2) -shared $(1)/loops.o -o $(1)/loops.so && $(3) $(1)/generated_loops $(LOOPS) $(1)/loops.so
 
 test-native: release-driver
+	$(call generated_loops,build/driver-$(COMPILER),$(CXX))
 	$(if $(filter x86_64,$(ARCH)),$(BIN)/python tests/native/check_symbols.py build/driver-$(COMPILER))
 	build/driver-$(COMPILER)/driver $(ARGS)
 
@@ -82,8 +89,8 @@ test-baseline: release-driver
 	qemu-x86_64 -cpu Nehalem build/driver-$(COMPILER)/driver $(ARGS)
 
 # Builds for Arm, given a preset, a folder, a target and more options for CMake.
-arm_build = $(call cmake_build,$(1),$(2),$(3),$(LEVEL) $(4) \
-	-DCMAKE_CXX_COMPILER=$(if $(filter aarch64,$(ARCH)),$(CXX),$(ARM_CXX)))
+arm_build = $(call cmake_build,$(1),$(2),$(3),$(LEVEL) $(4) -DCMAKE_CXX_COMPILER=$(CXX_FOR_ARM))
+CXX_FOR_ARM := $(if $(filter aarch64,$(ARCH)),$(CXX),$(ARM_CXX))
 ON_ARM := $(if $(filter aarch64,$(ARCH)),,qemu-aarch64 -cpu max -L $(ARM_ROOT))
 
 # Checks the default instruction set, given the core's ID register and the set.
@@ -94,7 +101,8 @@ COMMA := ,
 # qemu has BFDOT, which the kernels must find when it poses as a Neoverse V1. Then it poses as an
 # Apple M2, and as the two kinds of virtual machine on a Mac.
 test-neon test-neon-apple: test-%: $(STAMPS)/group-native
-	$(call arm_build,$*,build/$*,driver)
+	$(call arm_build,$*,build/$*,driver generated_loops)
+	$(call generated_loops,build/$*,$(CXX_FOR_ARM),$(ON_ARM))
 	$(ON_ARM) build/$*/driver $(ARGS)
 	$(if $(ON_ARM),$(call default_isa,0x411fd401,neonbf16))
 	$(if $(ON_ARM),for id in 0x611f0330 0x610f0000 0; do $(call default_isa,$$id,neon) || exit; done)

@@ -548,6 +548,7 @@ std::vector<Check> random_checks(Index seed) {
   drawer.pad();
   if (seed % 4 == 1) drawer.hopping_conv();
   for (int i = 0; i < 4; ++i) drawer.checks.push_back(random_loop(drawer.random));
+  for (int i = 0; i < 2; ++i) drawer.checks.push_back(random_chain(drawer.random));
   return drawer.checks;
 }
 

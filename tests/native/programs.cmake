@@ -6,11 +6,13 @@ add_executable(threads tests/native/threads.cc xla_ffi/cpu/runtime/mapped_block.
 target_link_libraries(threads PRIVATE gradops_options Threads::Threads)
 
 add_executable(driver tests/native/checks.cc tests/native/driver.cc tests/native/loop_checks.cc
-  tests/native/mutations.cc)
+  tests/native/chain_checks.cc tests/native/mutations.cc)
 target_link_libraries(driver PRIVATE gradops_cpu Threads::Threads)
 # The reference loops are not under test, and would take most of the time.
 set_source_files_properties(tests/native/checks.cc tests/native/loop_checks.cc
   PROPERTIES COMPILE_OPTIONS "-O1;-fno-sanitize=all")
+add_executable(generated_loops tests/native/generated_loops.cc)
+target_link_libraries(generated_loops PRIVATE gradops_cpu Threads::Threads ${CMAKE_DL_LIBS})
 add_kernels(paired SOURCES ${dot_kernel})
 
 # Reading these takes most of a planner's time to compile. A release's objects come from ccache.
