@@ -29,7 +29,7 @@ GPU_PYTHON := XLA_PYTHON_CLIENT_PREALLOCATE=false $(GPU_VENV)/bin/python
 GPU_TESTS = $(shell grep -l 'mark\.gpu' tests/*/test_*.py)
 OFFLINE_INSTALL := $(GPU_PYTHON) -m pip install --disable-pip-version-check --no-index
 
-# The families of the float32 layers, those with targets first.
+# The families of the float32 layers.
 GPU_FAMILIES := depthwise pool
 GPU_FAMILIES += $(filter-out $(GPU_FAMILIES), \
 	$(shell awk -F, 'NR > 1 && !/float/ && !seen[$$2]++ { print $$2 }' benchmarks/layers.csv))
