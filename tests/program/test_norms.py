@@ -109,6 +109,7 @@ def test_a_norm_on_every_instruction_set(norm, channels):
         compiled = fresh(function).lower(*arrays).compile()
     for context in run_modes("native").values():
         with context:
+            lowered(function, *arrays)  # That generates the loops for this instruction set.
             got, runs = run_counting(compiled, *arrays)
         assert 2 <= runs["fused_loop/loop"] <= 6
         assert errors(got, want).max() < 1e-5
