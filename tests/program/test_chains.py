@@ -125,6 +125,37 @@ def test_without_a_batch_norm_a_chain_spans_several_layers():
         assert_equal(got, fresh(function)(*inputs))
 
 
+def weight_gradient(layer, x, w, dy):
+    return jax.vjp(partial(layer, x), w)[1](dy)[0]
+
+
+def loss_after_a_step(x, taps, up):
+    def loss(taps):
+        return (jax.nn.relu(depthwise(x, taps)) * x).sum()
+
+    return loss(taps - jax.grad(loss)(taps))
+
+
+DEPENDENT = {
+    "the loss after a step": loss_after_a_step,
+    "a gradient for weights": lambda x, taps, up: conv(x, weight_gradient(conv, x, up, x)),
+    "the gradient of a result": lambda x, taps, up: (
+        (y := depthwise(x, taps)),
+        weight_gradient(depthwise, y, taps, x),
+    ),
+    "a sum for images": lambda x, taps, up: conv(
+        jax.nn.relu(conv(x, up)).sum(-1), up[0], numbers=("NWC", "WIO", "NWC")
+    ),
+}
+
+
+@pytest.mark.parametrize("name", DEPENDENT)
+def test_what_needs_a_whole_array_is_not_chained_with_its_maker(name):
+    inputs = [array.clip(-1, 1) for array in arrays((2, 9, 4, 4), (3, 3, 1, 4), (1, 1, 4, 4))]
+    got, _ = run_fused(DEPENDENT[name], *inputs, band_bytes=200, weigh=lambda loops: 1)
+    assert_equal(got, fresh(DEPENDENT[name])(*inputs))
+
+
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_half_types_round_as_without_chains(dtype):
     inputs = arrays(*(array.shape for array in block_inputs()), dtype=dtype)

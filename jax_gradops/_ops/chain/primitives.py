@@ -1,6 +1,7 @@
 """The primitive of a chain. `xla_ffi/ops/chain/call.h` defines its format, a stored one."""
 
 import enum
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -47,7 +48,7 @@ chain_p.multiple_results = True
 chain_p.def_abstract_eval(lambda *operands, types, **others: types)
 
 
-def attributes_of(chain: Chain, outer_types: list[Any]) -> Attributes:
+def _attributes_of(chain: Chain, outer_types: list[Any]) -> Attributes:
     """Also generates the code of its loops."""
     types = [*outer_types, *chain.inner_types]
     attributes: Attributes = {
@@ -73,8 +74,14 @@ def attributes_of(chain: Chain, outer_types: list[Any]) -> Attributes:
     return attributes
 
 
+def check(chain: Chain, operands: Sequence[Any], results: Sequence[Any]) -> None:
+    """Raises `ValueError` now, if the handler would refuse the chain when the program runs."""
+    given, made = ([(own.shape, own.dtype.name) for own in side] for side in (operands, results))
+    CPU.extension.plan(TARGET, given, made, _attributes_of(chain, [*operands, *results]))
+
+
 def _lower(ctx: Any, *operands: Any, chain: Chain, **others: Any) -> Any:
-    attributes = attributes_of(chain, [*ctx.avals_in, *ctx.avals_out])
+    attributes = _attributes_of(chain, [*ctx.avals_in, *ctx.avals_out])
     return jax.ffi.ffi_lowering(TARGET)(ctx, *operands, **ffi.encode(attributes))
 
 

@@ -4,6 +4,7 @@ A body that the handler does not find, as in an exported program, is interpreted
 """
 
 import os
+import platform
 import threading
 from collections.abc import Sequence
 from functools import cache
@@ -31,7 +32,10 @@ def generate(loop: Attributes, operands: Sequence[Any], results: Sequence[Any]) 
     with _lock:
         if cpu.has_loop_function(key):
             return
-        text = llvm_ir.module_for(trace, TARGETS[isa.removesuffix("bf16")])
+        is_generic = isa == "baseline" and platform.machine() != "x86_64"
+        text = llvm_ir.module_for(
+            trace, TARGETS["generic" if is_generic else isa.removesuffix("bf16")]
+        )
         _engines[key] = _loaded(_compiled(text))
         cpu.add_loop_function(key, _engines[key].get_function_address(llvm_ir.FUNCTION))
     keep(MOST_FUNCTIONS)

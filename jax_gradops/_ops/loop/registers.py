@@ -20,6 +20,7 @@ TARGETS = {
     "avx2": Target(_AVX2, 8, "llvm.x86.avx.{}.ps.256"),
     "avx512": Target(_AVX512, 16, "llvm.x86.avx512.{}.ps.512"),
     "neon": Target("+neon", 4, None),
+    "generic": Target("", 4, None),
 }
 
 _OF_FLOATS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}

@@ -66,7 +66,7 @@ def find_chains(graph: Graph, loops: Loops) -> list[Draft]:
     drafts = _pair_gradients([node for node in graph.nodes if _gains(node)], loops)
     _add_loops_before(graph, drafts, loops)
     reading = defaultdict(list)
-    for loop in set(loops) - {link for draft in drafts for link in draft.links}:
+    for loop in (own for own in loops if own.fixed_box is None):
         for read in loop.operands:
             reading[read.source].append(loop)
     makers: dict[Value, Draft] = {}
@@ -119,12 +119,12 @@ def _pair_gradients(layers: list[Node], loops: Loops) -> list[Draft]:
     for gradient in [own for own in drafts if own.layers[0].kind == WEIGHT_GRAD]:
         (layer,) = gradient.layers
         for other in (own for value in _reads([layer]) for own in reading[value]):
-            options = other.layers[0].params["options"]
-            is_alike = (options.window, other.images) == (
-                layer.params["options"].window,
-                gradient.images,
-            )
-            if is_alike and len(other.links) == 1 and _are_ready(other, [layer], loops):
+            pair, level = [*other.layers, layer], min(other.level, gradient.level)
+            geometries = {(own.params["options"].window, own.operands[0].shape[1]) for own in pair}
+            # So neither depends on the other.
+            are_ready = all(loops.storage.ready[value] < level for value in _reads(pair))
+            if len(pair) == 2 and len(geometries) == 1 and are_ready:
+                other.level = level
                 other.links.append(layer)
                 drafts.remove(gradient)
                 break
@@ -169,6 +169,7 @@ def _loop_after(chain: Draft, layer: Node, readers: list[Loop], loops: Loops) ->
     box = _box(layer.result)
     for loop in sorted(readers, key=lambda own: own.level)[:1]:
         is_free = loop.fixed_box is None and not any(map(is_twin_sum, loop.results))
+        is_free &= len(chain.links) < MOST_LINKS
         if is_free and _fits(loop, box) and _are_ready(chain, [loop], loops):
             loop.fixed_box = box
             return loop
@@ -216,7 +217,7 @@ def _reads(links: Iterable[Node | Loop]) -> list[Value]:
 
 
 def _are_ready(chain: Draft, links: list[Node | Loop], loops: Loops) -> bool:
-    """Whether all that the links read is made before the chain, or in it and cut as they cut it."""
+    """Whether all that the links read is made before the chain, or in it band by band."""
     made = chain.made | Draft(links, 0, 0).made
     uncut: list[Value] = []
     for link in links:
@@ -225,7 +226,9 @@ def _are_ready(chain: Draft, links: list[Node | Loop], loops: Loops) -> bool:
         else:
             uncut += (read.source for read in link.operands if read.coverage)
     outside = (value for value in _reads(links) if value not in made)
-    return made.isdisjoint(uncut) and all(loops.storage.ready[v] < chain.level for v in outside)
+    sums = chain.made - dict(_boxes(chain.links)).keys()
+    is_cut = made.isdisjoint(uncut) and sums.isdisjoint(_reads(links))
+    return is_cut and all(loops.storage.ready[v] < chain.level for v in outside)
 
 
 def _box(images: Value) -> Sizes:

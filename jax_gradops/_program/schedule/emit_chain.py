@@ -8,7 +8,15 @@ from jax.core import ShapedArray
 
 from jax_gradops._backend import route
 from jax_gradops._core.geometry import Axis, Window
-from jax_gradops._ops.chain.primitives import MOST_ARRAYS, MOST_BANDS, Chain, Cut, Link, chain_p
+from jax_gradops._ops.chain.primitives import (
+    MOST_ARRAYS,
+    MOST_BANDS,
+    Chain,
+    Cut,
+    Link,
+    chain_p,
+    check,
+)
 from jax_gradops._ops.loop.code import COLUMNS, PLANES, ROWS
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Graph, Node, Value
@@ -112,6 +120,7 @@ def emit_chain(graph: Graph, nodes: Sequence[Node]) -> list[Node]:
     build = Builder(graph, layers[0])
     types = tuple(build.type(shape, value.dtype) for value, shape, _ in results)
     given = [build.reshape(value, shape) for value, shape, _ in operands]
+    check(chain, given, types)
     params = {"chain": chain, "types": types, "replaced": tuple(map(to_equation, nodes))}
     new = build.node(chain_p, types, *given, **params).results
     for (old, *_), value in zip(results, new, strict=True):
