@@ -381,7 +381,7 @@ def test_other_platforms_are_exactly_stock():
         return jax.jit(lambda x, w: block(x, w)).trace(X, W).lower(lowering_platforms=platforms)
 
     stock = lowered("tpu").as_text()
-    with jg.enabled():
+    with at_any_size():
         assert lowered("tpu").as_text() == stock
         assert "@gradops_conv_forward" in lowered("cpu", "tpu").as_text()
         assert len(xla_operations(lowered("cpu", "tpu"))) == 3

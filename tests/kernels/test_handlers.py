@@ -73,8 +73,8 @@ def call(name, workspaces=(WORKSPACE,), **changes):
 
 def test_every_handler_is_covered_here():
     names = [name for name in HANDLER_CALLS if native_extension() is _cpu or cuda_has([name])]
-    # Fused loops are no operator's, and test_loop_kernels.py calls their handler wrongly.
-    targets = set(native_extension().targets()) - {"gradops_fused_loop_v1"}
+    # These are no operator's. test_loop_kernels.py and test_chains.py call their handlers wrongly.
+    targets = set(native_extension().targets()) - {"gradops_fused_loop_v1", "gradops_chain_v1"}
     assert targets == {f"gradops_{name}_v1" for name in names}
 
 

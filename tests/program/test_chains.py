@@ -23,6 +23,7 @@ from support.inputs import arrays
 from support.runs import exported, run_counting, run_python
 
 import jax_gradops as jg
+from jax_gradops._backend import ffi
 from jax_gradops._ops.loop import generated
 
 # For the arrays here: a few rows of an image, one image, and several.
@@ -210,6 +211,49 @@ def test_an_exported_chain_is_interpreted_to_the_same_bits():
     assert runs["chain/interpreted_chain"] == 6
     for pair in zip(*map(jax.tree.leaves, (got, want)), strict=True):
         assert_same_bits(*pair)
+
+
+GOOD = {
+    **{"links": (0, 1), "cuts": (2, 0, 2, 2), "bands": 4, "slices": 2},
+    **{"inner_dtypes": (0,), "inner0_shape": (1, 2, 6, 3)},
+    **{"link0_operands": (0,), "link0_results": (3,), "link0_sizes": (2, 6, 3)},
+    **{"link0_axes": (7, 7), "link0_code": (0, 0, 0, 0, 2, 0, 0, 0), "link0_result_values": (1,)},
+    **{"link1_operands": (3, 1), "link1_results": (2,), "link1_groups": 3},
+    **{"link1_stride": (1,), "link1_dilation": (1,)},
+    **{"link1_padding_low": (1,), "link1_padding_high": (1,)},
+}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"links": (0,) * 17}, "from 1 to 16"),
+        ({"links": (0, 4)}, "unknown entry 4"),
+        ({"cuts": (2,) * 257}, "at most 256"),
+        ({"cuts": (2, 0, 1, 2)}, "must be cut by row"),
+        ({"bands": 14}, "each band a row"),
+        ({"bands": 2**17, "slices": 1}, "at most 65536"),
+        ({"inner0_shape": (1, 2, 6, 2**30)}, r"it must have \d+ elements"),
+        ({"link0_operands": (3,)}, "has not been written"),
+        ({"link1_results": (3,)}, "does not exist or has been written"),
+        ({"link1_channels_first": True}, "must be channels last"),
+        ({"link1_padding_low": (2,)}, "gives 7 along spatial axis 0"),
+        (
+            {"link0_results": (2,), "link1_operands": (2, 1), "link1_results": (3,)},
+            "may have only inner ones",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_description_is_an_error(change, message):
+    def run(attributes):
+        call = jax.ffi.ffi_call("gradops_chain_v1", jax.typeof(x))
+        return jax.block_until_ready(call(x, w, **ffi.encode(attributes)))
+
+    x, w = arrays((1, 2, 6, 3), (1, 3, 1, 3))
+    assert_equal(run(GOOD)[0], depthwise(-x[0], w[0], numbers=("NWC", "WIO", "NWC")))
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=message):
+        run(GOOD | change)
 
 
 def print_gradients():
