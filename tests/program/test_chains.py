@@ -158,12 +158,13 @@ def test_what_needs_a_whole_array_is_not_chained_with_its_maker(name):
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-def test_half_types_round_as_without_chains(dtype):
+def test_half_types_are_chained_only_in_inference_and_round_alike(dtype):
     inputs = arrays(*(array.shape for array in block_inputs()), dtype=dtype)
-    function, options = with_vjp(inference), {"weigh": lambda loops: 1}
-    got, runs = run_fused(function, *inputs, band_bytes=500, **options)
-    assert runs["chain"] >= 1 and runs["conv_weight_grad"] == 3
-    assert_equal(got, run_fused(function, *inputs, **options)[0])
+    options = {"weigh": lambda loops: 1}
+    got, runs = run_fused(inference, *inputs, band_bytes=500, **options)
+    assert runs == {"chain": 1}
+    assert_equal(got, run_fused(inference, *inputs, **options)[0])
+    assert links_of(with_vjp(inference), *inputs, **options) == []
 
 
 def test_a_nan_reaches_no_further_than_in_stock_jax():

@@ -63,7 +63,12 @@ def has_window(layer: Node) -> bool:
 
 def find_chains(graph: Graph, loops: Loops) -> list[Draft]:
     """Gives their layers loops of their own, and takes those out of the others."""
-    drafts = _pair_gradients([node for node in graph.nodes if _gains(node)], loops)
+    layers = list(filter(_gains, graph.nodes))
+    # A weight gradient outside would keep the arrays that a chain is there to spare.
+    apart = {node for node in graph.nodes if node.kind == WEIGHT_GRAD} - set(layers)
+    kept = {before_reshapes(value) for node in apart for value in node.operands}
+    layers = [layer for layer in layers if before_reshapes(layer.operands[0]) not in kept]
+    drafts = _pair_gradients(layers, loops)
     _add_loops_before(graph, drafts, loops)
     reading = defaultdict(list)
     for loop in (own for own in loops if own.fixed_box is None):
