@@ -172,7 +172,7 @@ def test_forcing_overrides_the_usual_choice_only_where_the_kernel_can_serve():
     "case",
     [
         dense((9, 8), 7, 3, 20, stride=2, padding=3),
-        dense((5, 6), 1, 65, 33),
+        dense((5, 6), 1, 65, 289),
         dense((7, 6), 3, 129, 17, **STRIDED),
         grouped((7, 6), 3, 16, 16, **STRIDED),
         grouped((7, 6), 2, 17, 19, padding=1),

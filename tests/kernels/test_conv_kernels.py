@@ -42,6 +42,8 @@ CASES = {
         *(dense((n,), 1, batch=1) for n in PIXELS[::2]),
         *(dense((29,), 1, n, n + 2) for n in BLOCKS),
         dense((3, 4, 5), 1),
+        # Thin on either side, so that dw reads x and dy in place, and they may change places.
+        *(dense((19, 21), 1, i, o) for i, o in [(16, 96), (96, 24), (40, 100)]),
         dense((57, 55), 1, 24, 144, batch=5),
     ],
     "few_channels": [
@@ -134,6 +136,7 @@ WIDE_STEPS = [
     dense((5, 192), (2, 64), 1, stride=(2, 64), padding=((1, 0), (0, -5))),
     dense((7, 48), (3, 32), 4, stride=(1, 16), padding=(1, 16), dilation=(2, 1)),
     dense((6, 10), 2, 96, stride=2),
+    dense((640,), 64, 1, 128, stride=64),
     dense((650,), 128, 1, stride=64),
     dense((640,), 130, 1, stride=64),
     dense((640,), 128, 1, stride=64, padding=32),

@@ -52,17 +52,12 @@ void copy_terms(void* to, Index pitch, const void* from, Index row_step, Index t
   }
 }
 
-// Packs row by row, and then interleaves each two rows.
-void pack_pairs(const PackPlan& plan, const void* input, void* packed, Index task) {
+// Interleaves each two of these rows of a panel.
+void pair_rows(const Panels& panels, void* packed, Index set, Index panel, Range own) {
   constexpr Index kCount = kLanes<float>;
-  pack_b<BFloat16, BFloat16>(plan, input, packed, task);
-  const Panels& panels = plan.panels;
-  const Index panel = take_coordinate(task, panels.count), set = take_coordinate(task, panels.sets);
-  const Range bands = piece(task, plan.band_block, plan.bands.size);
   const Index vectors = ceil_div(panels.columns_of(panel).size(), kCount), width = vectors * kCount;
   std::uint16_t* const first = static_cast<std::uint16_t*>(packed) + panels.offset(set, panel);
-  for (Index row = bands.begin * plan.packed_rows(); row < bands.end * plan.packed_rows();
-       row += 2) {
+  for (Index row = own.begin; row < own.end; row += 2) {
     std::uint16_t* const rows = first + row * width;
     const auto read = [&](Index i) {
       return resize_lanes<FloatBits>(read_lanes<HalfBits>(rows + i, kCount));
@@ -72,6 +67,17 @@ void pack_pairs(const PackPlan& plan, const void* input, void* packed, Index tas
       pairs[v] = read(v * kCount) | read(width + v * kCount) << 16;
     for (Index v = 0; v < vectors; ++v) {
       reinterpret_cast<Unaligned<FloatBits>*>(rows)[v].lanes = pairs[v];
+    }
+  }
+}
+
+void pack_pairs(const PackPlan& plan, const void* input, void* packed, Index task) {
+  pack_b<BFloat16, BFloat16>(plan, input, packed, task);
+  const auto [panels, set, rows, bands] = plan.part_of(task);
+  for (Index panel = panels.begin; panel < panels.end; ++panel) {
+    for (Index band = bands.begin; band < bands.end; ++band) {
+      const Index first = band * plan.packed_rows();
+      pair_rows(plan.panels, packed, set, panel, {first + rows.begin, first + rows.end});
     }
   }
 }

@@ -24,6 +24,24 @@ Panels make_panels(Index sets, Index depth, Index columns, Index most_vectors, c
   return {sets, depth, columns, width, ceil_div(columns, width), vectors * gemm.lanes};
 }
 
+Panels fastest_panels(Index sets, Index rows, Index depth, Index columns, const Gemm& gemm) {
+  const Panels usual = make_panels(sets, depth, columns, gemm.panel_vectors, gemm);
+  // A panel that is wider than usual must be shallower, to stay in L1.
+  if (gemm.panel_vectors < 3 && depth > kGemmDepth / 2) return usual;
+  const Panels of_three = make_panels(sets, depth, columns, 3, gemm);
+  return term_time(rows, of_three, gemm) < term_time(rows, usual, gemm) ? of_three : usual;
+}
+
+double term_time(Index rows, const Panels& panels, const Gemm& gemm) {
+  const auto of_panel = [&](Index panel) {
+    const Index vectors = ceil_div(panels.columns_of(panel).size(), gemm.lanes);
+    const Index height = gemm.tile_rows[vectors], loads = height + vectors + 1;
+    // A core starts as many loads as multiply-adds in a cycle. Even hidden loads cost a little.
+    return ceil_div(rows, height) * (max(height * vectors, loads) + loads / 8.0);
+  };
+  return (panels.count - 1) * of_panel(0) + of_panel(panels.count - 1);
+}
+
 Index count_terms(Index rows, Index depth, Index panels, const Panels& layout, const Gemm& gemm) {
   return ceil_div(rows, gemm.tile_rows[layout.width / gemm.lanes]) * depth * panels /
          gemm.terms_per_step;
@@ -41,7 +59,7 @@ void multiply_deep(const Gemm& gemm, const Product& product, Index rows, Index v
     part.runs = product.runs.slice({begin, end});
     if (end == product.runs.size) break;
     gemm.multiply(part, rows, vectors);
-    part.b = advance(part.b, depth * vectors * gemm.lanes * element_bytes(gemm.packed));
+    part.b = advance(part.b, depth * part.b_step * element_bytes(gemm.packed));
     part.earlier = partial;
     begin = end;
   }

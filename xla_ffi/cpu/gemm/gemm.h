@@ -1,12 +1,12 @@
 // Matrix products: c (rows x columns) = a (rows x depth) times b (depth x columns).
 //
-// b is packed into panels, each a few vectors wide. A microkernel keeps a tile of c, a few rows of
-// one panel, in registers, and adds a term for each step along the depth. The rows of a need not be
-// evenly spaced, nor its terms adjacent, so a caller can multiply an array where it lies.
+// b is cut into panels, each a few vectors wide. A microkernel keeps a tile of c, a few rows of one
+// panel, in registers, and adds a term for each step along the depth. The rows of a need not be
+// evenly spaced, nor its terms or those of b adjacent, so a caller can multiply arrays in place.
 #pragma once
 
+#include "cpu/gemm/prefetch_stream.h"
 #include "cpu/runtime/machine.h"
-#include "cpu/runtime/prefetch_stream.h"
 
 namespace gradops {
 
@@ -22,6 +22,11 @@ inline constexpr Index kGemmDepth = 384;
 struct Panels {
   Index sets, depth, columns, width, count, padded_columns;
   GRADOPS_INLINE Range columns_of(Index panel) const { return piece(panel, width, columns); }
+  // From the first to the last column of these panels, with the sets side by side.
+  GRADOPS_INLINE Range columns_of(Range own_sets, Range panels) const {
+    return {own_sets.begin * columns + panels.begin * width,
+            (own_sets.end - 1) * columns + columns_of(panels.end - 1).end};
+  }
   GRADOPS_INLINE Index offset(Index set, Index panel) const {
     return (set * padded_columns + panel * width) * depth;
   }
@@ -31,15 +36,35 @@ struct Panels {
 // Where b lies before it is packed. Its depth is a list of bands of `rows` rows each. Row r of band
 // i, in column c of set s, is the element at first + s * set_step + bands[i] * band_step +
 //   r * row_step + c % period * column_step + c / period * period_step.
-// Tasks: block of bands x set x panel.
+// Tasks: block of bands x block of rows x set x block of panels.
 struct PackPlan {
   Panels panels;
   List<Index> bands;
   Index first, band_step, rows, row_step, period, column_step, period_step, set_step;
   Index band_block, band_blocks;
   Index zero_rows = 0;  // packed after each band, to make its length even
+  Index panel_block = 1;
+  Index row_block = rows;  // even, or all rows
   GRADOPS_INLINE Index packed_rows() const { return rows + zero_rows; }
-  GRADOPS_INLINE Index tasks() const { return band_blocks * panels.sets * panels.count; }
+  GRADOPS_INLINE Index panel_blocks() const { return ceil_div(panels.count, panel_block); }
+  GRADOPS_INLINE Index row_blocks() const { return ceil_div(rows, row_block); }
+  GRADOPS_INLINE Index tasks() const {
+    return band_blocks * row_blocks() * panels.sets * panel_blocks();
+  }
+
+  struct Part {
+    Range panels;
+    Index set;
+    Range rows, bands;  // the last rows include those of zeros
+  };
+  GRADOPS_INLINE Part part_of(Index task) const {
+    Part part{piece(take_coordinate(task, panel_blocks()), panel_block, panels.count),
+              take_coordinate(task, panels.sets),
+              piece(take_coordinate(task, row_blocks()), row_block, rows),
+              piece(task, band_block, bands.size)};
+    if (part.rows.end == rows) part.rows.end += zero_rows;
+    return part;
+  }
 };
 
 // What becomes of finished sums before they are rounded and stored: see epilogue.h.
@@ -55,8 +80,9 @@ struct TermRun {
 
 // For each row r and each column j of one panel:
 //   c[c_rows[r] + j] = epilogue(earlier[r][j] + sum over runs and i < length of
-//                               a[rows[r] + offset + i * a_step] * b[k][j]),
-// where k counts the terms. There is at least one run, and none is empty. `earlier` may be null.
+//                               a[rows[r] + offset + i * a_step] * b[k * b_step + j]),
+// where k counts the terms. Only if those go singly may b_step differ from the panel's width.
+// There is at least one run, and none is empty. `earlier` may be null.
 // `rows` and `c_rows` are padded by pad_rows. With c_rows, c is of the packed type, and only its
 // first `columns` are written. Without, it is whole rows of sums, with room for the padding.
 struct Product {
@@ -65,6 +91,7 @@ struct Product {
   Index a_step;
   List<TermRun> runs;
   const void* b;
+  Index b_step;
   const void* earlier;
   Epilogue epilogue;
   void* c;
@@ -125,6 +152,10 @@ const Gemm& widening_gemm(const Machine& machine);
 void widen_array(void* to, const void* from, Index count, const Machine& machine);
 
 Panels make_panels(Index sets, Index depth, Index columns, Index most_vectors, const Gemm& gemm);
+// Those with which `rows` rows are multiplied soonest.
+Panels fastest_panels(Index sets, Index rows, Index depth, Index columns, const Gemm& gemm);
+// The time of one term for `rows` rows and all columns of a set, in multiply-adds.
+double term_time(Index rows, const Panels& panels, const Gemm& gemm);
 
 // About how many terms the microkernel's tiles have in all, over `panels` panels.
 Index count_terms(Index rows, Index depth, Index panels, const Panels& layout, const Gemm& gemm);

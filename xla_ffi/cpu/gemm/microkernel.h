@@ -15,6 +15,13 @@ GRADOPS_INLINE constexpr int tile_rows(Index vectors) {
   return kRegisters == 32 ? (vectors == 4 ? 6 : 8) : (vectors == 1 ? 8 : 12 / vectors);
 }
 
+// Makes the compiler forget what it knows of a value. From one that steps evenly it would derive
+// a counter for every address, and it has no registers for those.
+template <class T>
+GRADOPS_INLINE void hide(T& value) {
+  asm("" : "+r"(value));
+}
+
 // One term for each sum of a register tile.
 template <class P, int kRows, int kVectors>
 GRADOPS_INLINE void add_products(Vec<P> (&sums)[kRows][kVectors], const P* a,
@@ -41,7 +48,7 @@ struct SingleTerms {
 };
 
 // One register tile of a product, from row `first` on.
-template <class Terms, int kVectors>
+template <class Terms, bool kIsPacked, int kVectors>
 GRADOPS_INLINE void multiply_tile(const Product& p, Index first) {
   using P = typename Terms::Packed;
   using T = Sum<P>;
@@ -56,24 +63,25 @@ GRADOPS_INLINE void multiply_tile(const Product& p, Index first) {
   }
   const P* b = static_cast<const P*>(p.b);
   const Index a_step = p.a_step * Terms::kPerStep;
+  const Index b_step = kIsPacked ? kWidth * Terms::kPerStep : p.b_step;
   const TermRun* run = p.runs.begin();
   std::uintptr_t line = p.ahead->next;
   const Index line_step = p.ahead->step;
   do {
     const P* a = static_cast<const P*>(p.a) + run->offset;
     const P* const end = b + run->length * kWidth;
+    Index left = run->length;
 #pragma GCC unroll 2
     do {
       prefetch(line);
-      line += line_step;
       Terms::add(sums, a, rows, b);
-      a += a_step;
-      // Hides that the pointer steps evenly, or the compiler spends an addition on every row.
-      asm("" : "+r"(a));
-      b += kWidth * Terms::kPerStep;
-    } while (b != end);
+      a += a_step, b += b_step, line += line_step, --left;
+      hide(a);
+      if (!kIsPacked) hide(b), hide(line);
+    } while (kIsPacked ? b != end : left != 0);
   } while (++run != p.runs.end());
   p.ahead->reached(line);
+  hide(first);
   if (p.earlier) {
     const T* const earlier = static_cast<const T*>(p.earlier) + first * kWidth;
     GRADOPS_UNROLL
@@ -92,31 +100,46 @@ GRADOPS_INLINE void multiply_tile(const Product& p, Index first) {
   const auto store_rows = [&](auto row_of, Index last_lanes) __attribute__((always_inline)) {
     GRADOPS_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      const auto row = row_of(first + r);
+      const auto row = row_of(r);
       GRADOPS_UNROLL
       for (int v = 0; v < kVectors; ++v) {
         store(row + v * kLanes<T>, sums[r][v], v + 1 < kVectors ? kLanes<T> : last_lanes);
       }
     }
   };
-  const auto listed = [c = static_cast<P*>(p.c), c_rows = p.c_rows](Index r) {
+  if (!p.c_rows) {
+    T* const c = static_cast<T*>(p.c) + first * kWidth;
+    return store_rows([c](Index r) { return c + r * kWidth; }, kLanes<T>);
+  }
+  const auto listed = [c = static_cast<P*>(p.c), c_rows = p.c_rows + first](Index r) {
     return c + c_rows[r];
   };
-  if (!p.c_rows) {
-    store_rows([c = static_cast<T*>(p.c)](Index r) { return c + r * kWidth; }, kLanes<T>);
-  } else if (p.columns == kWidth) {
+  if (p.columns == kWidth) {
     store_rows(listed, kLanes<T>);
   } else {
     store_rows(listed, p.columns & (kLanes<T> - 1));
   }
 }
 
+template <class Terms, bool kIsPacked, int kVectors>
+[[gnu::noinline]] void multiply_tiles(const Product& p, Index row_count) {
+  for (Index r = 0; r < row_count; r += tile_rows(kVectors)) {
+    hide(r);
+    multiply_tile<Terms, kIsPacked, kVectors>(p, r);
+  }
+}
+
 template <class Terms, int kVectors = kWidestPanel>
-[[gnu::noinline]] void multiply_rows(const Product& p, Index row_count, Index vectors) {
+void multiply_rows(const Product& p, Index row_count, Index vectors) {
   if constexpr (kVectors > 1) {
     if (vectors < kVectors) return multiply_rows<Terms, kVectors - 1>(p, row_count, vectors);
   }
-  for (Index r = 0; r < row_count; r += tile_rows(kVectors)) multiply_tile<Terms, kVectors>(p, r);
+  // A step that is not compiled in takes a register, which the tallest tiles cannot spare.
+  if constexpr (Terms::kPerStep == 1) {
+    if (p.b_step != kVectors * kLanes<typename Terms::Packed>)
+      return multiply_tiles<Terms, false, kVectors>(p, row_count);
+  }
+  multiply_tiles<Terms, true, kVectors>(p, row_count);
 }
 
 }  // namespace gradops::GRADOPS_ISA

@@ -2,7 +2,7 @@
 // enough ahead nor follows the kernels' orders. Addresses may lie outside the arrays.
 #pragma once
 
-#include "cpu/runtime/prefetch_stream.h"
+#include "cpu/runtime/tuning.h"
 #include "cpu/simd/vectors.h"
 
 namespace gradops::GRADOPS_ISA {

@@ -27,6 +27,21 @@ struct Pixels {
     return image.plane == 1 ? channels : 16;
   }
 
+  // Some channels of these pixels, for fetching. Of a channels-first array, only the part in the
+  // first image.
+  GRADOPS_INLINE AddressBlock addresses(Range pixels, Range own) const {
+    constexpr Index kBytes = sizeof(E);
+    const Index channels = own.size();
+    if (image.plane == 1) {
+      return {address_of(data, pixels.begin * image.channels + own.begin), channels * kBytes,
+              pixels.size(), image.channels * kBytes};
+    }
+    Index batch = pixels.begin;
+    const Index pixel = take_coordinate(batch, image.plane);
+    return {address_of(data, (batch * image.channels + own.begin) * image.plane + pixel),
+            min(pixels.size(), image.plane - pixel) * kBytes, channels, image.plane * kBytes};
+  }
+
   GRADOPS_INLINE void read(PixelRun run, Index channels, T* to, Index pitch) const {
     for_each_part(run, [&](Matrix<E> part, Index done, Index count) {
       copy_to_rows(to + done * pitch, pitch, part, count, channels);

@@ -51,20 +51,6 @@ const void* stage(const Gemm& gemm, const Tiling& tiling, const Box& box, Pixels
   return staged;
 }
 
-// Starts fetching a tile's source and result, of which null ones are left out.
-template <class E>
-void fetch_tile(const Tiling& tiling, Index tile, Pixels<const E> source, Pixels<const E> result,
-                Index terms, PrefetchStream& ahead) {
-  const Box box = tile_box(tiling, tile);
-  const auto addresses = [](Pixels<const E> array, Range pixels) -> AddressRange {
-    if (!array.data || array.image.plane > 1) return {};
-    return {address_of(array.data, pixels.begin * array.image.channels),
-            address_of(array.data, pixels.end * array.image.channels)};
-  };
-  ahead.start(addresses(source, source_range(tiling, box)),
-              addresses(result, result_range(tiling, box)), terms);
-}
-
 // Calls visit(pixels, positions before) for the rows, of which those that follow on are joined.
 template <class Visit>
 GRADOPS_INLINE void for_each_pixel_run(const Rows& rows, Index step, Visit visit) {

@@ -8,12 +8,19 @@ namespace gradops {
 // Packed weights of the problems that are in progress at once.
 inline constexpr Index kPackedWeightBytes = 8 * kMiB;
 
+// What a task packs of the dense kernels' weights, in all and of each row.
+inline constexpr Index kPackTaskBytes = 64 * kKiB, kPackedRowBytes = 4 * kKiB;
+
 // A layer with less arithmetic than this many times its moves is planned round its memory.
 inline constexpr Index kShallowMoves = 4;
 
 // A tile of a dense forward pass or input gradient. In a smaller one, fetching the weights anew for
 // each tile begins to show.
 inline constexpr Index kLeastDenseTilePixels = 192, kMostDenseTilePixels = 384;
+
+// A dense weight gradient reads x too few times to gain from copying it if the layer is pointwise
+// and has no more channels than this on one side; and so dy, with no more rows of dw than this.
+inline constexpr Index kMostThinChannels = 96, kMostUnpackedRows = 384;
 
 // Winograd's method: the multiply-adds that it costs to transform one vector to or from a point,
 // and how many such transforms it costs to find a tile's pixels.
@@ -64,6 +71,8 @@ inline constexpr Index kLookaheadPixels = 21;
 
 // A dense weight gradient's tile: its positions, and the staged bytes of one vector of channels.
 inline constexpr Index kGradTilePixels = 112, kGradStageBytes = 320 * kKiB;
+// Storing a slice's sums and adding them to the others takes as long as a dozen more positions.
+inline constexpr Index kLeastGradSlicePixels = 384;
 // The terms of a Winograd product that are summed apart: channels, or a weight gradient's tiles.
 inline constexpr Index kWinogradDepth = 128, kWinogradGradTiles = 64;
 // With the width in the lanes: a tile's planes of sources and results, and a task's sums for dw.

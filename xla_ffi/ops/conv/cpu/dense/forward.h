@@ -25,6 +25,14 @@ GRADOPS_INLINE void for_each_wanted_run(const DensePlan& plan, const Rows& rows,
   }
 }
 
+// Writes whole vectors, so `list` needs room for one more.
+GRADOPS_INLINE void list_evenly(Index* list, Index count, Index first, Index step) {
+  Ints<double> values = first + lane_numbers<double>() * step;
+  for (Index i = 0; i < count; i += kLanes<double>, values += kLanes<double> * step) {
+    write_lanes(list + i, values, kLanes<double>);
+  }
+}
+
 // Lists where each position of a phase reads and writes. Returns their number.
 inline Index list_positions(const DensePlan& plan, const Rows& rows, const std::uint8_t* wanted,
                             std::byte* scratch) {
@@ -32,11 +40,11 @@ inline Index list_positions(const DensePlan& plan, const Rows& rows, const std::
   Index* const source_offsets = plan.source_offsets.in<Index>(scratch);
   Index* const result_offsets = plan.result_offsets.in<Index>(scratch);
   Index count = 0;
+  const Index pitch = plan.pitch, channels = plan.result.channels;
   for_each_wanted_run(plan, rows, wanted, [&](Index slot, PixelRun run) {
-    for (Index i = 0; i < run.count; ++i, ++count) {
-      source_offsets[count] = (slot + i * slot_step) * plan.pitch;
-      result_offsets[count] = (run.first + i * run.step) * plan.result.channels;
-    }
+    list_evenly(source_offsets + count, run.count, slot * pitch, slot_step * pitch);
+    list_evenly(result_offsets + count, run.count, run.first * channels, run.step * channels);
+    count += run.count;
   });
   pad_rows(source_offsets, count);
   pad_rows(result_offsets, count);
@@ -115,12 +123,21 @@ void dense_tile(const DensePlan& plan, const PassArrays& arrays, Index problem, 
             .a_step = 1,
             .runs = plan.runs.slice(plan.phase_runs[p]),
             .b = advance(arrays.weights.data, weights * packed_bytes),
+            .b_step = width,
             .earlier = nullptr,
             .epilogue = epilogue.from(channel),
             .c = stores_directly ? result.data + channel : nullptr,
             .c_rows = plan.result_offsets.in<Index>(scratch),
             .columns = columns.size(),
             .ahead = &ahead};
+        if (plan.fetches_weights) {
+          // It runs ahead by the terms that are summed apart, or by a panel if phases share that.
+          const Index depth = phase.taps.size() * tap_terms, bytes = width * packed_bytes;
+          const Index lead = tiling.phases.size > 1 ? panels.depth : min(depth, kGemmDepth);
+          const std::uintptr_t first = reinterpret_cast<std::uintptr_t>(product.b) + lead * bytes;
+          ahead.start({first, bytes, depth, bytes}, {},
+                      count_terms(positions, depth, 1, panels, gemm), depth);
+        }
         multiply_deep(gemm, product, positions, width / kLanes<T>, partial);
         if (stores_directly) continue;
         write_positions(plan, rows, wanted, result.from(channel), columns.size(), partial, width);
@@ -129,23 +146,43 @@ void dense_tile(const DensePlan& plan, const PassArrays& arrays, Index problem, 
   }
 }
 
+struct DenseTask {
+  Range panels, groups, tiles;
+  Index problem;
+  GRADOPS_INLINE DenseTask(const DensePlan& plan, Index task)
+      : panels(
+            piece(take_coordinate(task, plan.panel_blocks), plan.panel_block, plan.panels.count)),
+        groups(piece(take_coordinate(task, plan.group_blocks), plan.group_block, plan.panels.sets)),
+        tiles(plan.slices.tiles_of(take_coordinate(task, plan.slices.count))),
+        problem(task) {}
+};
+
+// Starts fetching what a task reads and writes for one tile.
+template <class E>
+void fetch_tile(const DensePlan& plan, const PassArrays& arrays, const DenseTask& task, Index tile,
+                PrefetchStream& ahead) {
+  const Box box = tile_box(plan.tiling, tile);
+  const Range sources{task.groups.begin * plan.group_sources, task.groups.end * plan.group_sources};
+  const Pixels source{arrays.source.of<E>(task.problem), plan.source};
+  const Pixels result{arrays.result.of<E>(task.problem), plan.result};
+  ahead.start(source.addresses(source_range(plan.tiling, box), sources),
+              result.addresses(result_range(plan.tiling, box),
+                               plan.panels.columns_of(task.groups, task.panels)),
+              plan.terms, min(plan.panels.depth, kGemmDepth));
+}
+
 template <class E>
 void dense(const DensePlan& plan, const PassArrays& arrays, Index task, std::byte* scratch) {
-  const Range panels =
-      piece(take_coordinate(task, plan.panel_blocks), plan.panel_block, plan.panels.count);
-  const Range groups =
-      piece(take_coordinate(task, plan.group_blocks), plan.group_block, plan.panels.sets);
-  const Range tiles = plan.slices.tiles_of(take_coordinate(task, plan.slices.count));
-  const Index problem = task;
+  const DenseTask own(plan, task), next(plan, task + 1);
   PrefetchStream ahead;
-  for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
-    if (tile + 1 < tiles.end && plan.group_blocks == 1) {
-      const E* const result = plan.panel_blocks == 1 ? arrays.result.of<E>(problem) : nullptr;
-      fetch_tile<E>(plan.tiling, tile + 1, {arrays.source.of<E>(problem), plan.source},
-                    {result, plan.result}, plan.terms, ahead);
+  for (Index tile = own.tiles.begin; tile < own.tiles.end; ++tile) {
+    if (!plan.fetches_weights && tile + 1 < own.tiles.end) {
+      fetch_tile<E>(plan, arrays, own, tile + 1, ahead);
+    } else if (!plan.fetches_weights && next.problem == own.problem) {
+      fetch_tile<E>(plan, arrays, next, next.tiles.begin, ahead);
     }
-    dense_tile<E>(plan, arrays, problem, tile_box(plan.tiling, tile), groups, panels, ahead,
-                  scratch);
+    dense_tile<E>(plan, arrays, own.problem, tile_box(plan.tiling, tile), own.groups, own.panels,
+                  ahead, scratch);
   }
 }
 

@@ -18,6 +18,7 @@ struct DensePlan {
   Index pitch;  // between slots
   Index terms;  // that the microkernel adds for one tile, over which the next is prefetched
   Index group_block, group_blocks, panel_block, panel_blocks;
+  bool fetches_weights;  // in place of the next tile, which is less to fetch
   TileRegions tile;
   Region source_offsets, result_offsets, partial;
 };
@@ -28,6 +29,8 @@ struct DensePlan {
 struct DenseGradPlan {
   const Gemm *gemm, *widening;
   Index x_partner, dy_partner;
+  bool swaps;        // the call's x is the plan's dy, and its dy the plan's x
+  bool dy_in_place;  // its panels need no packing, if they are whole vectors of neighbouring pixels
   Tiling tiling;
   Image x, dy;
   WeightSteps weight_steps;

@@ -1,5 +1,7 @@
 #include "ops/conv/cpu/dense/planner.h"
 
+#include <algorithm>
+
 #include "ops/conv/cpu/dense/plan.h"
 #include "ops/conv/cpu/work.h"
 
@@ -127,6 +129,23 @@ ConvGeometry folded(ConvGeometry geometry, Index pixels) {
   return geometry;
 }
 
+bool is_thin_pointwise(const ConvGeometry& geometry) {
+  return geometry.groups == 1 && std::ranges::all_of(geometry.window.axes, is_identity) &&
+         min(geometry.group_inputs, geometry.group_outputs) <= kMostThinChannels;
+}
+
+// In a pointwise layer's weight gradient, x and dy can change places. The thin one goes in the
+// lanes, where it stays in L1, unless it would leave some of them empty.
+bool is_faster_swapped(const ConvGeometry& geometry, const Gemm& gemm) {
+  const Index inputs = geometry.group_inputs, outputs = geometry.group_outputs;
+  constexpr double kWideLanesCost = 1.05;
+  const auto time = [&](Index rows, Index columns) {
+    return term_time(rows, fastest_panels(1, rows, kGradTilePixels, columns, gemm), gemm) *
+           (columns > rows ? kWideLanesCost : 1);
+  };
+  return is_thin_pointwise(geometry) && time(outputs, inputs) < time(inputs, outputs);
+}
+
 // Tasks that fill an array of each problem with empty sums. arrays_of(arrays, problem) gives that
 // array and its epilogue.
 template <class Arrays>
@@ -204,8 +223,8 @@ ConvTasks plan_dense(const Layer& layer) {
   const Tiling& tiling = plan.tiling;
 
   const Panels& panels = plan.panels =
-      make_panels(geometry.groups, tiling.tap_slots.size * terms, group_results(geometry, pass),
-                  gemm.panel_vectors, gemm);
+      fastest_panels(geometry.groups, tiling.tile_positions, tiling.tap_slots.size * terms,
+                     group_results(geometry, pass), gemm);
   plan.panel_block =
       even_piece(panels.count, panels.count / ceil_div(tiles_wanted, 2 * tiling.tiles));
   plan.panel_blocks = ceil_div(panels.count, plan.panel_block);
@@ -213,6 +232,11 @@ ConvTasks plan_dense(const Layer& layer) {
   plan.slices = {min(tiling.tiles, ceil_div(tiles_wanted, plan.panel_blocks)), tiling.tiles};
   plan.terms = count_terms(tiling.tile_positions, panels.depth, plan.group_block * plan.panel_block,
                            panels, gemm);
+  // Weights that do not stay in L2 are fetched anew for each tile.
+  const Index columns = plan.panel_block * panels.width, weights = columns * panels.depth;
+  plan.fetches_weights =
+      plan.group_block * weights * element_bytes(gemm.packed) > cache_blocks().dense_stage &&
+      weights > 2 * tiling.tile_positions * (sources + columns);
   for (const Phase& phase : tiling.phases) {
     const Index first = std::ssize(owner->runs);
     add_runs(tiling.tap_slots.slice(phase.taps), plan.pitch, terms, owner->runs);
@@ -224,11 +248,18 @@ ConvTasks plan_dense(const Layer& layer) {
   ScratchLayout layout;
   const Index rows = round_up(tiling.tile_positions, kRowUnit);
   plan.tile = add_tile_regions(layout, tiling, machine.bytes_of_sums(tiling.slots * plan.pitch));
-  plan.source_offsets = layout.add(rows * sizeof(Index));
-  plan.result_offsets = layout.add(rows * sizeof(Index));
+  plan.source_offsets = layout.add(rows * sizeof(Index) + machine.isa.vector_bytes);
+  plan.result_offsets = layout.add(rows * sizeof(Index) + machine.isa.vector_bytes);
   plan.partial = layout.add(machine.bytes_of_sums(rows * panels.width));
   PackPlan pack = plan_pack(geometry, pass, panels, tiling.tap_weights);
   pack.zero_rows = terms - sources;
+  if (pack.column_step == 1) {
+    // Weights come from memory, where a panel's short pieces of rows would be slow to read.
+    pack.panel_block =
+        even_piece(panels.count, kPackedRowBytes / machine.bytes_of_sums(panels.width));
+    pack.row_block = round_up(
+        ceil_div(kPackTaskBytes, machine.bytes_of_sums(pack.panel_block * panels.width)), 2);
+  }
   return {{plan.slices.count * plan.group_blocks * plan.panel_blocks, layout.bytes,
            bind_plan(machine.kernels<DenseKernels>().forward, owner),
            dense_work(layer, tiling, plan.panel_blocks)},
@@ -242,6 +273,8 @@ GradTasks plan_dense_grad(const Layer& layer) {
   const Index fold = pixels_to_fold(unfolded, machine);
   ConvGeometry geometry = folded(unfolded, fold);
   const Index pair = dense_gemm(layer).terms_per_step;
+  const bool swaps = fold == 1 && is_faster_swapped(geometry, gemm);
+  if (swaps) std::swap(geometry.group_inputs, geometry.group_outputs);
   geometry.window.axes[0].output = geometry.window.axes[0].input /= pair;
   struct Owner {
     Tiler tiler;
@@ -256,14 +289,24 @@ GradTasks plan_dense_grad(const Layer& layer) {
   plan.x = source_image(geometry, ConvPass::kWeightGrad);
   plan.dy = result_image(geometry, ConvPass::kWeightGrad);
   plan.weight_steps = unfolded.weight_steps();
+  plan.swaps = swaps;
+  if (swaps) std::swap(plan.weight_steps.input, plan.weight_steps.output);
   if (fold > 1) {
     plan.x.plane = 1;
     plan.weight_steps.input = plan.weight_steps.tap / unfolded.group_inputs;
     plan.weight_steps.tap *= fold;
   }
-  // A register tile reads a few channels of many pixels, so those must lie close together.
+  // A register tile reads a few channels of many pixels. Those must lie close together, or else be
+  // read only a few times.
+  const Index x_pitch = machine.bytes_of_sums(plan.x.channels);
+  const bool is_thin = is_thin_pointwise(geometry) && crowding(x_pitch) <= kL1Sets / 4;
   const bool in_place = can_skip_staging(owner->tiler, plan.x, gemm) && geometry.groups == 1 &&
-                        machine.bytes_of_sums(plan.x.channels) <= 4 * kCacheLine;
+                        (x_pitch <= 4 * kCacheLine || is_thin);
+  // Packing a panel pays if many rows read it, and sooner if it would crowd in L1.
+  const Index all_rows = geometry.window.taps() * geometry.group_inputs;
+  const Index dy_crowding = crowding(machine.bytes_of_sums(plan.dy.channels));
+  plan.dy_in_place = gemm.input == gemm.packed && plan.dy.plane == 1 && dy_crowding <= 4 &&
+                     all_rows * dy_crowding <= kMostUnpackedRows;
   const Tiling& tiling = plan.tiling = owner->tiler.tile({
       .positions = kGradTilePixels,
       .slots = kGradStageBytes / machine.bytes_of_sums(min(plan.group_inputs, machine.lanes())),
@@ -271,13 +314,18 @@ GradTasks plan_dense_grad(const Layer& layer) {
       .in_order = is_shallow(geometry, ConvPass::kWeightGrad, machine),
       .in_place = in_place,
   });
-  plan.slices = choose_slices(geometry, tiling.tiles, machine);
+  const Index most_slices = owner->tiler.positions() / kLeastGradSlicePixels;
+  plan.slices = {choose_slices(geometry, min(tiling.tiles, most_slices), machine).count,
+                 tiling.tiles};
+  plan.panels = fastest_panels(geometry.groups, all_rows, tiling.tile_positions,
+                               geometry.group_outputs, gemm);
   // Narrow panels are slower, but not as slow as idle threads.
-  for (Index vectors = gemm.panel_vectors; vectors > 0; vectors /= 2) {
-    plan.panels =
-        make_panels(geometry.groups, tiling.tile_positions, geometry.group_outputs, vectors, gemm);
+  for (;;) {
     choose_blocks(geometry, machine, plan);
-    if (geometry.problems * count_tasks(plan) >= machine.threads) break;
+    const Index vectors = plan.panels.width / gemm.lanes;
+    if (geometry.problems * count_tasks(plan) >= machine.threads || vectors == 1) break;
+    plan.panels = make_panels(geometry.groups, tiling.tile_positions, geometry.group_outputs,
+                              vectors / 2, gemm);
   }
   const Panels& panels = plan.panels;
   plan.pitch =

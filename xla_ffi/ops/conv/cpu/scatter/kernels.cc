@@ -100,18 +100,20 @@ void scatter_rows(const ScatterPlan& plan, const T* weights, const Box& inputs,
   for (Index block = 0; block * plan.panel_block < panels.count; ++block) {
     const Range own_panels = piece(block, plan.panel_block, panels.count);
     for (Index panel = own_panels.begin; panel < own_panels.end; ++panel) {
+      const Index width = round_up(panels.columns_of(panel).size(), kLanes<T>);
       const Product windows{.a = plan.staged.in<T>(scratch),
                             .rows = source_offsets,
                             .a_step = 1,
                             .runs = {&run, 1},
                             .b = weights + panels.offset(0, panel),
+                            .b_step = width,
                             .earlier = nullptr,
                             .epilogue = {},
                             .c = product + (panel - own_panels.begin) * panels.width,
                             .c_rows = product_rows,
-                            .columns = round_up(panels.columns_of(panel).size(), kLanes<T>),
+                            .columns = width,
                             .ahead = &ahead};
-      plan.gemm->multiply(windows, count, ceil_div(panels.columns_of(panel).size(), kLanes<T>));
+      plan.gemm->multiply(windows, count, width / kLanes<T>);
     }
     for (const WindowRow& row : rows) {
       add_windows(plan.geometry, inputs, row, piece(block, product_step, panels.columns), product,
@@ -150,10 +152,8 @@ void scatter(const ScatterPlan& plan, const PassArrays& arrays, Index task, std:
   PrefetchStream ahead;
   const auto flush = [&](Index next_pixel) {
     if (plan.dy.plane == 1 && geometry.groups == 1) {
-      const Index first = next_pixel * plan.dy.channels;
-      ahead.start({address_of(dy.data, first),
-                   address_of(dy.data, first + staged_count * plan.dy.channels)},
-                  {}, plan.terms);
+      ahead.start(dy.addresses({next_pixel, next_pixel + staged_count}, {0, plan.dy.channels}), {},
+                  plan.terms, plan.panels.depth);
     }
     scatter_rows(plan, weights, inputs, {rows, row_count}, staged_count, ahead, scratch);
     row_count = staged_count = 0;
