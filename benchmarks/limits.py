@@ -1,7 +1,6 @@
 """Measures how fast this machine can multiply and copy, with probe.cc."""
 
 import os
-import platform
 import shlex
 import subprocess
 import sys
@@ -29,9 +28,7 @@ class Limits:
 def measure_limits() -> Limits:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     compiler = shlex.split(os.environ.get("CXX", "c++"))
-    # On Arm the default is NEON already, and not every compiler there knows "native".
-    native = ["-march=native"] if platform.machine() == "x86_64" else []
-    flags = ["-std=c++17", "-O3", *native, "-ffp-contract=fast", "-pthread"]
+    flags = ["-std=c++17", "-O3", "-ffp-contract=fast", "-pthread"]
     with tempfile.TemporaryDirectory() as directory:
         probe = Path(directory, "probe")
         subprocess.run([*compiler, *flags, PROBE_SOURCE, "-o", probe], check=True)
