@@ -8,6 +8,7 @@ from types import ModuleType
 
 import jax
 
+from jax_gradops._core.jax_internals import register_with_cpu_now
 from jax_gradops._version import __version__
 
 _REBUILD = "Build it again with `pip install --force-reinstall --no-deps .` in the source folder."
@@ -65,6 +66,21 @@ def _check_versions(extension: ModuleType, kind: str) -> None:
         )
 
 
+def _check_that_xla_accepts(extension: ModuleType) -> None:
+    """Only XLA knows the oldest FFI API that it supports. It would say so as its backend starts."""
+    try:
+        register_with_cpu_now(*next(iter(extension.targets().items())))
+    except jax.errors.JaxRuntimeError as error:
+        if "API version" not in str(error):
+            raise
+        raise ImportError(
+            f"jax {jax.__version__} no longer loads this build of jax_gradops ({error}). Reinstall "
+            "a newer jax_gradops, or go back to an older jax, or build against the installed "
+            "jaxlib: in the source folder, `pip install scikit-build-core nanobind cmake` and then "
+            "`pip install --force-reinstall --no-deps --no-build-isolation .`"
+        ) from error
+
+
 def _select_isa() -> None:
     requested = os.environ.get("JAX_GRADOPS_ISA", "")
     if not requested:
@@ -99,6 +115,7 @@ def export_checks() -> tuple[jax.export.DisabledSafetyCheck, ...]:
 
 
 _check_versions(cpu, "CPU")
+_check_that_xla_accepts(cpu)
 _select_isa()
 _register_targets(cpu, "cpu")
 

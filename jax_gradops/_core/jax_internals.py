@@ -5,7 +5,7 @@ import inspect
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache
 from operator import attrgetter
 from typing import Any
@@ -112,6 +112,12 @@ def _warn_of_no_fusion(cause: str) -> None:
         RuntimeWarning,
         stacklevel=1,
     )
+
+
+def register_with_cpu_now(name: str, handler: Any) -> None:
+    """`jax.ffi` waits until the backend starts. If this way has moved, it does nothing."""
+    with suppress(ImportError, AttributeError, TypeError):
+        importlib.import_module("jaxlib._jax").register_custom_call_target(name, handler, "cpu", 1)
 
 
 def set_in_all_threads(on: bool, chosen: Switches) -> None:

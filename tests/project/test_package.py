@@ -51,6 +51,29 @@ def test_an_unfit_extension_is_an_import_error_with_a_remedy(name, replacement, 
     assert "pip install" in message
 
 
+# A handler that tells XLA that it was built against FFI API 0.0, as c_api.h lays that out.
+TOO_OLD = """
+import ctypes, jax, pytest
+from jax_gradops._backend import native
+
+@ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)
+def handler(frame):
+    extension = ctypes.c_void_p.from_address(frame + 8).value
+    metadata = ctypes.c_void_p.from_address(extension + 24).value
+    ctypes.memset(metadata + 24, 0, 8)
+
+native.cpu.targets = lambda: {"too_old": jax.ffi.pycapsule(handler)}
+with pytest.raises(ImportError, match=r"API version \\(0.0\\).*Reinstall.*pip install"):
+    native._check_that_xla_accepts(native.cpu)
+assert jax.numpy.ones(2).sum() == 2
+"""
+
+
+def test_a_build_that_xla_no_longer_supports_says_to_reinstall():
+    result = run_python("-c", TOO_OLD)
+    assert result.returncode == 0, result.stderr
+
+
 @pytest.mark.parametrize(
     ("suffix", "content", "cause"),
     [
