@@ -5,6 +5,7 @@ from jax_gradops._backend.native import export_checks
 from jax_gradops._primitives.custom_vjp import forward_mode
 from jax_gradops._version import __version__
 from jax_gradops.adaptive import adaptive_avg_pool, adaptive_max_pool
+from jax_gradops.comparison import Comparison, Difference, compare
 from jax_gradops.convolution import conv, conv_backward, conv_transpose
 from jax_gradops.explanation import Explanation, Step, explain, explain_for
 from jax_gradops.memory import keep_freed_memory
@@ -17,6 +18,8 @@ from jax_gradops.switch import disable, enable, enabled
 from jax_gradops.unpooling import max_unpool
 
 __all__ = [
+    "Comparison",
+    "Difference",
     "Explanation",
     "Profile",
     "Step",
@@ -27,6 +30,7 @@ __all__ = [
     "avg_pool",
     "avg_pool_backward",
     "col2im",
+    "compare",
     "conv",
     "conv_backward",
     "conv_transpose",

@@ -132,6 +132,8 @@ def explain_for(platform: str, fn: Callable[..., Any], /, *args: Any, **kwargs: 
 def _explain(
     platform: str, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Explanation:
+    if isinstance(fn, jax.stages.Compiled):
+        raise TypeError("explain traces fn, so pass the jitted function, not what it compiled to")
     call, arrays = of_arrays(fn, args, kwargs)
     jaxpr = unwrapped(trace_data(jax.make_jaxpr(call), arrays)[0])
     if platform == "cpu" and is_fusing():

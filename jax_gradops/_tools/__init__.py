@@ -1,1 +1,1 @@
-"""What `explain` and `profile` are made of."""
+"""What `compare`, `explain` and `profile` are made of."""

@@ -1,5 +1,6 @@
 """Reads the instructions of a compiled program from its text."""
 
+import math
 import re
 from typing import NamedTuple
 
@@ -7,6 +8,17 @@ from jax_gradops._backend.ffi import PREFIX
 
 # An instruction of XLA's, fused or not, is of the first kind that has one of its opcodes.
 _KINDS_BY_OPCODES = {
+    "communication": {
+        f"{name}{part}"
+        for name in (
+            "all-reduce",
+            "all-gather",
+            "all-to-all",
+            "reduce-scatter",
+            "collective-permute",
+        )
+        for part in ("", "-start", "-done")
+    },
     "convolutions": {"convolution"},
     "matrix products": {"dot"},
     "reductions": {"reduce", "reduce-window", "select-and-scatter"},
@@ -38,6 +50,13 @@ class Instruction(NamedTuple):
     # For a call of one of our handlers: its target, and its attributes in MLIR's syntax.
     target: str | None = None
     attributes: str = "{}"
+    # Its own, or those of all that it fuses.
+    opcodes: frozenset[str] = frozenset()
+    # The names of its operands, and of the loop, branch or call that it is in.
+    inputs: tuple[str, ...] = ()
+    caller: str = ""
+    # If XLA multiplies a batch of matrices in it: how many elements that product's arrays have.
+    batched_sizes: tuple[int, ...] = ()
 
 
 def module_name(program: str) -> str:
@@ -45,22 +64,42 @@ def module_name(program: str) -> str:
 
 
 def parse_instructions(program: str) -> dict[str, Instruction]:
+    """Each comes after its operands, and after the instructions in its bodies."""
     bodies = {match[1]: _INSTRUCTION.findall(match[0]) for match in _COMPUTATION.finditer(program)}
     lines = [line for body in bodies.values() for line in body]
     types = {name: _arrays(result) for name, result, _, _ in lines}
+    callers = {
+        inner[0]: name
+        for name, _, opcode, rest in lines
+        if opcode in _KINDS_BY_OPCODES["control flow"]
+        for body in _names(rest.partition(")")[2])
+        for inner in bodies.get(body, ())
+    }
 
-    def instruction(name: str, _: str, opcode: str, rest: str) -> Instruction:
+    def batched_sizes(name: str, _: str, opcode: str, rest: str) -> tuple[int, ...]:
+        if opcode != "dot" or "lhs_batch_dims" not in rest:
+            return ()
+        return sizes_of(*(types[own][0] for own in (name, *_names(rest.partition(")")[0]))))
+
+    def instruction(name: str, result: str, opcode: str, rest: str) -> Instruction:
         fused = bodies.get(_find(r"calls=%([^\s,]+)", rest), [])
-        opcodes = {inner[2] for inner in fused} or {opcode}
+        parts = fused or [(name, result, opcode, rest)]
+        opcodes = frozenset(part[2] for part in parts)
         kind = next((kind for kind, own in _KINDS_BY_OPCODES.items() if own & opcodes), OTHER_KIND)
         # A fusion is named after its last part, though a product would take most of its time.
         products = (inner[3] for inner in fused if inner[2] in ("convolution", "dot"))
         texts = (*products, rest, *(inner[3] for inner in reversed(fused)))
         path = next(filter(None, map(_op_name, texts)), "")
         stack, _, primitive = path.rpartition("/")
-        names = re.findall(r"%([^\s,]+)", rest.partition(")")[0])
-        operands = tuple(array for operand in names for array in types.get(operand, ()))
-        found = Instruction(name, kind, stack, primitive, operands, types[name])
+        inputs = _names(rest.partition(")")[0])
+        operands = tuple(array for operand in inputs for array in types.get(operand, ()))
+        found = Instruction(
+            *(name, kind, stack, primitive, operands, types[name]),
+            opcodes=opcodes,
+            inputs=inputs,
+            caller=callers.get(name, ""),
+            batched_sizes=max(batched_sizes(*part) for part in parts),
+        )
         target = _find(rf'custom_call_target="({PREFIX}\w+)"', rest)
         if not (target and primitive.startswith(PREFIX)):
             return found
@@ -73,14 +112,25 @@ def parse_instructions(program: str) -> dict[str, Instruction]:
     return {line[0]: instruction(*line) for line in lines}
 
 
+def sizes_of(*arrays: Array) -> tuple[int, ...]:
+    return tuple(sorted(math.prod(array.shape) for array in arrays))
+
+
 def _find(pattern: str, text: str) -> str:
     match = re.search(pattern, text)
     return match[1] if match else ""
 
 
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"%([^\s,}]+)", text))
+
+
 def _op_name(text: str) -> str:
-    """The first, if XLA has joined several. It is a C string, with UTF-8 in octal escapes."""
-    escaped = _find(r'op_name="((?:[^";\\]|\\.)*)', text)
+    """It is a C string, with UTF-8 in octal escapes.
+
+    XLA joins several as "a;b", which gives the first, or as "shared/(a:b)", which gives "shared/".
+    """
+    escaped = re.sub(r"(^|/)\(.*:.*\)$", r"\1", _find(r'op_name="((?:[^";\\]|\\.)*)', text))
     return escaped.encode().decode("unicode_escape").encode("latin-1").decode(errors="replace")
 
 

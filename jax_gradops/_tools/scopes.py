@@ -11,6 +11,11 @@ _NOISE = re.compile(
     r"|custom_(jvp|vjp)_call|branch_\d+_fun|.*->.*"
 )
 _CONTROL_FLOW = re.compile(r"(?<![^/(])(while(\)*)/(body_pred|body|cond)|cond(\)*)(?=/branch_))\b")
+# jax.random's functions. The other distributions call these.
+_RANDOM = re.compile(
+    r"jit\((_?threefry\w*|_(uniform|bernoulli|(truncated_)?normal|randint|gumbel|gamma|poisson"
+    r"|binomial|shuffle))\)"
+)
 
 
 def layer_of(stack: str) -> str:
@@ -38,6 +43,17 @@ def direction_of(stack: str) -> str:
     if "rematted_computation" in stack:
         return "recomputed"
     return "backward" if "transpose(" in stack else "forward"
+
+
+def before_random(stack: str) -> str:
+    """Without the scopes inside the first of `jax.random`'s functions."""
+    parts = list(_split(stack))
+    first = next((i for i, part in enumerate(parts) if _RANDOM.search(part)), len(parts))
+    return "/".join(parts[: first + 1])
+
+
+def is_random(stack: str) -> bool:
+    return bool(_RANDOM.search(stack))
 
 
 def _split(stack: str) -> Iterator[str]:

@@ -1,10 +1,13 @@
 """Tables, as aligned text or as Markdown."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 # A title and a width, for text, which aligns left; or a title alone, for numbers as wide as it.
 Column = tuple[str, int] | str
+# Of the terminal that a report must fit.
+WIDTH = 100
 
 
 class Table:
@@ -34,6 +37,25 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], right: Collectio
     widths = {own[0]: max(map(len, own)) for own in columns}
     fitted = Table([own.rjust(n) if own in right else (own, n) for own, n in widths.items()])
     return "\n".join(map(fitted.row, zip(*columns, strict=True)))
+
+
+def narrow_table(
+    header: Sequence[str], rows: Sequence[Sequence[str]], right: Collection[str] = ()
+) -> str:
+    """A `table` within `WIDTH`. The longest cells lose their starts, as a path says least there."""
+    most = min(max(len(cell) for row in rows for cell in row), WIDTH)
+    while True:
+        cut = [
+            [own if len(own) <= most else f"...{own[3 - most :]}" for own in row] for row in rows
+        ]
+        text = table(header, cut, right)
+        if max(map(len, text.split("\n"))) <= WIDTH:
+            return text
+        most -= 1
+
+
+def paragraph(text: str, indent: int = 0) -> str:
+    return textwrap.fill(text, WIDTH, initial_indent=" " * indent, subsequent_indent=" " * indent)
 
 
 def shape_text(shape: Sequence[int]) -> str:

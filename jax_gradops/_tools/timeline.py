@@ -2,8 +2,9 @@
 
 import tempfile
 import warnings
+from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +12,8 @@ from typing import NamedTuple
 import jax
 
 from jax_gradops._tools import hlo
+
+_STEP = "jax_gradops.profile"
 
 
 class Span(NamedTuple):
@@ -25,7 +28,7 @@ class Spent(NamedTuple):
     """In one step."""
 
     seconds: float
-    calls: float
+    calls: int
 
 
 def time_instructions(
@@ -33,18 +36,38 @@ def time_instructions(
 ) -> dict[hlo.Instruction, Spent]:
     """Calls `step`, which runs the program with this text and waits for it, `steps` times."""
     known = hlo.parse_instructions(program)
+    return typical(time_each_step(step, hlo.module_name(program), known, steps), known)
+
+
+def time_each_step(
+    step: Callable[[], object], module: str, known: Mapping[str, hlo.Instruction], steps: int
+) -> list[dict[str, Spent]]:
     enclosing = {name for name, own in known.items() if own.kind == "control flow"}
-    spans = [
-        span._replace(encloses=span.name in enclosing)
-        for span in _trace(step, hlo.module_name(program), steps)
-    ]
-    calls = Counter(span.name for span in spans)
-    return {
-        known.get(name, hlo.Instruction(name, hlo.OTHER_KIND)): Spent(
-            seconds / steps, calls[name] / steps
-        )
-        for name, seconds in share_out(spans).items()
-    }
+
+    def divide(spans: list[Span]) -> dict[str, Spent]:
+        calls = Counter(span.name for span in spans)
+        shares = share_out([span._replace(encloses=span.name in enclosing) for span in spans])
+        return {name: Spent(seconds, calls[name]) for name, seconds in shares.items()}
+
+    return list(map(divide, _trace(step, module, steps)))
+
+
+def typical(
+    steps: Sequence[Mapping[str, Spent]], known: Mapping[str, hlo.Instruction]
+) -> dict[hlo.Instruction, Spent]:
+    """The `unstalled` time of each instruction."""
+    found = {}
+    for name in {name: None for step in steps for name in step}:
+        seconds, calls = zip(*(step.get(name, Spent(0, 0)) for step in steps), strict=True)
+        if own := unstalled(seconds):
+            found[known.get(name, hlo.Instruction(name, hlo.OTHER_KIND))] = Spent(own, max(calls))
+    return found
+
+
+def unstalled(times: Iterable[float]) -> float:
+    """The lower quartile: stalls only add time, and on a busy machine most steps have some."""
+    ordered = sorted(times)
+    return ordered[len(ordered) // 4]
 
 
 def share_out(spans: Sequence[Span]) -> dict[str, float]:
@@ -67,14 +90,16 @@ def share_out(spans: Sequence[Span]) -> dict[str, float]:
     return shares
 
 
-def _trace(step: Callable[[], object], module: str, steps: int) -> Iterator[Span]:
+def _trace(step: Callable[[], object], module: str, steps: int) -> list[list[Span]]:
+    """The spans of each step."""
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0
     with tempfile.TemporaryDirectory() as directory:
         jax.profiler.start_trace(directory, profiler_options=options)
         try:
             for _ in range(steps):
-                step()
+                with jax.profiler.TraceAnnotation(_STEP):
+                    step()
         finally:
             jax.profiler.stop_trace()
         (path,) = Path(directory).rglob("*.xplane.pb")
@@ -96,7 +121,11 @@ def _trace(step: Callable[[], object], module: str, steps: int) -> Iterator[Span
         for event, stats in events
         if event.name.startswith("end: ") and "_c" in stats
     }
+    starts = sorted(e.start_ns for own in planes.values() for e, _ in own if e.name == _STEP)
+    spans: list[list[Span]] = [[] for _ in range(steps)]
     for event, stats in events:
         if "hlo_op" in stats and stats.get("hlo_module", module) == module:
             end = max(event.end_ns, ends.get(stats.get("_p"), 0))
-            yield Span(stats["hlo_op"], event.start_ns / 1e9, event.end_ns / 1e9, end / 1e9)
+            span = Span(stats["hlo_op"], event.start_ns / 1e9, event.end_ns / 1e9, end / 1e9)
+            spans[bisect(starts[1:], event.start_ns)].append(span)
+    return spans

@@ -14,7 +14,9 @@ from jax_gradops._tools.snapshot import Snapshot
 
 # By their places among the leaves of the arguments.
 Arrays = dict[int, Any]
-OfArrays = Callable[[Arrays], list[jax.Array]]
+# By their places, and their paths in the tree.
+Results = dict[tuple[int, str], jax.Array]
+OfArrays = Callable[[Arrays], Results]
 _Traced = TypeVar("_Traced")
 _PASS_THE_MODULE = (
     "explain and profile trace fn, and Flax NNX lets a trace update only the modules that it is "
@@ -54,16 +56,29 @@ def of_arrays(
         if isinstance(leaf, jax.Array | np.ndarray | jax.ShapeDtypeStruct)
     }
 
-    def call(tracers: Arrays) -> list[jax.Array]:
+    def call(tracers: Arrays) -> Results:
         merged = [tracers.get(place, leaf) for place, leaf in enumerate(leaves)]
         args, kwargs = jax.tree.unflatten(tree, merged)
         with undoing(fn, args, kwargs) as stored:
-            results = jax.tree.leaves(fn(*args, **kwargs))
+            results = with_paths("result", fn(*args, **kwargs))
+            given = with_paths("args", args) + with_paths("kwargs", kwargs)
         # Flax NNX and Keras update in place. Unless updates count, the backward pass is unused.
-        results += filter(is_of_current_trace, stored)
-        return [result for result in results if isinstance(result, jax.Array)]
+        paths = {id(leaf): path for path, leaf in given}
+        updates = enumerate(filter(is_of_current_trace, stored))
+        return numbered(results + [(paths.get(id(own), f"update {i}"), own) for i, own in updates])
 
     return call, arrays
+
+
+def with_paths(root: str, tree: Any) -> list[tuple[str, Any]]:
+    return [
+        (root + jax.tree_util.keystr(path), own) for path, own in jax.tree.leaves_with_path(tree)
+    ]
+
+
+def numbered(leaves: list[tuple[str, Any]]) -> Results:
+    """The arrays among them."""
+    return {(i, path): own for i, (path, own) in enumerate(leaves) if isinstance(own, jax.Array)}
 
 
 def trace_data(trace: Callable[[Arrays], _Traced], arrays: Arrays) -> tuple[_Traced, Arrays]:

@@ -1,7 +1,9 @@
 """The code in the README and the manual runs, and the commands and files that they name exist."""
 
 import ast
+import contextlib
 import doctest
+import importlib
 import inspect
 import operator
 import re
@@ -33,10 +35,18 @@ def python_blocks(page):
     return [(language, code) for language, code in blocks(page) if language.startswith("py")]
 
 
+def nnx_imports():
+    """It uses JAX's private API, so it may lag behind the newest release."""
+    with contextlib.suppress(ImportError):
+        return importlib.import_module("flax.nnx")
+
+
 def run_page(page):
     """Its blocks share their names, as they would in a reader's session."""
     names = {"__name__": "__main__"}
     for language, code in python_blocks(page):
+        if "import nnx" in code and not nnx_imports():
+            continue
         if language != "pycon":
             exec(compile(code, page, "exec"), names)
             continue

@@ -1,1 +1,1 @@
-"""Tests of explain, profile and the commands."""
+"""Tests of compare, explain, profile and the commands."""

@@ -11,7 +11,8 @@ from jax import lax
 from support.runs import run_python
 
 import jax_gradops as jg
-from jax_gradops._tools.timeline import Span, share_out
+from jax_gradops import profiling
+from jax_gradops._tools.timeline import Span, Spent, share_out, typical
 
 X, W = jnp.ones((4, 16, 16, 32)), jnp.ones((3, 3, 32, 48))
 FLOPS = 2 * 4 * 16 * 16 * W.size
@@ -124,6 +125,8 @@ def test_bad_arguments():
         jg.profile(X)
     with pytest.raises(TypeError, match="needs real arrays"):
         jg.profile(jnp.sin, jax.ShapeDtypeStruct((2,), jnp.float32))
+    with pytest.raises(TypeError, match="pass the jitted function"):
+        jg.explain(jax.jit(jnp.sin).lower(X).compile(), X)
     with pytest.raises(TypeError, match="outside jit"):
         jax.jit(partial(jg.profile, jnp.sin))(X)
 
@@ -137,12 +140,65 @@ step = jax.jit(lambda x, w: jg.conv(x, w, padding=1, precision="highest"))
 assert '/gradops_conv_forward"' in step.lower(x, w).compile().as_text()
 (row,) = (row for row in jg.profile(step, x, w) if row.route == "native")
 print(row.operation, row.kernel, row.calls, round(row.gflops * row.ms * 1e6))
+loss = jax.named_scope("a_long_name_" * 20)(lambda w, b, x: ((step(x, w) + b) ** 2).sum())
+report = jg.profile(jax.jit(jax.grad(loss, (0, 1))), w, jnp.ones(48), x)
+print({row.operation for row in report if row.category == "communication"})
+assert max(map(len, str(report).splitlines())) <= 100 < max(map(len, report.table().splitlines()))
 """
 
 
 def test_on_a_mesh():
     result = run_python("-c", ON_A_MESH, JAX_NUM_CPU_DEVICES="2")
-    assert result.stdout == f"conv_forward dense 2 {FLOPS}\n", result.stderr
+    assert result.returncode == 0, result.stderr
+    assert result.stdout == f"conv_forward dense 2 {FLOPS}\n{{'all-reduce'}}\n"
+
+
+@pytest.mark.parametrize("switch", [contextlib.nullcontext, jg.enabled])
+def test_totals_follow_the_flow_of_data_and_need_no_names(switch, monkeypatch):
+    monkeypatch.setattr(profiling, "_SECONDS", 0)
+    scope = jax.named_scope  # Only so that the test knows which is which.
+
+    def network(weights, x, key):
+        x = scope("a")(lax.conv)(x, weights[0], (1, 1), "SAME").reshape(4, 16, 256)
+        q = scope("b")(jnp.matmul)(x.mT, weights[1])
+        x = scope("c")(lambda q: jax.nn.softmax(q @ q.mT) @ q)(q)
+        x = scope("d")(jnp.matmul)(x, weights[2])  # One member of an ensemble for each example
+        return (jnp.tanh(x) * scope("e")(jax.random.uniform)(key, x.shape)).sum()
+
+    def step(weights, x, key):
+        gradients = jax.grad(network)(weights, x, key)
+        return scope("f")(jax.tree.map)(lambda w, g: w - jnp.sign(g), weights, gradients)
+
+    weights = [jnp.ones(shape) for shape in [(16, 16, 3, 3), (16, 32), (4, 32, 128)]]
+    with switch():
+        report = jg.profile(step, weights, X[..., :16], jax.random.key(0))
+    found = {(row.layer, row.category) for row in report if row.category != "copies"}
+    wanted = ["convolutions", "dense layers", "attention", "dense layers", "random numbers"]
+    assert found >= {*zip("abcde", wanted, strict=True), ("f", "optimiser")}
+    on_scores = {row.category for row in report if row.shape[-2:] == (256, 256)}
+    assert on_scores - {"copies"} == {"attention"}
+    for category, layer in (("attention", "c"), ("optimiser", "f"), ("random numbers", "e")):
+        assert {own for own, its in found if its == category} <= {layer, ""}
+    assert {row.direction for row in report if row.category == "optimiser"} == {"update"}
+    assert {row.operation for row in report if row.category == "random numbers"} == {"random_bits"}
+    assert not any(row.operation.startswith("gradops") for row in report)
+    assert max(map(len, str(report).splitlines())) <= 100
+
+
+def test_stalls_do_not_change_the_ranking():
+    steps = [{"conv": Spent(9, 1), "pool": Spent(1, 1)} for _ in range(5)]
+    steps[0]["pool"] = steps[1]["pool"] = steps[3]["pool"] = steps[4]["conv"] = Spent(80, 1)
+    assert {own.name: spent.seconds for own, spent in typical(steps, {}).items()} == {
+        "conv": 9,
+        "pool": 1,
+    }
+
+
+@pytest.mark.parametrize(("ms", "reliable"), [(8, False), (9, True), (12, True), (13, False)])
+def test_a_report_says_if_its_rows_do_not_add_up_to_the_step(ms, reliable):
+    report = jg.Profile([jg.Timing("", "forward", "add", "xla", None, "float32", (), ms=10)])
+    report.ms, report.traced_ms, report.page_faults = ms, ms, 0
+    assert report.reliable == reliable == ("UNRELIABLE" not in str(report))
 
 
 def test_time_goes_to_the_operations_that_hold_a_thread():

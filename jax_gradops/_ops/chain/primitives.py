@@ -1,7 +1,7 @@
 """The primitive of a chain. `xla_ffi/ops/chain/call.h` defines its format, a stored one."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -72,6 +72,20 @@ def _attributes_of(chain: Chain, outer_types: list[Any]) -> Attributes:
         own |= {"operands": places[0], "results": places[1]}
         attributes |= {f"link{i}_{name}": value for name, value in own.items()}
     return attributes
+
+
+def read_links(
+    attributes: Attributes, outer_types: Sequence[Any]
+) -> Iterator[tuple[Any, list[Any], list[Any], Attributes]]:
+    """Each link's spec, operands, results and attributes. A type is a shape and a dtype's name."""
+    given: dict[str, Any] = attributes
+    inner = enumerate(given.get("inner_dtypes", ()))
+    types = [*outer_types, *((tuple(given[f"inner{i}_shape"]), _DTYPES[own]) for i, own in inner)]
+    for i, kind in enumerate(given["links"]):
+        start = f"link{i}_"
+        own = {name.removeprefix(start): given[name] for name in given if name.startswith(start)}
+        operands, results = ([types[n] for n in own.pop(side)] for side in ("operands", "results"))
+        yield _SPECS[kind], operands, results, own
 
 
 def check(chain: Chain, operands: Sequence[Any], results: Sequence[Any]) -> None:
