@@ -1,4 +1,4 @@
-# Wheels, and the checks of other platforms: see docs/install.md. All are for a Linux host.
+# Wheels, and the checks of other platforms: see docs/install.md and guarantees.md. For Linux hosts.
 #
 #   make wheel            a manylinux wheel in dist/; WHEEL_PYTHON=... picks the interpreter
 #   make test-macos       compile the CPU extension's sources for macOS on Arm

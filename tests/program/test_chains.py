@@ -197,11 +197,12 @@ def test_only_what_is_too_large_for_the_cache_is_chained_and_it_takes_less_memor
 
 def test_profile_names_chains():
     with fusing_at_any_size(band_bytes=500):
-        rows = jg.profile(with_vjp(block), *block_inputs())
+        rows, steps = (tool(with_vjp(block), *block_inputs()) for tool in (jg.profile, jg.explain))
     chains = [row for row in rows if row.operation == "chain"]
     assert {row.kernel for row in chains} == {"chain"}
-    assert ("conv_weight_grad", "depthwise") in {link for row in chains for link in row.links}
-    assert "holds fused_loop, depthwise y, fused_loop" in str(rows)
+    links = {link for row in chains for link in row.links}
+    assert links == {(step.operation, step.kernel) for step in steps}
+    assert "holds fused_loop, pointwise y, fused_loop" in str(rows)
 
 
 def test_an_exported_chain_is_interpreted_to_the_same_bits():
