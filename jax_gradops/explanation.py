@@ -110,7 +110,7 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     >>> x, w = jnp.ones((2, 8, 8, 32)), jnp.ones((3, 3, 1, 32))
     >>> print(jg.explain(jg.conv, x, w, groups=32))
     operation     dtype    operands                route   kernel or reason
-    conv_forward  float32  1x2x8x8x32, 1x3x3x1x32  native  depthwise
+    conv_forward  float32  1x2x8x8x32, 1x3x3x1x32  native  depthwise_rows
     """
     # Unlike jax.default_backend(), this tells cuda from rocm.
     return _explain(jax.export.default_export_platform(), fn, args, kwargs)

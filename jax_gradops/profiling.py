@@ -26,7 +26,7 @@ _NUMBERS = ("ms", "share", "ms in XLA", "rate")
 _PASSES = {"forward": "fwd", "backward": "bwd", "recomputed": "redo", "update": "opt", "": ""}
 _CONVOLUTIONS = {"conv_forward": "y", "conv_input_grad": "dx", "conv_weight_grad": "dw"}
 # Memory sets the speed of a depthwise layer, and of most with few channels.
-_BOUND_BY_MEMORY = ("depthwise", "depthwise_stencil", "along_width", "chain")
+_BOUND_BY_MEMORY = ("depthwise", "depthwise_rows", "depthwise_stencil", "along_width", "chain")
 _UNRELIABLE = (
     "UNRELIABLE: the rows add up to {:.0%} of the step, so their shares may mislead. Either the "
     "machine is busy, or the operations are so short that calling and tracing them dominates."

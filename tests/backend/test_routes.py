@@ -113,4 +113,5 @@ def test_explain_takes_shapes_and_static_arguments_and_runs_nothing():
 
 def test_explain_takes_a_symbolic_batch():
     x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, ...", like=X.shape), X.dtype)
-    assert [step.kernel for step in jg.explain(jg.conv, x, W[:, :, :1], groups=32)] == ["depthwise"]
+    (step,) = jg.explain(jg.conv, x, W[:, :, :1], groups=32)
+    assert step.kernel == "depthwise_rows"

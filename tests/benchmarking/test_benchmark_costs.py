@@ -46,7 +46,7 @@ def run(monkeypatch, capsys):
 def test_each_section_checks_and_times_our_kernels(run, section, subjects):
     rows = run(section)
     assert [row[1] for row in rows] == subjects
-    assert {row[-1] for row in rows} == {"depthwise"}
+    assert {row[-1] for row in rows} == {"depthwise_rows"}
 
 
 def test_winograd_rows_run_the_method(monkeypatch):

@@ -19,6 +19,23 @@ STRIDED = {"stride": (2, 1), "padding": (1, (0, 2))}
 # The passes that each kernel serves, and shapes that it can serve.
 CASES = {
     "empty": (ALL[:1], [dense((4,), 2, 0, 3, padding=1)]),
+    "depthwise_rows": (
+        ALL,
+        [
+            # Flat rows, whose last unit overlaps the one before, and a row shorter than a vector.
+            depthwise((15, 37), channels=5, padding=1),
+            depthwise((9, 17), 5, 10, dilation=(2, 3), padding=((-1, 4), (7, -2))),
+            depthwise((7, 1), 3, 3, padding=1),
+            # Read in place, with each length of run and of block.
+            depthwise((14, 9), 7, 45, padding=3),
+            depthwise((11, 6), (4, 2), 32),
+            depthwise((25, 11), 5, 19, stride=2, padding=2),
+            depthwise((13, 12), 2, 16, stride=3, padding=3),
+            depthwise((4, 9, 7), channels=6, stride=2, padding=1),
+            # Cut along the width.
+            depthwise((3, 1500), channels=7, padding=1, batch=1),
+        ],
+    ),
     "along_width": (
         ALL,
         [
@@ -120,7 +137,8 @@ def check(kernel, case, function):
 @pytest.mark.parametrize("kernel", CASES)
 def test_a_forced_kernel_runs_and_is_right(kernel):
     passes, cases = CASES[kernel]
-    cases = [replace(case, first=first) for case in cases for first in (False, True)]
+    layouts = [False] if kernel == "depthwise_rows" else [False, True]
+    cases = [replace(case, first=first) for case in cases for first in layouts]
     functions = [jax.jit(case.passes("native")) for case in cases]
     for isa, context in run_modes("native").items():
         with context:
@@ -191,6 +209,15 @@ def test_bfloat16_pairs_take_nothing_from_a_neighbour(case, first):
             got, runs = run_counting(function, *inputs)
         assert {f"{name}/dense" for name in ALL} <= set(runs)
         assert_equal(got, want, "bfloat16", isa)
+
+
+@pytest.mark.parametrize("channels", [2, 5, 12, 24, 144])
+def test_depthwise_images_go_by_rows_but_signals_do_not(channels):
+    image, signal = (depthwise(size, 3, channels, padding=1) for size in [(56, 56), (3000,)])
+    for isa, context in run_modes("native").items():
+        with context:
+            assert {plan.kernel for plan in image.cpu_plans()} == {"depthwise_rows"}, isa
+            assert "depthwise_rows" not in {plan.kernel for plan in signal.cpu_plans()}, isa
 
 
 def test_narrow_groups_are_permuted_only_where_their_sources_are_few():

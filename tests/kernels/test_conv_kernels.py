@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from support.backends import on_gpu
+from support.backends import on_gpu, whatever_the_vector_width
 from support.cases import ConvTranspose, dense, depthwise, grouped
 from support.inputs import FLOATS
 
@@ -119,7 +119,7 @@ ALONG_WIDTH = [
     dense((6, 5), 1, 2, 2, batch=7),
     dense((5000,), 1200, 1, 1, batch=1),
     dense((150, 170), 9, 1, 1, padding=4, batch=1),
-    depthwise((33, 67), channels=2, padding=1, batch=5),
+    depthwise((2211,), channels=2, padding=1, batch=5),
 ]
 # These need wider vectors.
 MANY_FILTERS = [
@@ -153,7 +153,8 @@ def forward(kernel):
     ("kernel", "case"), [(kernel, case) for kernel in CASES for case in CASES[kernel]], ids=str
 )
 def test_tile_edges(kernel, case):
-    assert forward(kernel) in case.check("native")
+    with whatever_the_vector_width(kernel):
+        assert forward(kernel) in case.check("native")
 
 
 @pytest.mark.parametrize(
@@ -202,7 +203,15 @@ def test_steps_of_whole_cache_lines(case, first):
 @pytest.mark.parametrize("kernel", CASES)
 def test_every_float_type_sums_exactly_and_rounds_once(kernel, dtype):
     for case in (CASES[kernel][0], CASES[kernel][-1]):
-        assert forward(kernel) in case.check("native", dtype)
+        with whatever_the_vector_width(kernel):
+            assert forward(kernel) in case.check("native", dtype)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_depthwise_rows_round_half_types_once(dtype):
+    case = depthwise((9, 21), channels=6, padding=1)
+    for runs in (case.check("native", dtype), ConvTranspose(**vars(case)).check("native", dtype)):
+        assert on_gpu() or "conv_input_grad/depthwise_rows" in runs
 
 
 @pytest.mark.parametrize("dtype", FLOATS[1:])

@@ -23,6 +23,7 @@ LAYERS = {
     "few_channels": dense((13, 14), 3, 37, 1),
     "pointwise": dense((5, 6), 1, 17, 19, stride=2, padding=1),
     "depthwise": depthwise((9, 17), 5, stride=2, padding=((2, 3), (-1, 4))),
+    "depthwise_rows": depthwise((9, 17), channels=5, padding=1),
     "along_width": depthwise((9, 17), 5, stride=2, padding=((2, 3), (-1, 4))),
     "narrow_groups": grouped((4, 3, 5), 5, 2, 2, dilation=2, padding=2),
 }
@@ -33,8 +34,10 @@ def spoilt_at_the_corners(array, value):
     array.flat[0], array.flat[-1] = value, -value
 
 
-@pytest.mark.parametrize(("first", "dtype"), FORMS)
-@pytest.mark.parametrize("kernel", LAYERS)
+@pytest.mark.parametrize(
+    ("kernel", "first", "dtype"),
+    [(k, first, t) for k in LAYERS for first, t in FORMS if not (first and k == "depthwise_rows")],
+)
 def test_weight_gradients(kernel, first, dtype):
     case = replace(LAYERS[kernel], first=first)
     function = jax.jit(case.passes("native"))

@@ -38,6 +38,7 @@ LAYERS = {
     "mobilenet_56": conv(8, (56, 56), 3, 144, 144, padding=1, groups=144),
     "mobilenet_down": conv(8, (112, 112), 3, 96, 96, stride=2, padding=1, groups=96),
     "mobilenet_14": conv(16, (14, 14), 3, 576, 576, padding=1, groups=576),
+    "thin_depthwise": conv(8, (256, 256), 3, 12, 12, padding=1, groups=12),
     "efficientnet_5x5": conv(8, (28, 28), 5, 240, 240, padding=2, groups=240),
     "convnext_56": conv(8, (56, 56), 7, 96, 96, padding=3, groups=96),
     "convnext_14": conv(16, (14, 14), 7, 384, 384, padding=3, groups=384),

@@ -33,6 +33,7 @@ REPEATABLE_LAYERS = [
     Conv((14, 14), 3, 200, filters=150, padding=1, batch=4, precision="default", first=True),
     Conv((56, 56), 3, 72, filters=72, groups=72, padding=1, batch=4),
     Conv((56, 56), 3, 72, filters=72, groups=72, stride=2, padding=1, batch=4, first=True),
+    Conv((90, 91), 3, 10, filters=10, groups=10, padding=1, batch=2),
     Conv((56, 56), 3, 64, filters=64, padding=1, batch=1, precision="default"),
     Conv((14, 14), 3, 256, filters=256, padding=1, batch=1, precision="default"),
     Conv((224, 224), 16, 3, filters=384, stride=16, batch=1),

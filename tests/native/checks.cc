@@ -293,10 +293,11 @@ struct Drawer {
     const Sliding window(random, random.one_in(2) ? Sliding::kAny : Sliding::kLayer,
                          random.between(1, 2), mode());
     const Index groups = random.between(2, 19);
+    const char* const last = random.one_in(2) ? "depthwise_rows" : "depthwise";
     if (problems * std::ssize(window.links) * groups > 1'000'000) return depthwise_conv();
     for (Check& check : conv(window, groups, 1, 1, false)) {
       const bool channels_first = check.attributes["channels_first"][0];
-      check.for_cpu_only = true, check.kernel = channels_first ? "along_width" : "depthwise";
+      check.for_cpu_only = true, check.kernel = channels_first ? "along_width" : last;
     }
   }
 

@@ -65,9 +65,15 @@ def test_convolutions(layer, kernel, channels_first):
         )
 
 
+def test_flat_depthwise_rows():
+    problem = conv_problem(depthwise((9, 17), channels=5, padding=CAUSAL))
+    assert all("conv_forward/depthwise_rows" in ran for ran in kernels_on_all_data(problem, False))
+
+
 @pytest.mark.parametrize("name", ["strided", "scatter", "depthwise", "winograd"])
 def test_transposed_convolutions(name):
     layer, kernel = LAYERS[name]
+    kernel += "_rows" * (name == "depthwise")
     problem = conv_transpose_problem(ConvTranspose(**vars(layer)))
     assert all(kernel in ran for ran in kernels_on_all_data(problem, channels_first=False))
 

@@ -132,8 +132,9 @@ def forcing_conv_kernel(name):
 
 
 def whatever_the_vector_width(kernel):
-    """Forces these two, since the number of lanes decides which of them a small layer gets."""
-    return forcing_conv_kernel(kernel if kernel in ("depthwise", "along_width") else None)
+    """Forces these three, since the number of lanes decides which of them a small layer gets."""
+    is_close = kernel in ("depthwise_rows", "depthwise", "along_width")
+    return forcing_conv_kernel(kernel if is_close else None)
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@
 #include "ops/conv/cpu/along_width/planner.h"
 #include "ops/conv/cpu/dense/planner.h"
 #include "ops/conv/cpu/depthwise/planner.h"
+#include "ops/conv/cpu/depthwise_rows/planner.h"
 #include "ops/conv/cpu/scatter/planner.h"
 #include "ops/conv/cpu/winograd/planner.h"
 
@@ -27,6 +28,7 @@ bool has_few_channels(const Layer& layer) { return layer.geometry.group_inputs <
 // A layer gets the first that can serve it and wins.
 constexpr ConvKernel kKernels[] = {
     {"empty", is_empty, always, plan_empty, plan_empty_grad},
+    {"depthwise_rows", can_go_by_rows, rows_win, plan_rows, plan_rows_grad},
     {.name = "along_width",
      .can_serve = [](const Layer& layer) { return !layer.geometry.mirrored; },
      .wins = along_width_wins,

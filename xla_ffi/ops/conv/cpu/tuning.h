@@ -90,6 +90,16 @@ inline constexpr Index kDepthwisePartialSumBytes = 512 * kKiB, kLongDepthwiseSli
 inline constexpr Index kTransposedLineBytes = 16 * kKiB;
 // A depthwise layer with more products for each input than both of these is worth staging.
 inline constexpr Index kMostStreamedTaps = 12, kStreamedTapsPerLane = 2;
+// Depthwise layers by rows: what a tile reads of a row in place, and of one that it stages.
+inline constexpr Index kLongestRowBytes = 128 * kKiB, kStagedRowBytes = 32 * kKiB;
+// Their limits: the last two are of a layer that is staged, and of a window's width over its runs
+// where a vector holds several pixels.
+inline constexpr Index kMostRowStride = 8, kMostRowTaps = 512, kMostStagedRowChannels = 48,
+                       kMostFlatColumns = 9;
+// The vectors of a unit of several pixels, and the units that repay a slice of a weight gradient.
+inline constexpr Index kMostUnitVectors = 8, kLeastSliceUnits = 384;
+// Smaller arrays are probably in a cache, where prefetching them only costs time.
+inline constexpr Index kMostCachedRowsBytes = 2 * kMiB;
 // In multiply-adds: staging one permutation of a slot, each vector of sources that it is gathered
 // from, and the dense kernel's store of one group's results.
 inline constexpr Index kPermutationWork = 7, kGatherWork = 4, kGroupStoreWork = 10;

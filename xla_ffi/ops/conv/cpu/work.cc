@@ -75,6 +75,21 @@ Work depthwise_work(const Layer& layer, const DepthwisePlan& plan) {
   return work;
 }
 
+Work rows_work(const Layer& layer, const RowsPlan& plan) {
+  const auto& [geometry, pass, machine] = layer;
+  const double vectors =
+      1.0 * machine.vectors(plan.unit_pixels * geometry.groups) / plan.unit_pixels;
+  const Window& window = geometry.window;
+  const double results = result_pixels(geometry, pass);
+  const double sources = 1.0 * window.input_pixels() + window.output_pixels() - results;
+  Work work = moves(layer);
+  work.taps = window.taps();
+  work.copies = vectors * (plan.stages.source * sources + (1 + plan.stages.result) * results);
+  work.rows = plan.stages.source * sources / plan.width.sources + plan.slices.tiles;
+  work.products = pixel_taps(layer) * vectors;
+  return work;
+}
+
 Work along_width_work(const Layer& layer, const Tiling& tiling) {
   const auto& [geometry, pass, machine] = layer;
   const Index width = tiling.axes[kWidth].tile;

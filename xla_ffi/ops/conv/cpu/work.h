@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/conv/cpu/depthwise/plan.h"
+#include "ops/conv/cpu/depthwise_rows/plan.h"
 #include "ops/conv/cpu/planning.h"
 
 namespace gradops {
@@ -9,6 +10,7 @@ namespace gradops {
 // For one problem, by the kernels' method. The source is staged `stagings` times over.
 Work dense_work(const Layer& layer, const Tiling& tiling, Index stagings);
 Work depthwise_work(const Layer& layer, const DepthwisePlan& plan);
+Work rows_work(const Layer& layer, const RowsPlan& plan);
 Work along_width_work(const Layer& layer, const Tiling& tiling);
 // `rows` pixels of dy are multiplied out to their windows.
 Work scatter_work(const Layer& layer, double rows);
