@@ -29,7 +29,7 @@ CASES = {
             # Read in place, with each length of run and of block.
             depthwise((14, 9), 7, 45, padding=3),
             depthwise((11, 6), (4, 2), 32),
-            depthwise((25, 11), 5, 19, stride=2, padding=2),
+            *(depthwise((25, 11), k, 19, stride=2, padding=2) for k in (4, 5, 7)),
             depthwise((13, 12), 2, 16, stride=3, padding=3),
             depthwise((4, 9, 7), channels=6, stride=2, padding=1),
             # Cut along the width.

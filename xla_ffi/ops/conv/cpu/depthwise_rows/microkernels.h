@@ -189,10 +189,13 @@ void make_rows(RowBlock<T>& block, Index rows, Index taps) {
   const auto make = [&]<int kRows>() {
     if (taps == 1) return along_rows<T, kGrad, kRows, 1, 0>;
     if (taps == 2) return along_rows<T, kGrad, kRows, 2, 1>;
-    if (taps == 7) return along_rows<T, kGrad, kRows, 7, 1>;
-    if (block.stride == 1)
-      return taps == 3 ? along_rows<T, kGrad, kRows, 3, 1> : along_rows<T, kGrad, kRows, 5, 1>;
-    return taps == 3 ? along_rows<T, kGrad, kRows, 3, 2> : along_rows<T, kGrad, kRows, 5, 2>;
+    if (taps == 4) return along_rows<T, kGrad, kRows, 4, 2>;
+    const auto at_stride = [&]<int kTaps>() {
+      return block.stride == 1 ? along_rows<T, kGrad, kRows, kTaps, 1>
+                               : along_rows<T, kGrad, kRows, kTaps, 2>;
+    };
+    if (taps == 3) return at_stride.template operator()<3>();
+    return taps == 5 ? at_stride.template operator()<5>() : at_stride.template operator()<7>();
   };
   if (rows == 8) return make.template operator()<8>()(block);
   if (rows == 7) return make.template operator()<7>()(block);

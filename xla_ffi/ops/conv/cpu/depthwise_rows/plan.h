@@ -62,10 +62,10 @@ struct RowRun {
 // How many of `taps` taps below one another go in a run.
 GRADOPS_INLINE Index run_taps(Index taps, Index stride) {
   if (stride > 2) return 1;
-  if (stride == 1 && taps % 7 == 0) return 7;
+  if (taps % 7 == 0) return 7;
   if (taps % 5 == 0) return 5;
   if (taps % 3 == 0) return 3;
-  return stride == 1 && taps % 2 == 0 ? 2 : 1;
+  return taps % (2 * stride) == 0 ? 2 * stride : 1;
 }
 
 // Which rows are copied to scratch, and whether the source's then include their padding.
