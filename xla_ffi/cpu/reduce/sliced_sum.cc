@@ -49,8 +49,10 @@ void add_slices(const void* partial, Index problems, Index slices, Index size, v
 }
 
 void sum_rows(const RowSum& sum, const Machine& machine, const ThreadPool& pool) {
-  const auto& [source, result, problems, rows, columns, plane] = sum;
+  const auto& [source, result, problems, given_rows, columns, plane] = sum;
   if (problems == 0 || columns == 0) return;
+  // An empty array may have any number of rows.
+  const Index rows = plane == 0 ? 0 : given_rows;
   constexpr Index kLeastSliceRows = 256;
   const Index affordable = min(kPartialSumBytes / machine.bytes_of_sums(columns), kMostSlices);
   const Index slices = max(1, min(affordable / problems, rows / kLeastSliceRows));
