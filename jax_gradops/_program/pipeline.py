@@ -27,6 +27,7 @@ from jax_gradops._program.rewrites import (
     sharing,
     takeovers,
     transposes,
+    variances,
     wide_layers,
 )
 from jax_gradops._program.schedule.scheduler import schedule
@@ -74,6 +75,7 @@ IMPROVING: dict[str, Pass] = {
         patches.copy_patches, flips.read_mirrored, flips.write_mirrored, *transposes.RULES
     ),
     "biases": rules(biases.fold_bias),
+    "variances": rules(variances.take_factor_out),
     "methods": agreement.agree_on_methods,
     "schedule": schedule,
     # For what stays with XLA.

@@ -115,6 +115,24 @@ def test_a_norm_on_every_instruction_set(norm, channels):
         assert errors(got, want).max() < 1e-5
 
 
+def as_in_equinox(x, channels):
+    def example(x):
+        mean = lax.pmean(x.mean((1, 2), keepdims=True), "batch")
+        variance = lax.pmean(((x - mean) * (x - mean)).mean((1, 2), keepdims=True), "batch")
+        return (x - mean) / jnp.sqrt(variance + 1e-5)
+
+    return jax.vmap(example, axis_name="batch")(x)
+
+
+@pytest.mark.parametrize("norm", [NORMS["batch in two passes"], as_in_equinox])
+def test_a_variance_of_deviations_takes_no_further_pass_backward(norm):
+    function, arrays = block(norm, jax.nn.silu, 1), block_inputs(1, width=9)
+    got, runs = run_fused(function, *arrays)
+    # The mean, the variance, the result with the gradient's sums, the gradient, and the residual.
+    assert runs["fused_loop"] == 5
+    assert errors(got, in_float64(fresh(function), *arrays)).max() < 1e-5
+
+
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 @pytest.mark.parametrize("norm", ["batch", "layer", "group", "squeeze-excite"])
 def test_half_types_are_about_as_near_as_in_stock_jax(norm, dtype):

@@ -26,7 +26,7 @@ Matcher = Callable[[Value], Matches]
 # A string matches any value, and names it.
 Pattern = Matcher | str
 
-_COMMUTATIVE = ("add", "add_any", "mul")
+COMMUTATIVE = ("add", "add_any", "mul")
 
 
 class Op:
@@ -61,7 +61,7 @@ class Op:
         if is_kernel(node) and len(self._operands) not in (0, len(node.operands)):
             return
         named = [(p, node.named_operands.get(name)) for name, p in self._named_operands.items()]
-        is_either_way = node.kind in _COMMUTATIVE and self._operands
+        is_either_way = node.kind in COMMUTATIVE and self._operands
         for operands in (node.operands, node.operands[::-1]) if is_either_way else (node.operands,):
             pairs = [*zip(self._operands, operands, strict=False), *named]
             for parts in product(*(_match(pattern, value) for pattern, value in pairs)):

@@ -8,7 +8,7 @@ import numpy as np
 from jax_gradops._program.codegen.instructions import ELEMENTWISE, is_elementwise
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Graph, Node, Value
-from jax_gradops._program.ir.patterns import Op, rule
+from jax_gradops._program.ir.patterns import COMMUTATIVE, Op, rule
 
 _OTHERS = "reduce_sum reshape squeeze broadcast_in_dim transpose"
 
@@ -17,7 +17,8 @@ _OTHERS = "reduce_sum reshape squeeze broadcast_in_dim transpose"
     Op(f"{ELEMENTWISE} {_OTHERS}", where=lambda n: is_elementwise(n) or n.kind in _OTHERS.split())
 )
 def share_duplicate(build: Builder, node: Node) -> Value | None:
-    key = node.kind, *map(_identity_of, node.operands), *node.params.items(), node.result.type
+    operands = (frozenset if node.kind in COMMUTATIVE else tuple)(map(_identity_of, node.operands))
+    key = node.kind, operands, *node.params.items(), node.result.type
     first = build.graph.analysis(_first_results).setdefault(key, node.result)
     return None if first is node.result else first
 
