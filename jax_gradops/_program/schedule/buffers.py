@@ -54,14 +54,16 @@ def work_in_place(graph: Graph) -> None:
 
     @rule(Op(_LOOP, where=chosen.get))
     def overwrite(build: Builder, loop: Node) -> list[Value]:
-        # XLA wants the two to have one shape.
-        shapes = {result: loop.operands[operand].shape for operand, result in chosen[loop]}
+        # XLA would copy an operand that is a reshape of one of several results.
+        operands = list(map(before_reshapes, loop.operands))
+        # It wants the two to have one shape.
+        shapes = {result: operands[operand].shape for operand, result in chosen[loop]}
         types = tuple(
             retyped(value.type, shape=shapes.get(place, value.shape))
             for place, value in enumerate(loop.results)
         )
         params = {**loop.params, "in_place": chosen[loop], "types": types}
-        return build.node(loop.primitive, types, *loop.operands, **params).results
+        return build.node(loop.primitive, types, *operands, **params).results
 
     rewrite(graph, [overwrite])
 

@@ -78,8 +78,9 @@ def _member_for(node: Node, members: dict[Value, Member]) -> Member | None:
         maker, narrow = first.producer, members.get(first)
         if narrow and maker.kind in instructions.ROUNDING:
             return Member(result, maker, narrow.inputs, narrow.elements)
-        is_rounded = maker.kind in (GIVEN, *MOVES) or views.is_kernel(maker) or maker.bodies
-        if not (narrow or is_rounded):  # Only XLA has the bits from before the rounding.
+        is_moved = maker.kind in (GIVEN, *MOVES) or views.is_reshape(maker)
+        # Otherwise only XLA has the bits from before the rounding.
+        if not (narrow or is_moved or views.is_kernel(maker) or maker.bodies):
             return None
     return Member(result, node, [_input(v, result.shape) for v in node.operands], result.size)
 
