@@ -158,13 +158,45 @@ def test_what_needs_a_whole_array_is_not_chained_with_its_maker(name):
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-def test_half_types_are_chained_only_in_inference_and_round_alike(dtype):
+def test_half_types_round_as_they_do_apart(dtype):
     inputs = arrays(*(array.shape for array in block_inputs()), dtype=dtype)
     options = {"weigh": lambda loops: 1}
     got, runs = run_fused(inference, *inputs, band_bytes=500, **options)
     assert runs == {"chain": 1}
     assert_equal(got, run_fused(inference, *inputs, **options)[0])
-    assert links_of(with_vjp(inference), *inputs, **options) == []
+
+    # Over 256, so a weight gradient would be wrong if each band's were rounded.
+    x, w = arrays((4, 60, 7, 8), (3, 3, 1, 8), dtype=dtype)
+    function = with_vjp(lambda x, w: jax.nn.relu(depthwise(abs(x), w)))
+    got, runs = run_fused(function, x, w, band_bytes=500, **options)
+    assert runs.keys() <= {"chain", "fused_loop"}
+    assert_equal(got, run_fused(function, x, w, **options)[0])
+
+
+@pytest.mark.parametrize("options", [{}, {"stride": 2, "feature_group_count": 2}], ids=str)
+def test_dense_and_grouped_layers(options):
+    def layer(x, w, bias):
+        return jax.nn.relu(conv(x, w, **options) + bias) * bias
+
+    inputs = arrays((2, 17, 6, 4), (3, 3, 4 // options.get("feature_group_count", 1), 6), (6,))
+    got, runs = run_fused(with_vjp(layer), *inputs, band_bytes=500)
+    assert runs == {"chain": 2}
+    assert_equal(got, fresh(with_vjp(layer))(*inputs))
+
+
+def test_a_bare_relu_a_residual_sum_and_a_bias_gradient_take_no_pass_of_their_own():
+    def residual(x, w, bias):
+        return jax.nn.relu(conv(x, w) + bias + x)
+
+    def step(x, w, bias, dy):
+        y, pull_back = jax.vjp(residual, x, w, bias)
+        return y, pull_back(dy)
+
+    x = jax.ShapeDtypeStruct((8, 160, 160, 16), "float32")
+    with jg.enabled():
+        text = fresh(step).lower(x, *normal((1, 1, 16, 16), (16,)), x).compile().as_text()
+    assert set(re.findall(r'target="gradops_(\w+)_v1"', text)) == {"chain"}
+    assert " fusion(" not in text
 
 
 def test_a_nan_reaches_no_further_than_in_stock_jax():

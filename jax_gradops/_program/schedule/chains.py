@@ -24,8 +24,6 @@ from jax_gradops._program.schedule.streaming import bytes_of
 
 WEIGHT_GRAD = "gradops_conv_weight_grad"
 _LAYERS = ("gradops_conv_forward", "gradops_conv_input_grad", WEIGHT_GRAD)
-# A layer's links: itself, and a loop for each of its arrays.
-_MOST_LINKS_OF_A_LAYER = 6
 
 
 @dataclass(eq=False)
@@ -43,6 +41,11 @@ class Draft:
         return [link for link in self.links if isinstance(link, Node)]
 
     @property
+    def size(self) -> int:
+        """In links. A weight gradient of a half type needs two more, to widen its operands."""
+        return len(self.links) + 2 * sum(map(is_half_weight_grad, self.layers))
+
+    @property
     def made(self) -> set[Value]:
         loops = (link for link in self.links if isinstance(link, Loop))
         return {layer.result for layer in self.layers} | {
@@ -55,6 +58,10 @@ def images_of(layer: Node) -> list[Value]:
     return layer.operands[: 2 if layer.kind == WEIGHT_GRAD else 1]
 
 
+def is_half_weight_grad(node: Node) -> bool:
+    return node.kind == WEIGHT_GRAD and node.result.dtype != np.float32
+
+
 def has_window(layer: Node) -> bool:
     """Whether it mixes pixels."""
     window = layer.params["options"].window
@@ -63,7 +70,7 @@ def has_window(layer: Node) -> bool:
 
 def find_chains(graph: Graph, loops: Loops) -> list[Draft]:
     """Gives their layers loops of their own, and takes those out of the others."""
-    layers = list(filter(_gains, graph.nodes))
+    layers = list(filter(gains_by_chain, graph.nodes))
     # A weight gradient outside would keep the arrays that a chain is there to spare.
     apart = {node for node in graph.nodes if node.kind == WEIGHT_GRAD} - set(layers)
     kept = {before_reshapes(value) for node in apart for value in node.operands}
@@ -91,28 +98,24 @@ def find_chains(graph: Graph, loops: Loops) -> list[Draft]:
     return [chain for chain in chains if len(chain.links) > 1]
 
 
-def _gains(layer: Node) -> bool:
+def gains_by_chain(layer: Node) -> bool:
     # The order of a weight gradient's sum, and so its last bits, depend on the bands.
     if layer.kind not in _LAYERS or layer.twins:
         return False
     options, arrays = layer.params["options"], [*layer.operands, layer.result]
     if options.channels_first or options.mirrored or options.padding_mode != "constant":
         return False
-    # In a half type, each band's weight gradient would be rounded.
-    least_size = 4 if layer.kind == WEIGHT_GRAD else 2
-    if not least_size <= layer.result.dtype.itemsize <= 4 or any(a.shape[0] != 1 for a in arrays):
+    if layer.result.dtype.itemsize > 4 or any(array.shape[0] != 1 for array in arrays):
         return False
     w = arrays[-1 if layer.kind == WEIGHT_GRAD else 1]
     x, y = layer.operands[0], arrays[1 if layer.kind == WEIGHT_GRAD else -1]
-    is_depthwise = 1 < options.groups == min(x.shape[-1], y.shape[-1])
     sizes = options.window.input_size, options.window.output_size
     # An array's size must tell on which side of the window it lies.
     is_plain = sizes[0] == sizes[1] or math.prod(sizes[0]) != math.prod(sizes[1])
-    is_simple = is_depthwise if has_window(layer) else options.groups == 1
     is_thick = min(*map(math.prod, sizes), x.shape[-1], y.shape[-1]) > 1
     multiplications = x.shape[1] * math.prod(options.window.output_size) * w.size
     gain = cost.chain_gain(max(bytes_of(x), bytes_of(y)), multiplications)
-    return is_simple and is_plain and is_thick and gain > 0
+    return is_plain and is_thick and gain > 0
 
 
 def _pair_gradients(layers: list[Node], loops: Loops) -> list[Draft]:
@@ -137,31 +140,33 @@ def _pair_gradients(layers: list[Node], loops: Loops) -> list[Draft]:
 
 
 def _add_loops_before(graph: Graph, drafts: list[Draft], loops: Loops) -> None:
-    """A value that only chains read is computed in each, and never stored."""
+    """A value that only chains read is computed in each, and never stored.
+
+    One that others read too is computed again for a weight gradient, if it need then not be kept.
+    """
     storage, draft_of = loops.storage, {layer: draft for draft in drafts for layer in draft.layers}
-    in_loops = {read.source for loop in loops for read in loop.reads}
+    by_level = sorted(loops, key=lambda loop: loop.level)
+    last_read = {read.source: loop.level for loop in by_level for read in loop.reads}
     for value in dict.fromkeys(before_reshapes(v) for layer in draft_of for v in images_of(layer)):
         member = storage.members.get(value)
-        if member is None or member.is_sum or value in in_loops:
+        if member is None or member.is_sum:
             continue
-        readers = [reader for reader in readers_of(value) if not storage.member_for(reader)]
-        uses = [
-            (r, v)
-            for r in dict.fromkeys(readers)
-            for v in r.operands
-            if before_reshapes(v) is value
-        ]
-        if not all(reader in draft_of and v in images_of(reader) for reader, v in uses):
-            continue
-        boxes = {draft_of[reader]: _box(v) for reader, v in uses}
-        whole_reads = sum(read.coverage is None for read in storage.recipes[member].reads)
+        readers = dict.fromkeys(r for r in readers_of(value) if not storage.member_for(r))
+        all_uses = [(r, v) for r in readers for v in r.operands if before_reshapes(v) is value]
+        uses = [(r, v) for r, v in all_uses if r in draft_of and v in images_of(r)]
+        sources = [read.source for read in storage.recipes[member].reads if read.coverage is None]
+        if must_store := value in last_read or uses != all_uses:
+            end = min((last_read[source] for source in sources), default=0)
+            late = range(last_read.get(value, 0) + 1, end + 1)
+            uses = [(r, v) for r, v in uses if r.kind == WEIGHT_GRAD and draft_of[r].level in late]
         # Otherwise more arrays would be kept for the backward pass, not fewer.
-        if len(boxes) > 1 and whole_reads > 1:
+        elif len(sources) > 1 and len({draft_of[reader] for reader, _ in uses}) > 1:
             continue
-        trial = Loop(storage, member, 0)
-        if any(_box(v) != boxes[draft_of[r]] or not _fits(trial, _box(v)) for r, v in uses):
+        boxes, trial = {draft_of[r]: box_of(v) for r, v in uses}, Loop(storage, member, 0)
+        if any(box_of(v) != boxes[draft_of[r]] or not _fits(trial, box_of(v)) for r, v in uses):
             continue
-        loops.drop(member)
+        if not must_store:
+            loops.drop(member)
         for draft, box in boxes.items():
             draft.links.insert(0, loop := loops.add_alone(member, draft.level, box))
             for reader, operand in (use for use in uses if draft_of[use[0]] is draft):
@@ -171,10 +176,10 @@ def _add_loops_before(graph: Graph, drafts: list[Draft], loops: Loops) -> None:
 
 
 def _loop_after(chain: Draft, layer: Node, readers: list[Loop], loops: Loops) -> Loop | None:
-    box = _box(layer.result)
+    box = box_of(layer.result)
     for loop in sorted(readers, key=lambda own: own.level)[:1]:
         is_free = loop.fixed_box is None and not any(map(is_twin_sum, loop.results))
-        is_free &= len(chain.links) < MOST_LINKS
+        is_free &= chain.size < MOST_LINKS
         if is_free and _fits(loop, box) and _are_ready(chain, [loop], loops):
             loop.fixed_box = box
             return loop
@@ -183,7 +188,7 @@ def _loop_after(chain: Draft, layer: Node, readers: list[Loop], loops: Loops) ->
 
 def _may_go_on(chain: Draft, draft: Draft, loops: Loops) -> bool:
     """Whether a chain can take on the links of a later draft, which read what it makes."""
-    has_room = len(chain.links) + _MOST_LINKS_OF_A_LAYER <= MOST_LINKS
+    has_room = chain.size + draft.size < MOST_LINKS
     if not (has_room and chain.images == draft.images and _are_ready(chain, draft.links, loops)):
         return False
     boxes = dict(_boxes(chain.links))
@@ -204,7 +209,7 @@ def _boxes(links: Iterable[Node | Loop]) -> Iterator[tuple[Value, Sizes | None]]
     for link in links:
         if isinstance(link, Node):
             arrays = images_of(link) + [link.result] * (link.kind != WEIGHT_GRAD)
-            yield from ((before_reshapes(value), _box(value)) for value in arrays)
+            yield from ((before_reshapes(value), box_of(value)) for value in arrays)
         else:
             made = (member.result for member in link.results if not member.is_sum)
             whole = (read.source for read in link.operands if read.coverage is None)
@@ -236,7 +241,7 @@ def _are_ready(chain: Draft, links: list[Node | Loop], loops: Loops) -> bool:
     return is_cut and all(loops.storage.ready[v] < chain.level for v in outside)
 
 
-def _box(images: Value) -> Sizes:
+def box_of(images: Value) -> Sizes:
     return images.shape[1], math.prod(images.shape[2:-1]), images.shape[-1]
 
 

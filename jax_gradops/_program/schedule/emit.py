@@ -34,7 +34,7 @@ def emit(graph: Graph, loops: Iterable[Loop], chains: list[Draft], delayed: list
     remove_unused(graph.nodes)
     for chain in chains:
         links = [link if isinstance(link, Node) else nodes[link] for link in chain.links]
-        graph.nodes += emit_chain(graph, links)
+        graph.nodes.extend(emit_chain(graph, links))
     graph.sort()
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 from jax.core import ShapedArray
 
 from jax_gradops._backend import route
@@ -17,13 +18,20 @@ from jax_gradops._ops.chain.primitives import (
     chain_p,
     check,
 )
-from jax_gradops._ops.loop.code import COLUMNS, PLANES, ROWS
+from jax_gradops._ops.loop.code import ALL_AXES, COLUMNS, PLANES, ROWS, Attributes, Code, Op
+from jax_gradops._ops.loop.primitives import fused_loop_p
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Graph, Node, Value
 from jax_gradops._program.ir.jaxprs import to_equation
 from jax_gradops._program.ir.views import before_reshapes, readers_of
 from jax_gradops._program.schedule import cost
-from jax_gradops._program.schedule.chains import WEIGHT_GRAD, has_window, images_of
+from jax_gradops._program.schedule.chains import (
+    WEIGHT_GRAD,
+    box_of,
+    has_window,
+    images_of,
+    is_half_weight_grad,
+)
 from jax_gradops._program.schedule.streaming import bytes_of
 
 # An array as a link sees it.
@@ -90,8 +98,32 @@ class _Views:
         return self.images * max(min(parts, MOST_BANDS // self.images), 1)
 
 
-def emit_chain(graph: Graph, nodes: Sequence[Node]) -> list[Node]:
-    """Returns the new nodes. `nodes` are the links, in their order."""
+def _widened(build: Builder, images: Value) -> Value:
+    box, code = box_of(images), Code()
+    loop = Attributes(box, (ALL_AXES, ALL_AXES), (), (code(Op.OPERAND, 0),))
+    types = (build.type(images.shape, np.dtype("float32")),)
+    params = {"in_place": (), "fused": ("convert_element_type",), "types": types}
+    return build.node(
+        fused_loop_p, types, images, loop=loop._replace(code=code.integers()), **params
+    ).result
+
+
+def _with_wide_sums(graph: Graph, node: Node) -> list[Node]:
+    """The links for a node. Bands add up a weight gradient in float32, and it is rounded once."""
+    if not is_half_weight_grad(node):
+        return [node]
+    build = Builder(graph, node)
+    wide = build.again(node, *(_widened(build, own) for own in node.operands), dtype=np.float32)
+    links = list(build.made)
+    node.result.replace_by(build.convert(wide, node.result.dtype))
+    node.remove()
+    graph.nodes += build.made
+    return links
+
+
+def emit_chain(graph: Graph, given_nodes: Sequence[Node]) -> list[Node]:
+    """Returns the new nodes. `given_nodes` are the links, in their order."""
+    nodes = [link for node in given_nodes for link in _with_wide_sums(graph, node)]
     layers = [node for node in nodes if node.primitive in route.SPECS]
     shapes = _Views(layers)
     links = [shapes.of_layer(node) if node in layers else shapes.of_loop(node) for node in nodes]

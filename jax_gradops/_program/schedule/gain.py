@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from jax_gradops._program.codegen.box import fit
 from jax_gradops._program.ir.graph import Value
 from jax_gradops._program.schedule import cost, regions
+from jax_gradops._program.schedule.chains import gains_by_chain
 from jax_gradops._program.schedule.loops import Loop
 from jax_gradops._program.schedule.regions import Read
 from jax_gradops._program.schedule.storage import count_functions
@@ -39,6 +40,8 @@ def suits_loops(loops: Sequence[Loop]) -> bool:
     elements = loops[0].elements
     if elements < regions.LEAST_ELEMENTS or all(read.coverage for read in reads):
         return False
+    if any(gains_by_chain(read.source.producer) for read in reads):
+        return True
     coverages = [member.coverage for member in members]
     if elements >= _LARGE_FACTOR * regions.LEAST_ELEMENTS:
         coverages += [read.coverage for read in reads]
