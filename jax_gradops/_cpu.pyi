@@ -63,3 +63,12 @@ def keep_loop_functions(count: int) -> list[bytes]:
 
 def take_scratch_peak() -> int:
     """The most scratch bytes that one handler call has used since this was last called."""
+
+def waits(threads: int, /) -> tuple[int, int]:
+    """In nanoseconds, how long a worker waits awake for a call's last tasks, and for the next."""
+
+def start_recording(threads: int, /) -> None:
+    """See `cpu/runtime/recording.h`."""
+
+def stop_recording() -> tuple[list[Any], list[float], list[float]]:
+    """The fields of each `RecordedCall`, and of the `Wakes`."""

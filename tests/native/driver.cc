@@ -4,6 +4,7 @@
 // usage: driver [SEEDS [FIRST_SEED [BACKEND]]], where a backend is an instruction set or "cuda"
 #include <algorithm>
 #include <iostream>
+#include <mutex>
 #include <thread>
 
 #include "cpu/gemm/gemm.h"
@@ -45,9 +46,14 @@ bool has_target(const std::string& target) {
 
 Backend on_cpu(Isa isa) {
   const auto run = [isa](const std::string& target, Call& call, Index seed) {
+    std::mutex mutex;
     std::vector<std::jthread> workers;
-    const ThreadPool pool{seed % 7 ? 1 + seed % 5 : 64,
-                          [&](std::function<void()> task) { workers.emplace_back(task); }};
+    const auto schedule = [&](std::function<void()> task) {
+      const std::lock_guard lock(mutex);
+      workers.emplace_back(task);
+    };
+    // Plans for 64 threads, of which a few run.
+    const ThreadPool pool{seed % 7 ? 1 + seed % 5 : 64, schedule, 8};
     // These calls are small, so only this way are they cut up as finely as large ones.
     const Index work_per_thread = seed % 7 < 3 ? 1 : kWorkPerThread;
     return find_handler<Host>(target)->run(call, {isa, pool, work_per_thread});

@@ -2,7 +2,9 @@
 find_package(Threads REQUIRED)
 
 add_executable(threads tests/native/threads.cc xla_ffi/cpu/runtime/mapped_block.cc
-  xla_ffi/cpu/runtime/pages.cc xla_ffi/cpu/runtime/parallel_for.cc xla_ffi/cpu/runtime/scratch.cc)
+  xla_ffi/cpu/runtime/pages.cc xla_ffi/cpu/runtime/parallel_for.cc xla_ffi/cpu/runtime/scratch.cc
+  xla_ffi/cpu/runtime/crew.cc xla_ffi/cpu/runtime/recording.cc xla_ffi/common/call.cc
+  xla_ffi/common/check.cc)
 target_link_libraries(threads PRIVATE gradops_options Threads::Threads)
 
 add_executable(driver tests/native/checks.cc tests/native/driver.cc tests/native/loop_checks.cc

@@ -62,16 +62,45 @@ bool each_task_runs_once(const ThreadPool& pool, Index tasks) {
     return *Region{}.in<Index>(scratch.of_worker(worker));
   };
   for (Index worker = 0; worker < pool.threads; ++worker) count_of(worker) = 0;
-  parallel_for(pool, pool.threads, tasks, [&](Index task, Index worker) {
+  const auto body = [&](Index task, Index worker) {
     if (task % 7 == 3) std::this_thread::yield();
     // Long enough for the caller to stop spinning and sleep.
     if (tasks == 20 && worker > 0) std::this_thread::sleep_for(std::chrono::milliseconds(20));
     ++runs[task];
     ++count_of(worker);
-  });
+  };
+  parallel_for(pool, pool.threads, tasks, body, tasks % 2 ? Order::kForwards : Order::kBackwards);
   Index total = 0;
   for (Index worker = 0; worker < pool.threads; ++worker) total += count_of(worker);
   return total == tasks && runs == std::vector<Index>(tasks, 1);
+}
+
+// Also shows that workers are brought in at all: the first tasks wait for one another.
+bool takes_the_cores_and_no_more(Index cores) {
+  Workers workers(8);
+  const ThreadPool pool{8, [&](auto task) { workers.schedule(std::move(task)); }, cores};
+  std::atomic<Index> running = 0, most = 0;
+  parallel_for(pool, pool.threads, 200, [&](Index, Index) {
+    const Index now = ++running;
+    for (Index seen = most; seen < now && !most.compare_exchange_weak(seen, now);) {
+    }
+    do std::this_thread::sleep_for(std::chrono::microseconds(100));
+    while (most < cores);
+    --running;
+  });
+  return most == cores;
+}
+
+// However closely calls follow one another, the pool's only thread comes back for what is queued.
+bool leaves_the_pool_its_thread() {
+  std::atomic<bool> has_run = false;
+  Workers workers(1);
+  const ThreadPool pool{2, [&](auto task) { workers.schedule(std::move(task)); }};
+  for (Index call = 0; !has_run; ++call) {
+    parallel_for(pool, 2, 16, [](Index, Index) {});
+    if (call == 100) workers.schedule([&] { has_run = true; });
+  }
+  return has_run;
 }
 
 }  // namespace
@@ -82,8 +111,10 @@ int main(int argc, char** argv) {
   const Index rounds = argc > 1 ? std::stol(argv[1]) : 10;
   alarm(120 + 5 * rounds);
   std::atomic<Index> passed = 0, failed = 0;
+  for (Index cores : {1, 3, 8}) ++(testing::takes_the_cores_and_no_more(cores) ? passed : failed);
+  ++(testing::leaves_the_pool_its_thread() ? passed : failed);
   for (Index round = 0; round < rounds; ++round) {
-    ThreadPool pool{1 + round % 5, {}};
+    ThreadPool pool{1 + round % 5, {}, round % 2 ? 3 : 64};
     testing::Workers workers(pool.threads);
     pool.schedule = [&](std::function<void()> task) { workers.schedule(std::move(task)); };
     const auto handler = [&pool, &passed, &failed] {

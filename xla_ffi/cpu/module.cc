@@ -2,6 +2,8 @@
 #include "boundary/module.h"
 
 #include "cpu/runtime/backend.h"
+#include "cpu/runtime/crew.h"
+#include "cpu/runtime/recording.h"
 #include "cpu/runtime/scratch.h"
 #include "ops/conv/cpu/kernel_table.h"
 #include "ops/loop/cpu/generated.h"
@@ -9,12 +11,22 @@
 namespace gradops {
 namespace {
 
+void record(Handler<Host>& handler, Call& call, Host host, Index threads) {
+  Stopwatch stopwatch(handler.target, call);
+  host.pool = {.threads = threads, .schedule = {}, .stopwatch = &stopwatch};
+  stopwatch.finish(handler.run(call, host));
+}
+
 const ffi::Ffi* bind(Handler<Host>& handler) {
   const auto call = [&handler](ffi::ThreadPool xla_pool, ffi::RunId run, auto... parts) {
-    const ThreadPool pool{max(xla_pool.num_threads(), 1), [&](std::function<void()> task) {
-                            xla_pool.Schedule([task = std::move(task)] { task(); });
-                          }};
-    return serve(handler, Host{current_isa(), pool, kWorkPerThread, run.run_id}, parts...);
+    const auto schedule = [&](std::function<void()> task) {
+      xla_pool.Schedule([task = std::move(task)] { task(); });
+    };
+    const ThreadPool pool{max(xla_pool.num_threads(), 1), schedule, usable_cores()};
+    const Host host{current_isa(), pool, kWorkPerThread, run.run_id};
+    const Index threads = recorded_threads();
+    if (threads == 0) return serve(handler, host, parts...);
+    return serve(handler.target, parts..., [&](Call& own) { record(handler, own, host, threads); });
   };
   return ffi::Ffi::Bind()
       .Ctx<ffi::ThreadPool>()
@@ -63,6 +75,23 @@ void define_loop_functions(nb::module_& module) {
   });
 }
 
+void define_recording(nb::module_& module) {
+  module.def("waits", [](Index threads) {
+    return std::pair(std::chrono::nanoseconds(kLongestSpin).count(), stay_among(threads).count());
+  });
+  module.def("start_recording", start_recording);
+  module.def("stop_recording", [] {
+    const auto [calls, wakes] = stop_recording();
+    nb::list listed;
+    for (const auto& [target, kernel, shapes, bytes, scratch, before, loops, after] : calls) {
+      nb::list own;
+      for (const auto& loop : loops) own.append(std::tuple(loop.workers, loop.before, loop.tasks));
+      listed.append(nb::make_tuple(target, kernel, shapes, bytes, scratch, before, own, after));
+    }
+    return std::tuple(listed, wakes.costs, wakes.delays);
+  });
+}
+
 }  // namespace
 }  // namespace gradops
 
@@ -78,5 +107,6 @@ NB_MODULE(_cpu, module) {
   module.def("force_conv_kernel", force_conv_kernel, "name"_a.none());
   module.def("work_rates", work_rates);
   define_loop_functions(module);
+  define_recording(module);
   module.def("take_scratch_peak", take_scratch_peak);
 }

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <fstream>
 
 #ifdef __APPLE__
 #include <sys/sysctl.h>
@@ -29,13 +30,25 @@ Index ask_for_l2_bytes() {
   return bytes > 0 ? max(bytes, kLeastL2Bytes) : kMiB;
 }
 #else
+// The hardware threads of a core share its L2, and so do the small cores of a cluster.
+Index count_sharing_l2() {
+  std::ifstream list("/sys/devices/system/cpu/cpu0/cache/index2/shared_cpu_list");  // as "0-1,8"
+  Index count = 0;
+  for (Index first; list >> first; list.ignore()) {
+    Index last = first;
+    if (list.peek() == '-') list.ignore() >> last;
+    count += last - first + 1;
+  }
+  return max(count, 1);
+}
+
 Index ask_for_l2_bytes() {
   Index bytes = 0;
 #ifdef _SC_LEVEL2_CACHE_SIZE
   bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
 #endif
-  // Arm systems often do not say. A larger cache may be shared between cores.
-  return bytes > 0 ? clamp(bytes, kLeastL2Bytes, kMiB) : kMiB;
+  // Arm systems often do not say.
+  return bytes > 0 ? clamp(bytes / count_sharing_l2(), kLeastL2Bytes, kMiB) : kMiB;
 }
 #endif
 

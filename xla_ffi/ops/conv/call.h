@@ -76,6 +76,7 @@ struct WeightGradArrays {
   Result dw;
   // From Winograd's method, for each task: see winograd/guard.cc.
   std::int32_t* largest_terms = nullptr;
+  std::byte* shared = nullptr;  // see Tasks::Sharing in cpu/planning.h
 };
 
 struct WeightGradCall {

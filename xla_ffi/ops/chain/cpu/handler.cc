@@ -95,9 +95,10 @@ bool run_slice(const ChainCall& chain, const Layout& layout, const Host& host, I
 }
 
 KernelName run(const ChainCall& chain, const Machine& machine, const ThreadPool& pool) {
-  plan_links(chain, machine);  // So a wrong shape is refused before memory is taken for it.
   const Layout layout(chain);
   const Index workers = min(machine.threads, chain.slices);
+  // So a wrong shape is refused before much memory is taken for it.
+  if (max(layout.shared.bytes, layout.own.bytes) > 8 * kMiB) plan_links(chain, machine);
   const Scratch scratch(layout.shared.bytes, layout.own.bytes, workers);
   const Host host = host_of_links(machine);
   std::atomic<bool> is_interpreted = false, has_failed = false;

@@ -6,6 +6,7 @@
 #include "ops/conv/cpu/kernel_table.h"
 #include "ops/conv/cpu/live_taps.h"
 #include "ops/conv/cpu/non_finite.h"
+#include "ops/conv/cpu/remembered.h"
 #include "ops/conv/cpu/run.h"
 #include "ops/conv/cpu/work.h"
 #include "ops/conv/targets.h"
@@ -51,11 +52,12 @@ KernelName with_kernel(const Op& given, const Machine& whole_machine, auto visit
 }
 
 ConvTasks plan_tasks(const ConvKernel& kernel, const Layer& layer, const ConvArrays&) {
-  return kernel.plan(layer);
+  return remembered(layer, reinterpret_cast<Index>(&kernel), [&] { return kernel.plan(layer); });
 }
 
 GradTasks plan_tasks(const ConvKernel& kernel, const Layer& layer, const WeightGradArrays&) {
-  return kernel.plan_weight_grad(layer);
+  return remembered(layer, reinterpret_cast<Index>(&kernel),
+                    [&] { return kernel.plan_weight_grad(layer); });
 }
 
 auto own_run(const ConvKernel& kernel, const ConvArrays&) { return kernel.run; }

@@ -7,6 +7,7 @@
 #include "ops/conv/cpu/dense/planner.h"
 #include "ops/conv/cpu/depthwise/planner.h"
 #include "ops/conv/cpu/depthwise_rows/planner.h"
+#include "ops/conv/cpu/remembered.h"
 #include "ops/conv/cpu/scatter/planner.h"
 #include "ops/conv/cpu/winograd/planner.h"
 
@@ -56,10 +57,12 @@ const ConvKernel* forced_for(const Layer& layer) {
 }  // namespace
 
 const ConvKernel& choose_kernel(const Layer& layer) {
-  const ConvKernel* kernel = forced_for(layer);
-  if (kernel) return *kernel;
-  for (kernel = kKernels; !kernel->can_serve(layer) || !kernel->wins(layer);) ++kernel;
-  return *kernel;
+  if (const ConvKernel* const kernel = forced_for(layer)) return *kernel;
+  return *remembered(layer, 0, [&] {
+    const ConvKernel* kernel = kKernels;
+    while (!kernel->can_serve(layer) || !kernel->wins(layer)) ++kernel;
+    return kernel;
+  });
 }
 
 std::optional<ConvGeometry> faster_mirror_image(const Layer& layer) {

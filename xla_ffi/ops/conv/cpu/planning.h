@@ -23,9 +23,17 @@ struct Layer {
 // A kernel bound to its plan. `run` keeps the plan's tables alive.
 template <class Arrays>
 struct Tasks {
+  using Run = std::function<void(const Arrays&, Index task, std::byte* scratch)>;
+  // Tasks that come first, and fill the arrays' `shared` for the others. Only for one problem.
+  struct Sharing {
+    Index tasks = 0, bytes = 0;
+    Run run = {};
+  };
+
   Index per_problem, worker_bytes;
-  std::function<void(const Arrays&, Index task, std::byte* scratch)> run;
+  Run run;
   Work work;  // of one problem: see work.h
+  Sharing sharing = {};
 };
 
 // An Owner holds a `plan`, and the vectors that its lists point into.

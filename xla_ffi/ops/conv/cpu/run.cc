@@ -25,6 +25,15 @@ Index workers_for(const Tasks<Arrays>& tasks, Index problems, const Machine& mac
   return min(machine.threads, problems * tasks.per_problem);
 }
 
+template <class Arrays>
+void share(const Tasks<Arrays>& tasks, Arrays& arrays, const Scratch& scratch, Index workers,
+           const ThreadPool& pool) {
+  arrays.shared = scratch.shared();
+  parallel_for(pool, workers, tasks.sharing.tasks, [&](Index task, Index worker) {
+    tasks.sharing.run(arrays, task, scratch.of_worker(worker));
+  });
+}
+
 // The bias as an Epilogue wants it: widened, with a vector of slack.
 class WideBias {
  public:
@@ -45,12 +54,12 @@ class WideBias {
 }  // namespace
 
 Index scratch_bytes(const ConvTasks& tasks, const Layer& layer) {
-  return Waves(layer.geometry, tasks.packing).bytes() +
+  return tasks.sharing.bytes + Waves(layer.geometry, tasks.packing).bytes() +
          workers_for(tasks, layer.geometry.problems, layer.machine) * tasks.worker_bytes;
 }
 
 Index scratch_bytes(const GradTasks& tasks, const Layer& layer) {
-  return partial_sum_bytes(layer.geometry, tasks.slices, layer.machine) +
+  return tasks.sharing.bytes + partial_sum_bytes(layer.geometry, tasks.slices, layer.machine) +
          workers_for(tasks, layer.geometry.problems, layer.machine) * tasks.worker_bytes;
 }
 
@@ -62,7 +71,8 @@ void run_tasks(const ConvTasks& tasks, const Layer& layer, const ConvArrays& arr
   if (workers == 0) return;
   const Packing& packing = tasks.packing;
   const Waves waves(geometry, packing);
-  const Scratch scratch(waves.bytes(), tasks.worker_bytes, workers);
+  const Scratch scratch(tasks.sharing.bytes + waves.bytes(), tasks.worker_bytes, workers);
+  std::byte* const packed_weights = scratch.shared() + tasks.sharing.bytes;
   const WideBias bias(arrays.bias, layer);
   const Index bytes = element_bytes(machine.element);
 
@@ -83,11 +93,12 @@ void run_tasks(const ConvTasks& tasks, const Layer& layer, const ConvArrays& arr
       const Index packers = machine.for_moving(2.0 * packed * packing.elements).threads;
       parallel_for(pool, packers, packed * packing.tasks, [&](Index task, Index) {
         const Index problem = task / packing.tasks;
-        packing.run(wave.weights.of(problem, bytes), scratch.shared() + problem * waves.bytes_each,
+        packing.run(wave.weights.of(problem, bytes), packed_weights + problem * waves.bytes_each,
                     task % packing.tasks);
       });
-      wave.weights = {scratch.shared(), waves.packed == 1 ? 0 : packing.elements};
+      wave.weights = {packed_weights, waves.packed == 1 ? 0 : packing.elements};
     }
+    share(tasks, wave, scratch, workers, pool);
     parallel_for(pool, workers, problems * tasks.per_problem, [&](Index task, Index worker) {
       tasks.run(wave, task, scratch.of_worker(worker));
     });
@@ -98,10 +109,12 @@ void run_tasks(const GradTasks& tasks, const Layer& layer, const WeightGradArray
                const ThreadPool& pool) {
   const auto& [geometry, pass, machine] = layer;
   const Index workers = workers_for(tasks, geometry.problems, machine);
-  const Scratch scratch(partial_sum_bytes(geometry, tasks.slices, machine), tasks.worker_bytes,
-                        workers);
+  const Scratch scratch(tasks.sharing.bytes + partial_sum_bytes(geometry, tasks.slices, machine),
+                        tasks.worker_bytes, workers);
   WeightGradArrays sliced = arrays;
-  if (tasks.slices > 1) sliced.dw = {scratch.shared(), geometry.weights()};
+  std::byte* const partial_sums = scratch.shared() + tasks.sharing.bytes;
+  if (tasks.slices > 1) sliced.dw = {partial_sums, geometry.weights()};
+  share(tasks, sliced, scratch, workers, pool);
   // Neighbouring slices follow each other in memory, so a thread takes several.
   const Index count = geometry.problems * tasks.per_problem;
   const Slices task_groups{min(count, machine.wanted_tasks()), count};
@@ -111,8 +124,8 @@ void run_tasks(const GradTasks& tasks, const Layer& layer, const WeightGradArray
       tasks.run(sliced, task, scratch.of_worker(worker));
   });
   if (tasks.slices > 1) {
-    add_slices(scratch.shared(), geometry.problems, tasks.slices, geometry.weights(),
-               arrays.dw.data, machine, pool);
+    add_slices(partial_sums, geometry.problems, tasks.slices, geometry.weights(), arrays.dw.data,
+               machine, pool);
   }
 }
 

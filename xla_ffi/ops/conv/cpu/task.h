@@ -26,6 +26,7 @@ struct PassArrays {
   Operand filter_magnitudes = {};  // floats: see winograd/guard.cc
   // A byte for each group and result pixel, set where it is left. If null, `dense` makes them all.
   Result deferred = {};
+  std::byte* shared = nullptr;  // see Tasks::Sharing
 
   template <class T>
   GRADOPS_INLINE Epilogue epilogue(Index problem) const {

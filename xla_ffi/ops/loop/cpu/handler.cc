@@ -10,43 +10,61 @@
 namespace gradops {
 namespace {
 
-Index count_workers(const PlannedLoop& loop, const Machine& machine) {
+// Cuts it for as many threads as it is worth.
+Machine spread(PlannedLoop& loop, const Machine& whole_machine) {
   const LoopPlan& plan = loop.plan;
-  const double vectors = 1.0 * plan.planes * plan.rows * plan.columns / machine.lanes();
+  const double vectors = 1.0 * plan.planes * plan.rows * plan.columns / whole_machine.lanes();
   Index work = plan.body.instructions.size;
   for (const auto& arrays : {plan.operands, plan.results}) {
     work += kMoveWork * std::ranges::count(arrays, Spread::kEverywhere, &PlannedArray::spread);
   }
-  return min(machine.for_work(vectors * work).threads, loop.tasks());
+  const Machine machine = whole_machine.for_work(vectors * work);
+  // Smaller tasks cost more, so settle for fewer than elsewhere.
+  if (machine.threads > 1) loop.cut_further(machine.wanted_tasks() / 4);
+  return machine;
 }
 
 Plan plan(const LoopCall& call, const Machine& machine) {
-  const PlannedLoop loop(call);
-  const Index scratch = loop.shared.bytes + count_workers(loop, machine) * loop.own.bytes;
+  PlannedLoop loop(call);
+  const Index threads = spread(loop, machine).threads;
+  const Index scratch = loop.shared.bytes + min(threads, loop.tasks()) * loop.own.bytes;
   return {"loop", {}, loop.tasks(), scratch};
 }
 
-KernelName run(const LoopCall& call, const Machine& machine, const ThreadPool& pool) {
+void finish_sums(const PlannedLoop& loop, const Machine& machine, const ThreadPool& pool,
+                 std::byte* shared) {
+  const auto chunks_of = [](const SumPlan& sum) {
+    return sum.planes * ceil_div(sum.size, kSumChunk);
+  };
+  Index chunks = 0;
+  for (const SumPlan& sum : loop.sums) chunks += chunks_of(sum);
+  const Index adders = machine.for_moving(loop.shared.bytes / sizeof(float)).threads;
+  parallel_for(pool, adders, chunks, [&](Index chunk, Index) {
+    auto sum = loop.sums.begin();
+    while (chunk >= chunks_of(*sum)) chunk -= chunks_of(*sum++);
+    machine.kernels<LoopKernels>().finish_sum(*sum, chunk, shared);
+  });
+}
+
+KernelName run(const LoopCall& call, const Machine& whole_machine, const ThreadPool& pool) {
   PlannedLoop loop(call);
+  const Machine machine = spread(loop, whole_machine);
   const auto function = find_function(key_of(loop.plan.body, machine.isa.build));
   loop.plan.function = function ? *function : nullptr;
 
   const LoopKernels& kernels = machine.kernels<LoopKernels>();
-  const Index workers = count_workers(loop, machine);
+  const Index workers = min(machine.threads, loop.tasks());
   const Scratch scratch(loop.shared.bytes, loop.own.bytes, workers);
   // A thread takes neighbouring tasks together, since they follow each other in memory.
   const Slices groups{min(loop.tasks(), workers == 1 ? 1 : machine.wanted_tasks()), loop.tasks()};
-  parallel_for(pool, workers, groups.count, [&](Index group, Index worker) {
-    // Sums come between a layer and the loop that uses them. Going backwards, they start on what
-    // the layer left in cache, and leave there what that loop starts on.
-    if (!loop.sums.empty()) group = groups.count - 1 - group;
+  const auto run_group = [&](Index group, Index worker) {
     kernels.run(loop.plan, groups.tiles_of(group), scratch.shared(), scratch.of_worker(worker));
-  });
-  for (const SumPlan& sum : loop.sums) {
-    const Index adders = machine.for_moving(2.0 * call.planes * sum.plane_step).threads;
-    parallel_for(pool, adders, sum.planes * ceil_div(sum.size, kSumChunk),
-                 [&](Index chunk, Index) { kernels.finish_sum(sum, chunk, scratch.shared()); });
-  }
+  };
+  // Sums come between a layer and the loop that uses them. Going backwards, they start on what the
+  // layer left in cache, and leave there what that loop starts on.
+  const Order order = loop.sums.empty() ? Order::kForwards : Order::kBackwards;
+  parallel_for(pool, workers, groups.count, run_group, order);
+  finish_sums(loop, machine, pool, scratch.shared());
   return function ? "loop" : "interpreted_loop";
 }
 

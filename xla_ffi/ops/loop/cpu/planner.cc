@@ -10,7 +10,7 @@
 namespace gradops {
 namespace {
 
-constexpr Index kTaskElements = 1 << 14, kMostTasks = 256;
+constexpr Index kTaskElements = 1 << 14, kMostTasks = 256, kLeastPieceStrips = 4;
 // Rows are joined to at least this length. A column's sum then need not wait for its last term.
 constexpr Index kLeastJoinedLength = 16 * kStrip;
 // The floats of each array that is spread out. They stay in the first cache.
@@ -95,6 +95,21 @@ void PlannedLoop::cut_into_tasks() {
   const Index wanted = plan.pieces > 1 && !has_columns ? 1 : elements / plan.piece_columns;
   plan.slice_rows = round_up(even_piece(rows, max(wanted, least_rows)), plan.joined_rows);
   plan.slices = ceil_div(rows, plan.slice_rows);
+}
+
+void PlannedLoop::cut_further(Index wanted_tasks) {
+  if (has(Spread::kByColumn, results_) && !has(Spread::kByRow, results_) && !joins_rows()) {
+    const Index pieces = ceil_div(wanted_tasks, plan.planes * plan.slices);
+    Index width = max(ceil_div(plan.columns, pieces * kStrip), kLeastPieceStrips) * kStrip;
+    // A last piece of less than a strip would be interpreted.
+    while ((plan.columns - 1) % width + 1 < kStrip) width += kStrip;
+    plan.piece_columns = min(plan.piece_columns, width);
+    plan.pieces = ceil_div(plan.columns, plan.piece_columns);
+  } else if (sums.empty()) {
+    const Index rows = ceil_div(plan.rows, ceil_div(wanted_tasks, plan.planes * plan.pieces));
+    plan.slice_rows = min(plan.slice_rows, round_up(rows, plan.joined_rows));
+    plan.slices = ceil_div(plan.rows, plan.slice_rows);
+  }
 }
 
 void PlannedLoop::make_body() {

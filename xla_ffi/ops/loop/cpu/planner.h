@@ -7,14 +7,17 @@
 
 namespace gradops {
 
-// Nothing in it depends on the machine, so neither does the order of any sum. That order depends on
-// the box and on the sum's own axes alone, and not on what the loop reads.
+// The order of a sum depends on the box and on the sum's own axes alone: not on what the loop
+// reads, nor on the machine.
 class PlannedLoop {
  public:
   explicit PlannedLoop(const LoopCall& loop);
   PlannedLoop(const PlannedLoop&) = delete;
 
   Index tasks() const { return plan.planes * plan.slices * plan.pieces; }
+
+  // Makes up to so many, where that leaves the order of every sum alone.
+  void cut_further(Index wanted_tasks);
 
   LoopPlan plan = {};
   std::vector<SumPlan> sums;

@@ -9,6 +9,7 @@
 #include "ops/conv/cpu/dense/planner.h"
 #include "ops/conv/cpu/kernel_table.h"
 #include "ops/conv/cpu/parts.h"
+#include "ops/conv/cpu/remembered.h"
 #include "ops/conv/cpu/run.h"
 #include "ops/conv/cpu/winograd/plan.h"
 #include "ops/conv/cpu/winograd/planner.h"
@@ -43,18 +44,19 @@ bool are_learned(std::span<const FilterSummary> filters, Index weights) {
 // serve.
 std::vector<float> filter_magnitudes(const ConvCall& call, const Machine& machine,
                                      const ThreadPool& pool) {
-  constexpr Index kFiltersPerTask = 128;
   const ConvGeometry& geometry = call.geometry;
   const FilterLayout layout = layout_of(geometry, call.pass);
   const Index problems = geometry.weight_problems, columns = group_results(geometry, call.pass);
-  const Index filters = geometry.groups * columns, blocks = ceil_div(columns, kFiltersPerTask);
+  // A task reads whole cache lines, and several together if there are enough for all threads.
+  const Index block = clamp(round_up(columns / machine.threads, 16), 16, 128);
+  const Index filters = geometry.groups * columns, blocks = ceil_div(columns, block);
   const Index group_step = geometry.group_outputs * geometry.weight_steps().output;
   const Operand& weights = call.arrays.weights;
 
   std::vector<FilterSummary> summaries(problems * filters);
   const Index workers = machine.for_moving(1.0 * problems * geometry.weights()).threads;
   parallel_for(pool, workers, problems * geometry.groups * blocks, [&](Index task, Index) {
-    const Range own = piece(take_coordinate(task, blocks), kFiltersPerTask, columns);
+    const Range own = piece(take_coordinate(task, blocks), block, columns);
     FilterSummary* const to = &summaries[task * columns + own.begin];
     const Index group = take_coordinate(task, geometry.groups);
     const Index first =
@@ -118,8 +120,9 @@ void run_guarded_winograd(const Layer& layer, const ConvArrays& arrays, const Th
   const Operand filter_sums{magnitudes.data(), geometry.weight_problems == 1 ? 0 : filters};
   const Result marks{deferred.data(), pixels};
   direct.window = without_idle_strides(geometry.window);
-  for (const Extents& phase : winograd_phases(layer)) {
-    if (const std::optional<ConvTasks> tasks = plan_winograd_phase(layer, phase)) {
+  for (Index number = 0; const Extents& phase : winograd_phases(layer)) {
+    if (auto tasks =
+            remembered(layer, number++, [&] { return plan_winograd_phase(layer, phase); })) {
       run_tasks(*tasks, layer, arrays, pool, filter_sums, marks);
     } else {
       defer_phase(direct.window, phase, deferred);
@@ -135,7 +138,7 @@ void run_guarded_winograd(const Layer& layer, const ConvArrays& arrays, const Th
 void run_guarded_winograd_grad(const Layer& layer, const WeightGradArrays& arrays,
                                const ThreadPool& pool) {
   const auto& [geometry, pass, machine] = layer;
-  const GradTasks tasks = plan_winograd_grad(layer);
+  const GradTasks tasks = remembered(layer, 0, [&] { return plan_winograd_grad(layer); });
   std::vector<std::int32_t> terms(geometry.problems * tasks.per_problem);
   run_tasks(tasks, layer, {arrays.x, arrays.dy, arrays.dw, terms.data()}, pool);
   for (Index problem = 0; problem < geometry.problems; ++problem) {

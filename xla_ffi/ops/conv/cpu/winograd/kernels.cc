@@ -48,13 +48,13 @@ GRADOPS_INLINE Index count_tiles(const TileVerdict* verdicts, const Strip& strip
 // Of all tiles, or with `verdicts` of those that the method gets.
 template <class E>
 void transform_source(const WinogradPlan& plan, Pixels<const E> source, Range tiles, Range depth,
-                      const TileVerdict* verdicts, std::byte* scratch) {
+                      const TileVerdict* verdicts, float* all_points, std::byte* scratch) {
   const auto to_points = transforms_of(plan.kind).source;
   const MatrixBatch& matrices = plan.source_points;
   for_each_strip(plan, tiles, [&](const Strip& strip) {
     if (verdicts && count_tiles(verdicts, strip, TileMethod::kWinograd) == 0) return;
     for_each_plain_tap(plan, depth, depth.size(), [&](Index tap, Range channels, Index place) {
-      float* const points = plan.sources.in<float>(scratch) + place;
+      float* const points = all_points + place;
       read_tiles(plan, StripCells::of_source(plan, strip, tap), source.from(channels.begin),
                  channels.size(), plan.source_in_place, scratch,
                  [&](Index tile, const float* const* cells) {
@@ -75,12 +75,23 @@ struct WeightPatch {
   Index offsets[kMostTaps], count;
   static constexpr Index kNoTap = -1;
 
-  // Calls visit(cells, row) for each row.
-  template <class Visit>
-  GRADOPS_INLINE void for_each_row(Index rows, Visit visit) {
+  Index to_next;  // from a weight to its like in the next patch
+
+  // Calls visit(cells, row) for each row, and meanwhile fetches the next patch of `weights`.
+  template <class E, class Visit>
+  GRADOPS_INLINE void for_each_row(const WinogradPlan& plan, const E* weights, Index rows,
+                                   Visit visit) {
+    // Each row stands for two cache lines: its own, or those of two columns.
+    const bool by_row = plan.column_step < plan.row_step;
+    const Index step = by_row ? plan.row_step : 2 * plan.column_step;
+    const Index to_second = by_row ? kColumns / 2 * plan.column_step : plan.column_step;
     for (Index row = 0; row < rows; ++row) {
       float* cells[kMostTaps];
-      for (int tap = 0; tap < count; ++tap) cells[tap] = taps[tap][row];
+      for (int tap = 0; tap < count; ++tap) {
+        cells[tap] = taps[tap][row];
+        const Index next = offsets[tap] + to_next + row * step;
+        prefetch(address_of(weights, next)), prefetch(address_of(weights, next + to_second));
+      }
       visit(cells, row);
     }
   }
@@ -102,6 +113,10 @@ GRADOPS_INLINE void for_each_patch(const WinogradPlan& plan, Index group, Range 
     }
     for (Index column = columns.begin; column < columns.end; column += patch.kColumns) {
       patch.count = 0;
+      patch.to_next =
+          column + patch.kColumns < columns.end
+              ? patch.kColumns * plan.column_step
+              : rows.size() * plan.row_step + (columns.begin - column) * plan.column_step;
       for (Index i = 0; i < outer.taps; ++i) {
         for (Index j = 0; j < width.taps; ++j) {
           const Index offset = first + column * plan.column_step +
@@ -134,7 +149,7 @@ void transform_weights(const WinogradPlan& plan, const E* weights, Index group, 
                                 {weights + patch.offsets[tap], plan.row_step, plan.column_step},
                                 rows, count);
         }
-        patch.for_each_row(rows, [&](float* const* cells, Index row) {
+        patch.for_each_row(plan, weights, rows, [&](float* const* cells, Index row) {
           to_points(cells, count, points + place + row * matrices.pitch, matrices.matrix_step);
         });
       });
@@ -216,10 +231,51 @@ void write_results(const WinogradPlan& plan, Pixels<E> result, Range tiles, Inde
   });
 }
 
+// Those of a block of tiles, counted through all groups.
+GRADOPS_INLINE float* shared_points(const WinogradPlan& plan, std::byte* shared, Index block) {
+  return reinterpret_cast<float*>(shared) + block * plan.shared_block;
+}
+
+GRADOPS_INLINE TileVerdict* shared_verdicts(const WinogradPlan& plan, float* points) {
+  return reinterpret_cast<TileVerdict*>(points + plan.shared_sources());
+}
+
+// Screens and transforms a few tiles of a block. Each keeps its own row, whatever its verdict.
+template <class E>
+void share_points(const WinogradPlan& plan, const PassArrays& arrays, Index task,
+                  std::byte* scratch) {
+  const Index part = take_coordinate(task, ceil_div(plan.tile_block, plan.shared_tiles));
+  float* const points = shared_points(plan, arrays.shared, task);
+  const Range block = piece(take_coordinate(task, plan.tile_blocks), plan.tile_block, plan.tiles);
+  const Range rows = piece(part, plan.shared_tiles, block.size());
+  if (rows.begin >= block.size()) return;
+  const Range tiles{block.begin + rows.begin, block.begin + rows.end};
+  const auto source = Pixels{arrays.source.of<E>(0), plan.source}.from(task * plan.group_sources);
+  TileVerdict* const verdicts = shared_verdicts(plan, points) + rows.begin;
+  zero(plan.zeros.in<float>(scratch), plan.strip_pitch);
+  screen_tiles(plan, source, tiles, verdicts, scratch);
+  for (Index i = 0; i < rows.size(); ++i) verdicts[i].row = rows.begin + i;
+  for (Index i = 0; i < plan.depth_blocks; ++i) {
+    transform_source(plan, source, tiles, piece(i, plan.depth_block, plan.depth), verdicts,
+                     points + i * plan.source_points.elements(plan.points), scratch);
+  }
+}
+
+// As screen_tiles, from shared verdicts. A task changes some, so it needs a copy.
+GRADOPS_INLINE Index copy_verdicts(const TileVerdict* from, Index tiles, TileVerdict* to) {
+  Index rows = 0;
+  for (Index i = 0; i < tiles; ++i) {
+    to[i] = from[i];
+    if (to[i].method == TileMethod::kWinograd) rows = i + 1;
+  }
+  return rows;
+}
+
 template <class E>
 void winograd(const WinogradPlan& plan, const PassArrays& arrays, Index task, std::byte* scratch) {
   const Index column_block = take_coordinate(task, plan.column_blocks);
   const Range columns = piece(column_block, plan.column_block, plan.columns);
+  float* const shared = plan.shares_points ? shared_points(plan, arrays.shared, task) : nullptr;
   const Range tiles = piece(take_coordinate(task, plan.tile_blocks), plan.tile_block, plan.tiles);
   const Index group = take_coordinate(task, plan.groups), problem = task;
   const Index channel = group * plan.columns + columns.begin;
@@ -232,7 +288,9 @@ void winograd(const WinogradPlan& plan, const PassArrays& arrays, Index task, st
   TileVerdict* const verdicts = plan.verdicts.in<TileVerdict>(scratch);
   const bool designed = magnitudes[0] == 0;
   for (Index i = 0; designed && i < tiles.size(); ++i) verdicts[i] = {TileMethod::kDirect};
-  const Index rows = designed ? 0 : screen_tiles(plan, source, tiles, scratch);
+  const Index rows = designed ? 0
+                     : shared ? copy_verdicts(shared_verdicts(plan, shared), tiles.size(), verdicts)
+                              : screen_tiles(plan, source, tiles, verdicts, scratch);
   for (Index block = 0; block < plan.depth_blocks && rows > 0; ++block) {
     const Range depth = piece(block, plan.depth_block, plan.depth);
     const float* weights = plan.weights.in<float>(scratch);
@@ -244,9 +302,11 @@ void winograd(const WinogradPlan& plan, const PassArrays& arrays, Index task, st
       transform_weights(plan, arrays.weights.of<E>(problem), group, depth, columns,
                         plan.weights.in<float>(scratch));
     }
-    transform_source(plan, source, tiles, depth, verdicts, scratch);
+    float* const sources = shared ? shared + block * plan.source_points.elements(plan.points)
+                                  : plan.sources.in<float>(scratch);
+    if (!shared) transform_source(plan, source, tiles, depth, verdicts, sources, scratch);
     multiply_points(plan, depth,
-                    {.a = {plan.sources.in<float>(scratch), plan.source_points},
+                    {.a = {sources, plan.source_points},
                      .b = {weights, plan.weight_points},
                      .c = {plan.results.in<float>(scratch), plan.result_points},
                      .count = plan.points,
@@ -261,54 +321,92 @@ void winograd(const WinogradPlan& plan, const PassArrays& arrays, Index task, st
                 arrays.deferred.of<std::uint8_t>(problem) + group * plan.result_pixels, scratch);
 }
 
+// Transforms one block of x, or from `depth_blocks` on one of dy, for the weight gradient.
+template <class E>
+void transform_block(const WinogradPlan& plan, const WeightGradArrays& arrays, Index problem,
+                     Index group, Range tiles, Index block, float* points, std::byte* scratch) {
+  if (block < plan.depth_blocks) {
+    const auto x = Pixels{arrays.x.of<E>(problem), plan.source}.from(group * plan.group_sources);
+    const Range depth = piece(block, plan.depth_block, plan.depth);
+    return transform_source(plan, x, tiles, depth, nullptr, points, scratch);
+  }
+  const Range columns = piece(block - plan.depth_blocks, plan.column_block, plan.columns);
+  const auto dy =
+      Pixels{arrays.dy.of<E>(problem), plan.result}.from(group * plan.columns + columns.begin);
+  const auto spread = transforms_of(plan.kind).spread;
+  const MatrixBatch& matrices = plan.result_points;
+  for_each_strip(plan, tiles, [&](const Strip& strip) {
+    read_tiles(plan, StripCells::of_results(plan, strip), dy, columns.size(), plan.result_in_place,
+               scratch, [&](Index tile, const float* const* cells) {
+                 spread(cells, columns.size(), points + tile * matrices.pitch,
+                        matrices.matrix_step);
+               });
+  });
+}
+
+GRADOPS_INLINE float* shared_block(const WinogradPlan& plan, float* points, Index block) {
+  const Index of_x = min(block, plan.depth_blocks);
+  return points + of_x * plan.source_points.elements(plan.points) +
+         (block - of_x) * plan.result_points.elements(plan.points);
+}
+
+template <class E>
+void share_grad_points(const WinogradPlan& plan, const WeightGradArrays& arrays, Index task,
+                       std::byte* scratch) {
+  const Index block = take_coordinate(task, plan.depth_blocks + plan.column_blocks);
+  float* const points = shared_block(plan, shared_points(plan, arrays.shared, task), block);
+  const Range tiles = piece(take_coordinate(task, plan.tile_blocks), plan.tile_block, plan.tiles);
+  zero(plan.zeros.in<float>(scratch), plan.strip_pitch);
+  transform_block<E>(plan, arrays, 0, task, tiles, block, points, scratch);
+}
+
 template <class E>
 void winograd_grad(const WinogradPlan& plan, const WeightGradArrays& arrays, Index task,
                    std::byte* scratch) {
   std::int32_t& largest_term = arrays.largest_terms[task];
-  const Range columns =
-      piece(take_coordinate(task, plan.column_blocks), plan.column_block, plan.columns);
-  const Range depth = piece(take_coordinate(task, plan.depth_blocks), plan.depth_block, plan.depth);
+  const Index column_block = take_coordinate(task, plan.column_blocks);
+  const Index depth_block = take_coordinate(task, plan.depth_blocks);
+  const Range columns = piece(column_block, plan.column_block, plan.columns);
+  const Range depth = piece(depth_block, plan.depth_block, plan.depth);
   const Index group = take_coordinate(task, plan.groups);
   const Index slice = take_coordinate(task, plan.slices.count), problem = task;
-  const auto x = Pixels{arrays.x.of<E>(problem), plan.source}.from(group * plan.group_sources);
-  const auto dy =
-      Pixels{arrays.dy.of<E>(problem), plan.result}.from(group * plan.columns + columns.begin);
   const Transforms& transforms = transforms_of(plan.kind);
-  float* const spread = plan.results.in<float>(scratch);
   float* const sums = plan.weights.in<float>(scratch);
   zero(plan.zeros.in<float>(scratch), plan.strip_pitch);
 
   const Range blocks = plan.slices.tiles_of(slice);
   for (Index block = blocks.begin; block < blocks.end; ++block) {
     const Range tiles = piece(block, plan.tile_block, plan.tiles);
-    transform_source(plan, x, tiles, depth, nullptr, scratch);
-    for_each_strip(plan, tiles, [&](const Strip& strip) {
-      read_tiles(plan, StripCells::of_results(plan, strip), dy, columns.size(),
-                 plan.result_in_place, scratch, [&](Index tile, const float* const* cells) {
-                   transforms.spread(cells, columns.size(),
-                                     spread + tile * plan.result_points.pitch,
-                                     plan.result_points.matrix_step);
-                 });
-    });
-    multiply_points(plan, depth,
-                    {.a = {plan.sources.in<float>(scratch), plan.source_points},
-                     .b = {spread, plan.result_points},
-                     .c = {sums, plan.weight_points},
-                     .count = plan.points,
-                     .rows = depth.size(),
-                     .depth = tiles.size(),
-                     .columns = columns.size(),
-                     .transposes_a = true,
-                     .adds = block > blocks.begin});
+    const auto points_of = [&](Index own, Region region) {
+      if (plan.shares_points) {
+        const Index number = group * plan.tile_blocks + block;
+        return shared_block(plan, shared_points(plan, arrays.shared, number), own);
+      }
+      transform_block<E>(plan, arrays, problem, group, tiles, own, region.in<float>(scratch),
+                         scratch);
+      return region.in<float>(scratch);
+    };
+    multiply_points(
+        plan, depth,
+        {.a = {points_of(depth_block, plan.sources), plan.source_points},
+         .b = {points_of(plan.depth_blocks + column_block, plan.results), plan.result_points},
+         .c = {sums, plan.weight_points},
+         .count = plan.points,
+         .rows = depth.size(),
+         .depth = tiles.size(),
+         .columns = columns.size(),
+         .transposes_a = true,
+         .adds = block > blocks.begin});
   }
 
   Ints<float> largest{};
   for_each_patch(
       plan, group, depth, columns, [&](WeightPatch& patch, Index rows, Index count, Index place) {
-        patch.for_each_row(rows, [&](float* const* cells, Index row) {
-          transforms.gradient(cells, count, sums + place + row * plan.weight_points.pitch,
-                              plan.weight_points.matrix_step, largest);
-        });
+        patch.for_each_row(
+            plan, static_cast<const E*>(arrays.dw.data), rows, [&](float* const* cells, Index row) {
+              transforms.gradient(cells, count, sums + place + row * plan.weight_points.pitch,
+                                  plan.weight_points.matrix_step, largest);
+            });
         for (Index tap = 0; tap < patch.count; ++tap) {
           if (patch.offsets[tap] == patch.kNoTap) continue;
           const GradientSlice<E> dw{arrays.dw, plan.slices.count, problem, slice};
@@ -324,9 +422,9 @@ template <class E>
 using Narrow = std::conditional_t<sizeof(E) == 8, float, E>;
 
 template <class E>
-constexpr WinogradKernels kWinogradKernels = {summarize_filters<Narrow<E>>,
-                                              pack_winograd<Narrow<E>>, winograd<Narrow<E>>,
-                                              winograd_grad<Narrow<E>>};
+constexpr WinogradKernels kWinogradKernels = {
+    summarize_filters<Narrow<E>>, pack_winograd<Narrow<E>>, winograd<Narrow<E>>,
+    share_points<Narrow<E>>,      winograd_grad<Narrow<E>>, share_grad_points<Narrow<E>>};
 
 }  // namespace gradops::GRADOPS_ISA
 

@@ -94,6 +94,9 @@ struct WinogradPlan {
   Index tile_block, tile_blocks, depth_block, depth_blocks, column_block, column_blocks;
   Slices slices;  // of blocks of tiles
   bool packs_weights;
+  // Whether x, and for dw also dy, are transformed ahead, once for all tasks.
+  bool shares_points;
+  Index shared_tiles;  // that one task transforms ahead, in a forward pass or an input gradient
   bool source_in_place, result_in_place;
   Index strip_tiles, strip_pitch;  // the pitch is between the pixels of a strip's copy
 
@@ -102,6 +105,13 @@ struct WinogradPlan {
 
   MatrixBatch source_points, weight_points, result_points;
   Region sources, weights, results, strip, zeros, magnitudes, peaks, verdicts;
+
+  // Shared points have these floats for each group and block of tiles: the blocks of the depth,
+  // and then those of dy's columns, or the tiles' verdicts.
+  Index shared_block;
+  GRADOPS_INLINE Index shared_sources() const {
+    return depth_blocks * source_points.elements(points);
+  }
 
   // The ShortAxes of the phase that a plain tap stands for.
   GRADOPS_INLINE int short_axes(Index plain_tap) const {
@@ -117,8 +127,8 @@ struct WinogradPlan {
 struct WinogradKernels {
   void (*summarize_filters)(const FilterLayout&, const void* first, Index count, FilterSummary*);
   void (*pack)(const WinogradPlan&, const void* weights, void* packed, Index task);
-  TaskKernel<WinogradPlan, PassArrays> forward;
-  TaskKernel<WinogradPlan, WeightGradArrays> weight_grad;
+  TaskKernel<WinogradPlan, PassArrays> forward, share;
+  TaskKernel<WinogradPlan, WeightGradArrays> weight_grad, share_for_grad;
 };
 
 }  // namespace gradops

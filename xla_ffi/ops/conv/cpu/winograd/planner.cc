@@ -4,7 +4,7 @@
 #include <cmath>
 #include <optional>
 
-#include "ops/conv/cpu/winograd/plan.h"
+#include "ops/conv/cpu/winograd/blocks.h"
 #include "ops/conv/cpu/work.h"
 
 namespace gradops {
@@ -160,17 +160,6 @@ double work(const Layer& layer) {
   return sum;
 }
 
-// The smallest multiple of `unit` that cuts `total` into as few pieces as `most` would.
-Index even_block(Index total, Index most, Index unit) {
-  return even_piece(ceil_div(total, unit), most / unit) * unit;
-}
-
-void count_blocks(WinogradPlan& plan) {
-  plan.tile_blocks = ceil_div(plan.tiles, plan.tile_block);
-  plan.depth_blocks = ceil_div(plan.depth, plan.depth_block);
-  plan.column_blocks = ceil_div(plan.columns, plan.column_block);
-}
-
 // An odd number of cache lines between points spreads them over the cache's sets.
 MatrixBatch point_matrices(Index rows, Index columns, const Machine& machine) {
   constexpr Index kLine = kCacheLine / sizeof(float);
@@ -197,7 +186,7 @@ Index lay_out(WinogradPlan& plan, const Machine& machine) {
 
   ScratchLayout layout;
   const auto add = [&](Index floats) { return layout.add(machine.bytes_of_sums(floats)); };
-  plan.sources = add(plan.source_points.elements(plan.points));
+  plan.sources = add(plan.shares_points ? 0 : plan.source_points.elements(plan.points));
   plan.weights = add(plan.packs_weights ? 0 : plan.weight_points.elements(plan.points));
   plan.results = add(plan.result_points.elements(plan.points));
   plan.strip = add(plan.strip_tiles * plan.points * plan.strip_pitch);
@@ -267,7 +256,7 @@ std::optional<ConvTasks> plan_winograd_phase(const Layer& layer, const Extents& 
   if (!chosen) return {};
   const auto owner = std::make_shared<Owner>(Owner{*chosen});
   WinogradPlan& plan = owner->plan;
-  const Index lanes = machine.lanes(), panel = lanes * plan.gemm->panel_vectors;
+  const Index lanes = machine.lanes();
   // The depth's blocks fix the order of the sums; the others may follow the machine.
   plan.depth_block = even_block(plan.depth, kWinogradDepth, lanes);
   const float terms = plan.depth_block + ceil_div(plan.depth, plan.depth_block) + plan.points;
@@ -289,23 +278,7 @@ std::optional<ConvTasks> plan_winograd_phase(const Layer& layer, const Extents& 
                                : kStreamedWinogradTiles;
   // A product takes its rows 6 at a time, or at a small cost any even number from 4 on.
   plan.tile_block = even_block(plan.tiles, most_tiles, plan.tiles > 4 * most_tiles ? 6 : 2);
-  const auto tasks = [&] { return plan.groups * plan.tile_blocks * plan.column_blocks; };
-  // Smaller blocks transform the same values more often, so settle for fewer tasks than elsewhere.
-  for (count_blocks(plan); geometry.problems * tasks() < machine.wanted_tasks() / 4;
-       count_blocks(plan)) {
-    // Fewer tiles cost more if each block transforms its own weights.
-    const bool cuts_tiles =
-        plan.tile_block > 4 && (plan.column_block <= panel ||
-                                plan.tile_block * (plan.packs_weights ? 8 : 2) > plan.column_block);
-    if (cuts_tiles) {
-      plan.tile_block = even_block(plan.tiles, max(4, round_up(plan.tile_block / 2, 2)), 2);
-    } else if (plan.column_block >
-               (geometry.problems * tasks() < machine.threads ? lanes : panel)) {
-      plan.column_block = halved(plan.column_block, plan.columns, lanes);
-    } else {
-      break;
-    }
-  }
+  spread_over_threads(plan, geometry.problems, machine);
   const Index worker_bytes = lay_out(plan, machine);
 
   Packing packing;
@@ -316,9 +289,20 @@ std::optional<ConvTasks> plan_winograd_phase(const Layer& layer, const Extents& 
       kernel(owner->plan, arguments...);
     };
   }
-  return ConvTasks{
-      {tasks(), worker_bytes, bind_plan(machine.kernels<WinogradKernels>().forward, owner), {}},
+  const WinogradKernels& kernels = machine.kernels<WinogradKernels>();
+  const Index tile_blocks = plan.groups * plan.tile_blocks;
+  ConvTasks tasks{
+      {tile_blocks * plan.column_blocks, worker_bytes, bind_plan(kernels.forward, owner), {}},
       packing};
+  if (plan.shares_points) {
+    plan.shared_tiles = ceil_div(plan.tile_block, ceil_div(machine.threads, tile_blocks));
+    const Index verdicts = round_up(plan.tile_block * sizeof(TileVerdict), kCacheLine);
+    plan.shared_block = plan.shared_sources() + verdicts / sizeof(float);
+    tasks.sharing = {tile_blocks * ceil_div(plan.tile_block, plan.shared_tiles),
+                     machine.bytes_of_sums(tile_blocks * plan.shared_block),
+                     bind_plan(kernels.share, owner)};
+  }
+  return tasks;
 }
 
 GradTasks plan_winograd_grad(const Layer& layer) {
@@ -328,29 +312,29 @@ GradTasks plan_winograd_grad(const Layer& layer) {
   WinogradPlan& plan = owner->plan;
   const Index lanes = machine.lanes();
   // The blocks of tiles and their slices fix the order of the sums.
-  plan.tile_block = even_piece(plan.tiles, kWinogradGradTiles);
+  const Index blocks = ceil_div(plan.tiles, kWinogradGradTiles);
+  const Index slices = choose_slices(geometry, ceil_div(blocks, 2), machine).count;
+  plan.tile_block = ceil_div(plan.tiles, round_up(blocks, slices));
   plan.depth_block = even_block(plan.depth, kWinogradDepth, lanes);
   plan.column_block = even_block(plan.columns, kWinogradColumns, lanes);
   count_blocks(plan);
-  plan.slices = {choose_slices(geometry, ceil_div(plan.tile_blocks, 2), machine).count,
-                 plan.tile_blocks};
-  const auto tasks = [&] {
-    return plan.slices.count * plan.groups * plan.depth_blocks * plan.column_blocks;
-  };
-  for (; geometry.problems * tasks() < machine.wanted_tasks() / 4; count_blocks(plan)) {
-    const bool threads_idle = geometry.problems * tasks() < machine.threads;
-    if (plan.column_block > max(plan.depth_block, (threads_idle ? 1 : 2) * lanes)) {
-      plan.column_block = halved(plan.column_block, plan.columns, lanes);
-    } else if (plan.depth_block > (threads_idle ? kLeastWinogradGradRows : 2 * lanes)) {
-      plan.depth_block = halved(plan.depth_block, plan.depth, lanes);
-    } else {
-      break;
-    }
-  }
+  plan.slices = {slices, plan.tile_blocks};
+  spread_grad_over_threads(plan, geometry.problems, machine);
   const Index worker_bytes = lay_out(plan, machine);
-  return {{tasks(), worker_bytes, bind_plan(machine.kernels<WinogradKernels>().weight_grad, owner),
-           winograd_work(layer, work(plan, machine))},
-          plan.slices.count};
+  const WinogradKernels& kernels = machine.kernels<WinogradKernels>();
+  GradTasks tasks{
+      {plan.slices.count * plan.groups * plan.depth_blocks * plan.column_blocks, worker_bytes,
+       bind_plan(kernels.weight_grad, owner), winograd_work(layer, work(plan, machine))},
+      plan.slices.count};
+  if (plan.shares_points) {
+    const Index tile_blocks = plan.groups * plan.tile_blocks;
+    plan.shared_block =
+        plan.shared_sources() + plan.column_blocks * plan.result_points.elements(plan.points);
+    tasks.sharing = {tile_blocks * (plan.depth_blocks + plan.column_blocks),
+                     machine.bytes_of_sums(tile_blocks * plan.shared_block),
+                     bind_plan(kernels.share_for_grad, owner)};
+  }
+  return tasks;
 }
 
 }  // namespace gradops

@@ -208,8 +208,7 @@ class StripPeaks {
 // Gives each tile of a block its verdict. Returns how many Winograd's method gets.
 template <class E>
 Index screen_tiles(const WinogradPlan& plan, Pixels<const E> source, Range tiles,
-                   std::byte* scratch) {
-  TileVerdict* verdict = plan.verdicts.in<TileVerdict>(scratch);
+                   TileVerdict* verdict, std::byte* scratch) {
   std::int32_t rows = 0;
   for_each_strip(plan, tiles, [&](const Strip& strip) {
     const StripPeaks peaks(plan, strip, source, scratch);
