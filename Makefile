@@ -6,6 +6,7 @@
 #   make bench-steps, bench-sweep, bench-costs   time whole models, random layers, transformations
 #   make bench-applications   time models of keras.applications, on JAX and on PyTorch
 #   make bench-programs   time enable() on random programs that are not networks
+#   make bench-cores   time steps on this machine's cores, and simulate them on more
 #   make bench-fit   fit the rates by which enable() chooses between our kernels and XLA
 #   make replay COMMIT=main   show how that commit and the working tree lower programs
 #   make bench-against COMMIT=main   time whole steps of that commit and the working tree
@@ -60,7 +61,7 @@ cmake_build = $(BIN)/cmake --preset $(1) -B $(2) --log-level=WARNING \
 	$(BIN)/cmake --build $(2) --target $(3) --parallel $$(getconf _NPROCESSORS_ONLN)
 
 .PHONY: demo test test-setup bench bench-steps bench-sweep bench-costs bench-programs examples lint
-.PHONY: bench-applications bench-against bench-fit replay
+.PHONY: bench-applications bench-against bench-cores bench-fit replay
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -76,8 +77,8 @@ bench: $(RUNNABLE) $(STAMPS)/group-bench
 	@$(BIN)/python -m benchmarks $(ARGS)
 
 bench-steps bench-applications: $(STAMPS)/group-models
-bench-steps bench-applications bench-sweep bench-costs bench-programs bench-fit: bench-%: \
-		$(RUNNABLE) $(STAMPS)/group-bench
+bench-steps bench-applications bench-sweep bench-costs bench-programs bench-cores \
+		bench-fit: bench-%: $(RUNNABLE) $(STAMPS)/group-bench
 	@$(BIN)/python -m benchmarks.$* $(ARGS)
 
 replay bench-against: $(RUNNABLE) $(STAMPS)/group-bench $(STAMPS)/group-models

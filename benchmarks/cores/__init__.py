@@ -1,0 +1,1 @@
+"""Shows how training steps scale with the number of cores."""
