@@ -1,7 +1,7 @@
 """Reports which kernel each operator in a function gets."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -135,22 +135,21 @@ def _explain(
     if isinstance(fn, jax.stages.Compiled):
         raise TypeError("explain traces fn, so pass the jitted function, not what it compiled to")
     call, arrays = of_arrays(fn, args, kwargs)
-    jaxpr = unwrapped(trace_data(jax.make_jaxpr(call), arrays)[0])
+    closed, data = trace_data(jax.make_jaxpr(call), arrays)
+    jaxpr = unwrapped(closed)
     if platform == "cpu" and is_fusing():
         # The lowering never sees unused operations.
-        used, _ = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
-        optimised = optimise_if_possible(used, devices=_count_devices(arrays.values()))
+        used, _ = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)
+        shardings = [getattr(array, "sharding", None) for array in data.values()]
+        devices = (own.num_devices for own in shardings if own)
+        count = max(jax.sharding.get_abstract_mesh().size, 1, *devices)
+        optimised = optimise_if_possible(used, count, shardings)
         jaxpr = jaxpr if optimised is used else optimised
     return Explanation(
         replace(step, layer=layer_of(stack))
         for equation, in_control_flow, stack in _walk(jaxpr)
         for step in _steps(equation, in_control_flow, platform)
     )
-
-
-def _count_devices(arrays: Iterable[Any]) -> int:
-    shardings = filter(None, (getattr(array, "sharding", None) for array in arrays))
-    return max(jax.sharding.get_abstract_mesh().size, 1, *(own.num_devices for own in shardings))
 
 
 def _walk(

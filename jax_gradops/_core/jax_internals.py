@@ -82,7 +82,8 @@ def replace_rules(
 
 def obstacle_to_fusion() -> str | None:
     """What has changed in JAX, of all that the pass over a program relies on."""
-    stock = getattr(importlib.import_module("jax._src.interpreters.mlir"), "jaxpr_subcomp", None)
+    private = vars(importlib.import_module("jax._src.interpreters.mlir"))
+    stock = "lower_jaxpr_to_module" in private and private.get("jaxpr_subcomp")
     if not callable(stock) or list(inspect.signature(stock).parameters)[:2] != ["ctx", "jaxpr"]:
         return "its function for lowering them has moved"
     for kind, names in _FIELDS.items():
@@ -92,14 +93,15 @@ def obstacle_to_fusion() -> str | None:
     return None
 
 
-def replace_jaxpr_lowering(wrap: Wrap) -> ExitStack:
-    """Wraps the function of a module's context and a jaxpr that lowers the jaxpr's equations."""
+def replace_jaxpr_lowering(of_program: Wrap, of_equations: Wrap) -> ExitStack:
+    """Wraps the function that lowers a program, and that of a module's context and a jaxpr."""
     undo = ExitStack()
     if obstacle := obstacle_to_fusion():
         _warn_of_no_fusion(obstacle)
     else:
         private = importlib.import_module("jax._src.interpreters.mlir")
-        _replace(undo, vars(private), "jaxpr_subcomp", wrap)
+        _replace(undo, vars(private), "lower_jaxpr_to_module", of_program)
+        _replace(undo, vars(private), "jaxpr_subcomp", of_equations)
     return undo
 
 
@@ -153,6 +155,12 @@ def is_annotated(equation: JaxprEqn) -> bool:
     """Whether the user has told XLA where or how to run it."""
     # Newer versions of JAX have a primitive for the first.
     return bool(getattr(equation.ctx, "compute_type", None) or equation.ctx.xla_metadata)
+
+
+def context_on_mesh(context: Any, mesh: jax.sharding.AbstractMesh) -> Any:
+    """An equation's context, as it would be had the equation been traced under that mesh."""
+    with context.manager, jax.sharding.use_abstract_mesh(mesh):
+        return type(context)()
 
 
 def with_own_cache(ctx: Any) -> Any:

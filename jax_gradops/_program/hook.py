@@ -2,7 +2,7 @@
 
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from contextvars import ContextVar
 from functools import wraps
@@ -15,16 +15,18 @@ from jax_gradops._program.pipeline import optimise
 
 # JAX lowers bodies and helper functions through the same function as the program itself.
 _is_inside = ContextVar("is_inside", default=False)
+# Those of the inputs of the program that is being lowered.
+_shardings: ContextVar[Sequence[Any]] = ContextVar("shardings", default=())
 
 
 def is_fusing() -> bool:
     return taking_over.value and switches.value.fuse and not jax_internals.obstacle_to_fusion()
 
 
-def optimise_if_possible(jaxpr: Any, devices: int) -> Any:
+def optimise_if_possible(jaxpr: Any, devices: int, shardings: Sequence[Any]) -> Any:
     """A fault in the pass must not stop a program that runs without it."""
     try:
-        return optimise(jaxpr, devices)
+        return optimise(jaxpr, devices, shardings)
     except Exception:
         warnings.warn(
             "jax_gradops cannot rewrite this program, because of a fault of its own. The program "
@@ -43,7 +45,7 @@ def _optimising(stock: Callable[..., Any]) -> Callable[..., Any]:
         before = _is_inside.set(True)
         try:
             if is_fusing() and tuple(module.platforms) == ("cpu",):
-                jaxpr = optimise_if_possible(jaxpr, devices_of(module))
+                jaxpr = optimise_if_possible(jaxpr, devices_of(module), _shardings.get())
             return stock(module, jaxpr, *args, **kwargs)
         finally:
             _is_inside.reset(before)
@@ -51,6 +53,18 @@ def _optimising(stock: Callable[..., Any]) -> Callable[..., Any]:
     return lower
 
 
+def _noting_shardings(stock: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(stock)
+    def lower(*args: Any, **kwargs: Any) -> Any:
+        before = _shardings.set(kwargs.get("arg_shardings") or ())
+        try:
+            return stock(*args, **kwargs)
+        finally:
+            _shardings.reset(before)
+
+    return lower
+
+
 def install() -> ExitStack:
     """Closing the result removes the pass again."""
-    return jax_internals.replace_jaxpr_lowering(_optimising)
+    return jax_internals.replace_jaxpr_lowering(_noting_shardings, _optimising)

@@ -2,11 +2,12 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from jax_gradops._dropin.translation import has_operations
+from jax_gradops._program.ir.batches import depths_in, place_batch
 from jax_gradops._program.ir.graph import Graph
 from jax_gradops._program.ir.jaxprs import to_graph, to_jaxpr
 from jax_gradops._program.ir.patterns import Rule, rewrite
@@ -84,16 +85,23 @@ IMPROVING: dict[str, Pass] = {
 }
 
 
-def optimise(jaxpr: Any, devices: int) -> Any:
-    """For a whole CPU program. If there is nothing to gain, the result is `jaxpr` itself."""
+def optimise(jaxpr: Any, devices: int, shardings: Sequence[Any] = ()) -> Any:
+    """For a whole CPU program, whose inputs have these shardings.
+
+    If there is nothing to gain, the result is `jaxpr` itself.
+    """
     if not has_operations(jaxpr):
         return jaxpr
     program = to_graph(jaxpr)
     program.is_on_one_device = devices == 1
+    if devices > 1:
+        place_batch(program, shardings)
     edits = []
     for passes in (READING, IMPROVING):
         for name, run in passes.items():
             run(program)
+            if program.shards:
+                program.analysis(depths_in)
             after_pass(name, program)
         edits.append(sum(graph.edits for graph in program.with_bodies()))
     return jaxpr if edits[0] == edits[1] else to_jaxpr(program)

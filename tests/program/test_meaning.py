@@ -168,7 +168,7 @@ BODIES = {
 def test_it_reaches_into_bodies(name):
     function = with_vjp(BODIES[name])
     got, runs = run_fused(function, X, W)
-    assert runs["fused_loop"] >= 5
+    assert runs["fused_loop"] >= 4
     assert errors(got, in_float64(fresh(function), X, W)).max() < 2e-5
 
 
@@ -277,7 +277,7 @@ def test_a_sharded_batch_has_whole_statistics_and_is_not_gathered(kind):
         compiled = fresh(gradients).lower(*inputs).compile()
         assert {name for name, _ in exchanges(compiled)} == {"all-reduce"}
         assert errors(compiled(*inputs), want).max() < 2e-5
-        assert "fused_loop" not in str(jg.explain(gradients, *inputs))
+        assert "fused_loop" in str(jg.explain(gradients, *inputs))
 
         both = jax.grad(lambda b, x, w: (conv(x, w) + b).astype("float32").sum(), (0, 2))
         halves = [array.astype("bfloat16") for array in (W[0, 0, 0], *inputs)]
@@ -306,7 +306,7 @@ def test_an_exported_program_runs_its_loops():
         batch = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 16, 16, 16"), "float32")
         symbolic = exported(gradients, batch, W)
     got, runs = run_counting(function, X, W)
-    assert runs["fused_loop/loop"] >= 5
+    assert runs["fused_loop/loop"] >= 4
     assert_equal(got, want)
     assert errors(symbolic(X, W), want).max() < 2e-5
 

@@ -24,6 +24,7 @@ from support.fusion import (
 from support.runs import run_counting
 
 import jax_gradops as jg
+from jax_gradops._program import pipeline
 
 ACTIVATIONS = {
     "relu": jax.nn.relu,
@@ -125,11 +126,12 @@ def as_in_equinox(x, channels):
 
 
 @pytest.mark.parametrize("norm", [NORMS["batch in two passes"], as_in_equinox])
-def test_a_variance_of_deviations_takes_no_further_pass_backward(norm):
+def test_a_variance_of_deviations_takes_no_further_pass_backward(norm, monkeypatch):
     function, arrays = block(norm, jax.nn.silu, 1), block_inputs(1, width=9)
-    got, runs = run_fused(function, *arrays)
-    # The mean, the variance, the result with the gradient's sums, the gradient, and the residual.
-    assert runs["fused_loop"] == 5
+    got, runs = run_fused(function, *arrays, least_elements=100)
+    monkeypatch.setitem(pipeline.IMPROVING, "variances", pipeline.rules())
+    _, without = run_fused(function, *arrays, least_elements=100)
+    assert runs["fused_loop"] == without["fused_loop"] - 1
     assert errors(got, in_float64(fresh(function), *arrays)).max() < 1e-5
 
 

@@ -2,14 +2,18 @@
 
 import enum
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from jax_gradops._backend import ffi
 from jax_gradops._backend.backends import CPU
+from jax_gradops._backend.shards import Shards, lower_on_shards, shard_shape
+from jax_gradops._core.meshes import retyped
 from jax_gradops._core.spec import Attributes, Call
 from jax_gradops._ops.conv import specs
 from jax_gradops._ops.conv.options import ConvOptions
@@ -41,8 +45,8 @@ class Chain(NamedTuple):
     slices: int
 
 
-# Beside `chain`, its parameters are `types`, those of its results; and `replaced`, the equations
-# that its links stand for.
+# Beside `chain`, its parameters are `types`, those of its results; `replaced`, the equations that
+# its links stand for; and `shards`, if its batch is sharded. `chain` is then one device's part.
 chain_p = Primitive(ffi.PREFIX + "chain")
 chain_p.multiple_results = True
 chain_p.def_abstract_eval(lambda *operands, types, **others: types)
@@ -94,7 +98,25 @@ def check(chain: Chain, operands: Sequence[Any], results: Sequence[Any]) -> None
     CPU.extension.plan(TARGET, given, made, _attributes_of(chain, [*operands, *results]))
 
 
-def _lower(ctx: Any, *operands: Any, chain: Chain, **others: Any) -> Any:
+def on_one_device(chain: Chain, arrays: Sequence[Any], devices: int) -> list[Any]:
+    """The types of a device's part of the chain's first arrays."""
+    return [
+        ShapedArray(own.shape if cut is Cut.WHOLE else shard_shape(own.shape, devices), own.dtype)
+        for own, cut in zip(arrays, chain.cuts, strict=False)
+    ]
+
+
+def _lower(ctx: Any, *operands: Any, chain: Chain, shards: Shards | None, **others: Any) -> Any:
+    if shards:
+        parts = on_one_device(chain, [*ctx.avals_in, *ctx.avals_out], shards.devices)
+
+        def run(*arrays: jax.Array) -> Sequence[jax.Array]:
+            like = partial(retyped, jax.typeof(arrays[0]))
+            types = tuple(like(shape=own.shape, dtype=own.dtype) for own in parts[len(arrays) :])
+            return chain_p.bind(*arrays, chain=chain, shards=None, types=types, replaced=())
+
+        are_divided = [cut is not Cut.WHOLE for cut in chain.cuts[: len(parts)]]
+        return lower_on_shards(ctx, operands, shards, are_divided, run)
     attributes = _attributes_of(chain, [*ctx.avals_in, *ctx.avals_out])
     return jax.ffi.ffi_lowering(TARGET)(ctx, *operands, **ffi.encode(attributes))
 

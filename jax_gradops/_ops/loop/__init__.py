@@ -1,4 +1,4 @@
-"""Fused loops, which only the pass over a whole program makes, and only for one CPU device.
+"""Fused loops, which only the pass over a whole program makes, and only for CPUs.
 
-They come after differentiation, batching and sharding, so they need no spec and no such rules.
+They come after differentiation and batching, so they need no spec and no such rules.
 """

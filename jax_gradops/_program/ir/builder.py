@@ -115,4 +115,5 @@ def is_in_order(shape: Sequence[int], order: Sequence[int]) -> bool:
 @lru_cache(maxsize=4096)
 def _traced(function: Callable[..., Any], static: tuple[Hashable, ...], types: Any) -> Any:
     """Without meshes, since the body of a `shard_map` is edited from outside."""
-    return jax.make_jaxpr(partial(function, *static))(*types)
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+        return jax.make_jaxpr(partial(function, *static))(*types)

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from jax.extend.core import Literal, no_effects
 
 from jax_gradops._backend import route
+from jax_gradops._backend.shards import Shards
 
 T = TypeVar("T")
 
@@ -65,6 +66,12 @@ class Node:
         self.operands[place] = new
         old.readers.remove(self)
         new.readers.append(self)
+
+    def read(self, operands: list[Value]) -> None:
+        for old, new in zip(self.operands, operands, strict=True):
+            old.readers.remove(self)
+            new.readers.append(self)
+        self.operands = operands
 
     def wait_for(self, value: Value) -> None:
         self.after = (*self.after, value)
@@ -126,7 +133,7 @@ class Freedom(enum.IntEnum):
     # Some size is symbolic or some sharding explicit, so types cannot be made up.
     KEEP_SHAPES = 0
     RESHAPE = 1
-    # It runs on one device. XLA could not divide a loop or a product of ours among several.
+    # It runs on one device, or only its batch is sharded. XLA could not divide a loop otherwise.
     FULL = 2
 
 
@@ -140,6 +147,9 @@ class Graph:
     nodes: list[Node]
     end: Node  # which reads the outputs
     is_on_one_device: bool = False
+    # If its batch is sharded: over what, and where its inputs have it. See `batches.py`.
+    shards: Shards | None = None
+    given_depths: dict[Value, int] = field(default_factory=dict)
     in_control_flow: bool = False
     freedom: Freedom = Freedom.KEEP_SHAPES
     edits: int = 0
@@ -157,6 +167,9 @@ class Graph:
         if analyse not in self._analyses:
             self._analyses[analyse] = analyse(self)
         return self._analyses[analyse]
+
+    def forget_analyses(self) -> None:
+        self._analyses = {}
 
     def ancestors(self, roots: Iterable[Node]) -> set[Node]:
         """These nodes, those with effects, and all that they depend on."""

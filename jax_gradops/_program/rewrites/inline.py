@@ -15,14 +15,18 @@ from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Freedom, Graph, Node, Value
 from jax_gradops._program.ir.patterns import Op, Rule, rewrite, rule
 from jax_gradops._program.ir.views import constant_of
+from jax_gradops._program.rewrites.explicit_mesh import keeps_types, make_automatic
 
 
 def open_calls(program: Graph, first: Sequence[Rule]) -> None:
     """The rules `first` may replace a call as a whole."""
     for graph in program.with_bodies():
         rewrite(graph, [*first, inline_call])
-        if _has_plain_types(graph.nodes):
-            graph.freedom = Freedom.FULL if graph.is_on_one_device else Freedom.RESHAPE
+        # Rules leave opaque nodes alone, so those may keep their explicit types.
+        is_converted = make_automatic(graph)
+        if _has_plain_types([n for n in graph.nodes if not (is_converted and keeps_types(n))]):
+            can_divide = graph.is_on_one_device or graph.shards
+            graph.freedom = Freedom.FULL if can_divide else Freedom.RESHAPE
         for node in filter(_can_be_opened, graph.nodes):
             node.bodies = [_opened(jaxpr, node, graph) for jaxpr in jaxprs.jaxprs_of(node)]
 
@@ -80,8 +84,9 @@ def _can_be_opened(node: Node) -> bool:
 def _opened(jaxpr: Any, node: Node, outer: Graph) -> Graph:
     body = jaxprs.to_graph(jaxpr)
     body.in_control_flow = outer.in_control_flow or node.primitive in CONTROL_FLOW
-    body.is_on_one_device = outer.is_on_one_device
+    body.is_on_one_device, body.shards = outer.is_on_one_device, outer.shards
     if node.kind == "shard_map":
+        body.shards = None
         arrays = (value.type for value in body.inputs if isinstance(value.type, ShapedArray))
         body.is_on_one_device = any(array.sharding.mesh.are_all_axes_manual for array in arrays)
     return body

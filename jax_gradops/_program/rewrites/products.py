@@ -10,6 +10,7 @@ from jax_gradops._backend.route import NATIVE_DTYPES
 from jax_gradops._core.geometry import Axis, Window
 from jax_gradops._ops.conv.options import ConvOptions
 from jax_gradops._ops.conv.primitives import forward_p, input_grad_p, weight_grad_p
+from jax_gradops._program.ir.batches import count_shards, is_batch_first
 from jax_gradops._program.ir.builder import Builder, is_in_order
 from jax_gradops._program.ir.graph import Freedom, Graph, Node, Value
 from jax_gradops._program.ir.patterns import Op, rewrite, rule
@@ -79,9 +80,14 @@ class _Matrices:
         self.depth_last = is_in_order(value.shape, [*batch, *free, *summed])
         self.is_matrix = self.depth_last or is_in_order(value.shape, [*batch, *summed, *free])
 
-    def as_images(self, build: Builder) -> Value:
-        sizes = (self.width, self.depth) if self.depth_last else (self.depth, self.width)
-        return build.reshape(self.value, (self.count, 1, *sizes))
+    def as_images(self, build: Builder, images: int) -> Value:
+        rows, channels = (self.width, self.depth) if self.depth_last else (self.depth, self.width)
+        return build.reshape(self.value, (self.count, images, rows // images, channels))
+
+
+def _count_images(graph: Graph, lhs: _Matrices) -> int:
+    """Each device's rows are an image, unless each has matrices of its own."""
+    return count_shards(graph) if lhs.count == 1 else 1
 
 
 def _gains(graph: Graph, product: Node) -> bool:
@@ -101,6 +107,9 @@ def _gains(graph: Graph, product: Node) -> bool:
         or each < LEAST_MULTIPLICATIONS
     ):
         return False
+    with_rows = product.operands[: 1 if lhs.depth_last else 2]
+    if rows % _count_images(graph, lhs) or not all(is_batch_first(graph, v) for v in with_rows):
+        return False
     xla = graph.analysis(Streaming)
     added = xla.added_by_product(product)
     return added <= xla.allowance and cost.product_gain(lhs.count * each, added) >= 0
@@ -110,15 +119,16 @@ def _as_convolution(build: Builder, product: Node) -> Value:
     summed, batch = product.params["dimension_numbers"]
     (lhs, rhs), result = map(_Matrices, product.operands, summed, batch), product.result
     is_weight_grad = not lhs.depth_last
-    rows = lhs.depth if is_weight_grad else lhs.width
+    images = _count_images(build.graph, lhs)
+    rows = (lhs.depth if is_weight_grad else lhs.width) // images
     # JAX writes a weight gradient as the transpose of dy.T @ x.
     swaps = is_weight_grad and all(reader.kind == "transpose" for reader in result.readers)
     first, second = (rhs, lhs) if swaps else (lhs, rhs)
     made = build.add(
         weight_grad_p if is_weight_grad else input_grad_p if rhs.depth_last else forward_p,
-        (lhs.count, 1, first.width, second.width),
-        first.as_images(build),
-        second.as_images(build),
+        (lhs.count, *((1, first.width) if is_weight_grad else (images, rows)), second.width),
+        first.as_images(build, images),
+        second.as_images(build, images if is_weight_grad else 1),
         options=ConvOptions(None, Window((Axis(rows, 1, 1, 1),)), 1, lax.Precision.HIGHEST),
     )
     if not swaps:

@@ -14,6 +14,7 @@ import numpy as np
 from jax_gradops._ops.chain.primitives import MOST_LINKS
 from jax_gradops._ops.loop.code import PLANES, ROWS
 from jax_gradops._program.codegen.box import Sizes, fit
+from jax_gradops._program.ir.batches import count_shards, is_batch_first
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Graph, Node, Value
 from jax_gradops._program.ir.views import before_reshapes, readers_of
@@ -70,7 +71,7 @@ def has_window(layer: Node) -> bool:
 
 def find_chains(graph: Graph, loops: Loops) -> list[Draft]:
     """Gives their layers loops of their own, and takes those out of the others."""
-    layers = list(filter(gains_by_chain, graph.nodes))
+    layers = [node for node in graph.nodes if gains_by_chain(node) and _is_divided(graph, node)]
     # A weight gradient outside would keep the arrays that a chain is there to spare.
     apart = {node for node in graph.nodes if node.kind == WEIGHT_GRAD} - set(layers)
     kept = {before_reshapes(value) for node in apart for value in node.operands}
@@ -116,6 +117,13 @@ def gains_by_chain(layer: Node) -> bool:
     multiplications = x.shape[1] * math.prod(options.window.output_size) * w.size
     gain = cost.chain_gain(max(bytes_of(x), bytes_of(y)), multiplications)
     return is_plain and is_thick and gain > 0
+
+
+def _is_divided(graph: Graph, layer: Node) -> bool:
+    """Whether each device has whole images of its own."""
+    arrays = images_of(layer)
+    lie_alike = all(is_batch_first(graph, images) for images in arrays)
+    return lie_alike and arrays[0].shape[1] % count_shards(graph) == 0
 
 
 def _pair_gradients(layers: list[Node], loops: Loops) -> list[Draft]:

@@ -94,7 +94,7 @@ def _emit(build: Builder, loop: Loop) -> list[Value]:
     )
     attributes = Attributes(box, axes, writer.code.integers(), places)
     params = {"loop": attributes, "in_place": (), "fused": tuple(writer.fused), "types": types}
-    made = build.node(fused_loop_p, types, *operands, **params).results
+    made = build.node(fused_loop_p, types, *operands, shards=build.graph.shards, **params).results
     return [_finished(build, new, *own) for new, own in zip(made, wanted, strict=True)]
 
 

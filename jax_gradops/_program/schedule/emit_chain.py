@@ -8,6 +8,7 @@ import numpy as np
 from jax.core import ShapedArray
 
 from jax_gradops._backend import route
+from jax_gradops._backend.shards import shard_shape
 from jax_gradops._core.geometry import Axis, Window
 from jax_gradops._ops.chain.primitives import (
     MOST_ARRAYS,
@@ -17,9 +18,11 @@ from jax_gradops._ops.chain.primitives import (
     Link,
     chain_p,
     check,
+    on_one_device,
 )
 from jax_gradops._ops.loop.code import ALL_AXES, COLUMNS, PLANES, ROWS, Attributes, Code, Op
 from jax_gradops._ops.loop.primitives import fused_loop_p
+from jax_gradops._program.ir.batches import count_shards
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Graph, Node, Value
 from jax_gradops._program.ir.jaxprs import to_equation
@@ -37,7 +40,9 @@ from jax_gradops._program.schedule.streaming import bytes_of
 # An array as a link sees it.
 _View = tuple[Value, tuple[int, ...], Cut]
 # Enough tasks for many cores, unless their sums would take more than this many bytes.
-_MOST_SLICES, _LEAST_SLICES, _SLICES_BYTES = 128, 16, 2**21
+_MOST_SLICES, _LEAST_SLICES, _SLICES_BYTES = 128, 32, 2**21
+# Bands shrink to give many cores this many. With more, two cores would lose 4% to the overlaps.
+_ENOUGH_BANDS = 32
 # A band has this many times the rows that a window makes it compute again.
 _ROWS_FOR_EACH_OVERLAP = 5
 
@@ -45,8 +50,8 @@ _ROWS_FOR_EACH_OVERLAP = 5
 class _Views:
     """Gives each array one shape, which all of a chain's links take it in."""
 
-    def __init__(self, layers: Sequence[Node]) -> None:
-        self.images = layers[0].operands[0].shape[1]
+    def __init__(self, layers: Sequence[Node], devices: int) -> None:
+        self.images, self.devices = layers[0].operands[0].shape[1], devices
         self.window = next(
             (own.params["options"].window for own in filter(has_window, layers)), None
         )
@@ -70,7 +75,8 @@ class _Views:
                 views.append((before_reshapes(value), (1, self.images, channels), Cut.BY_IMAGE))
             else:
                 views.append((before_reshapes(value), (channels,), Cut.WHOLE))
-        return Link(None, attributes, (), ()), views
+        sizes = shard_shape(attributes.sizes, self.devices)
+        return Link(None, attributes._replace(sizes=sizes), (), ()), views
 
     def of_layer(self, layer: Node) -> tuple[Link, list[_View]]:
         options, arrays = layer.params["options"], [*layer.operands, layer.result]
@@ -88,14 +94,19 @@ class _Views:
         return Link(route.SPECS[layer.primitive], options, (), ()), views
 
     def count_bands(self, views: Sequence[_View]) -> int:
+        """On each device."""
         by_row = [(bytes_of(value), shape[2]) for value, shape, cut in views if cut is Cut.BY_ROW]
-        wanted = min(math.ceil(max(size for size, _ in by_row) / cost.BAND_BYTES), MOST_BANDS)
-        if wanted <= self.images:
+        images, largest = self.images // self.devices, max(by_row)[0] / self.devices
+        in_cache = math.ceil(largest / cost.BAND_BYTES)
+        wanted = min(max(in_cache, min(_ENOUGH_BANDS, 4 * (in_cache - 1))), MOST_BANDS)
+        if wanted <= images:
             return wanted
         overlap = self.window.axes[0].extent - self.window.axes[0].stride if self.window else 0
         tallest = max(rows for _, rows in by_row) // max(_ROWS_FOR_EACH_OVERLAP * overlap, 1)
-        parts = min(round(wanted / self.images), tallest, *(rows for _, rows in by_row))
-        return self.images * max(min(parts, MOST_BANDS // self.images), 1)
+        most = min(tallest, MOST_BANDS // images, *(rows for _, rows in by_row))
+        # A power of two shares out evenly among the usual numbers of cores.
+        parts = min(2 ** round(math.log2(wanted / images)), max(most, 1))
+        return images * 2 ** (parts.bit_length() - 1)
 
 
 def _widened(build: Builder, images: Value) -> Value:
@@ -104,7 +115,12 @@ def _widened(build: Builder, images: Value) -> Value:
     types = (build.type(images.shape, np.dtype("float32")),)
     params = {"in_place": (), "fused": ("convert_element_type",), "types": types}
     return build.node(
-        fused_loop_p, types, images, loop=loop._replace(code=code.integers()), **params
+        fused_loop_p,
+        types,
+        images,
+        loop=loop._replace(code=code.integers()),
+        shards=build.graph.shards,
+        **params,
     ).result
 
 
@@ -125,7 +141,7 @@ def emit_chain(graph: Graph, given_nodes: Sequence[Node]) -> list[Node]:
     """Returns the new nodes. `given_nodes` are the links, in their order."""
     nodes = [link for node in given_nodes for link in _with_wide_sums(graph, node)]
     layers = [node for node in nodes if node.primitive in route.SPECS]
-    shapes = _Views(layers)
+    shapes = _Views(layers, devices := count_shards(graph))
     links = [shapes.of_layer(node) if node in layers else shapes.of_loop(node) for node in nodes]
     views = list(dict.fromkeys(view for _, own in links for view in own))
     operands = [view for view in views if view[0].producer not in nodes]
@@ -145,16 +161,19 @@ def emit_chain(graph: Graph, given_nodes: Sequence[Node]) -> list[Node]:
     chain = Chain(
         links=tuple(placed(node, *own) for node, own in zip(nodes, links, strict=True)),
         cuts=tuple(cut for *_, cut in places),
-        inner_types=tuple(ShapedArray(shape, value.dtype) for value, shape, _ in inner),
+        inner_types=tuple(
+            ShapedArray(shard_shape(shape, devices), v.dtype) for v, shape, _ in inner
+        ),
         bands=bands,
         slices=min(bands, _MOST_SLICES, max(_LEAST_SLICES, _SLICES_BYTES // max(sums, 1))),
     )
     build = Builder(graph, layers[0])
     types = tuple(build.type(shape, value.dtype) for value, shape, _ in results)
     given = [build.reshape(value, shape) for value, shape, _ in operands]
-    check(chain, given, types)
+    parts = on_one_device(chain, [*given, *types], devices)
+    check(chain, parts[: len(given)], parts[len(given) :])
     params = {"chain": chain, "types": types, "replaced": tuple(map(to_equation, nodes))}
-    new = build.node(chain_p, types, *given, **params).results
+    new = build.node(chain_p, types, *given, shards=graph.shards, **params).results
     for (old, *_), value in zip(results, new, strict=True):
         old.replace_by(build.reshape(value, old.shape))
     for node in reversed(nodes):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from jax_gradops._dropin.vocabulary import MOVES
 from jax_gradops._program.codegen import instructions
 from jax_gradops._program.ir import views
+from jax_gradops._program.ir.batches import count_shards, depths_in
 from jax_gradops._program.ir.graph import GIVEN, Graph, Node, Value
 from jax_gradops._program.ir.views import Coverage
 
@@ -55,7 +56,8 @@ def find_members(graph: Graph) -> dict[Value, Member]:
     for node in graph.nodes:
         is_sum = node.kind == "reduce_sum" and node.result.dtype in instructions.FLOATS
         is_possible = (is_sum and not views.is_reshape(node)) or instructions.is_elementwise(node)
-        if is_possible and _is_large_enough(node) and (member := _member_for(node, members)):
+        member = _member_for(node, members) if is_possible and _is_large_enough(node) else None
+        if member and (not graph.shards or _can_be_divided(graph, member)):
             members[node.result] = member
     _join_regions(list(members.values()))
     return members
@@ -66,6 +68,16 @@ def _is_large_enough(node: Node) -> bool:
     maker = node.operands[0].producer if views.is_widening(node) else node
     sizes = node.operands[0].size, node.result.size
     return all(sizes) and (max(sizes) >= LEAST_ELEMENTS or bool(maker.twins and rounds(maker)))
+
+
+def _can_be_divided(graph: Graph, member: Member) -> bool:
+    """Among the devices, along the outermost axis of any box, and with no data moved."""
+    node, depths = member.result.producer, graph.analysis(depths_in)
+    coverages = filter(None, [member.coverage, *(read.coverage for read in member.reads)])
+    sizes = [member.elements, *(coverage[0][0] for coverage in coverages)]
+    whole = node.operands[0] if member.is_sum else member.result
+    lie_alike = depths.get(whole) == 1 and all(depths.get(v, 1) == 1 for v in member.whole_reads)
+    return lie_alike and all(size % count_shards(graph) == 0 for size in sizes)
 
 
 def _member_for(node: Node, members: dict[Value, Member]) -> Member | None:

@@ -1,0 +1,104 @@
+"""With the batch sharded, a step gets the loops, products and chains that it gets on one device."""
+
+import contextlib
+import functools
+import re
+from collections import Counter
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.sharding import PartitionSpec as P
+from support.compare import assert_equal
+from support.devices import DEVICES, exchanges, make_mesh, on_four_devices, place
+from support.fusion import conv, errors, fresh, fusing_at_any_size, normal
+from support.runs import calls_per_pass, run_counting
+
+import jax_gradops as jg
+
+OPTIONS = {"least_elements": 300, "band_bytes": 2000}
+
+
+def norm(y, axes):
+    return (y - y.mean(axes, keepdims=True)) * lax.rsqrt(y.var(axes, keepdims=True) + 1e-3)
+
+
+def loss(weights, x):
+    up, taps, down, bias = weights
+    y = jax.nn.silu(norm(conv(x, up), (0, 1, 2)) + bias)
+    y = jax.nn.relu(norm(conv(y, taps, feature_group_count=12), (0, 1, 2)))
+    y = lax.reduce_window(y, -np.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+    y = y * jax.nn.sigmoid(y.mean((1, 2), keepdims=True))
+    y = jnp.tanh(norm(y @ down, -1))
+    return jnp.square(y - 0.5).mean()
+
+
+def step(weights, x):
+    return jax.value_and_grad(loss)(weights, x)
+
+
+def in_scan(weights, x):
+    return lax.scan(lambda _, own: (None, step(weights, own)), None, jnp.stack([x, -x]))[1]
+
+
+def inputs():
+    *weights, x = normal((3, 3, 4, 12), (3, 3, 1, 12), (12, 6), (12,), (8, 10, 6, 4))
+    return weights, x
+
+
+@functools.cache
+def on_one_device(program):
+    with fusing_at_any_size(**OPTIONS):
+        _, runs = run_counting(fresh(program), *inputs())
+    return jax.device_get(fresh(program)(*inputs())), calls_per_pass(runs)
+
+
+def sharded(mesh, spec=P("data")):  # noqa: B008
+    weights, x = inputs()
+    return place(mesh, weights, [P()] * 4), *place(mesh, [x], [spec])
+
+
+@pytest.mark.parametrize(
+    ("kinds", "program"),
+    [(["Auto"], step), (["Explicit"], step), (["Explicit"] * 2, step), (["Auto"], in_scan)],
+    ids=["automatic", "explicit", "two axes", "scan"],
+)
+@on_four_devices
+def test_the_same_kernels_run_and_nothing_is_gathered(kinds, program):
+    (want, alone), mesh = on_one_device(program), make_mesh(*kinds)
+    arrays = sharded(mesh, P(mesh.axis_names))
+    context = jax.set_mesh(mesh) if "Explicit" in kinds else contextlib.nullcontext()
+    with context, fusing_at_any_size(**OPTIONS):
+        compiled = fresh(program).lower(*arrays).compile()
+        listed = Counter(own.operation for own in jg.explain(program, *arrays))
+    got, runs = run_counting(compiled, *arrays)
+    assert {"chain", "fused_loop"} <= alone.keys() and listed["fused_loop"] > 0
+    assert calls_per_pass(runs) == {name: DEVICES * count for name, count in alone.items()}
+    assert {name for name, _ in exchanges(compiled)} == {"all-reduce"}
+    # The statistics are the whole batch's, or these would differ by a tenth.
+    assert errors(got, want).max() < 1e-5
+
+
+@on_four_devices
+def test_a_half_types_sum_is_rounded_once():
+    def total(x, w):
+        return (conv(x, w) * x).sum((0, 1, 2))
+
+    x = np.ones((8, 13, 10, 4), jnp.bfloat16)
+    x[0, 0, 0], x[2, 0, 0], x[4, 0, 0] = 2, 2, 2
+    w = np.eye(4, dtype=x.dtype)[None, None]
+    with fusing_at_any_size():
+        got, runs = run_counting(fresh(total), *place(make_mesh("Auto"), [x, w], [P("data"), P()]))
+    assert runs["fused_loop/loop"] == DEVICES
+    assert_equal(got, np.full(4, 8 * 13 * 10 + 9).astype(x.dtype))
+
+
+@pytest.mark.parametrize("spec", [P(None, "data"), P("data", "model"), P()], ids=str)
+@on_four_devices
+def test_other_shardings_get_no_loop(spec):
+    arrays = sharded(make_mesh("Auto", "Auto"), spec)
+    with fusing_at_any_size(**OPTIONS):
+        text = fresh(step).lower(*arrays).as_text()
+    assert "gradops_conv" in text and not re.search("gradops_(fused_loop|chain)", text)
