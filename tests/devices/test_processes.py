@@ -1,6 +1,9 @@
 """What needs several processes: `jax.distributed`, and programs that one saves for another."""
 
+import contextlib
+import io
 import json
+import runpy
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,9 +19,11 @@ from jax.sharding import PartitionSpec as P
 from support.compare import assert_equal
 from support.devices import DEVICES, exchanges, handler_inputs, make_mesh
 from support.inputs import arrays
+from support.paths import ROOT
 from support.runs import run_counting, run_python
 
 import jax_gradops as jg
+from jax_gradops import _cpu
 
 LOOPBACK = "127.0.0.1"
 PROCESSES = 2
@@ -69,14 +74,19 @@ def train_together(port, process):
     make = jaxlib._jax.make_gloo_tcp_collectives
     jaxlib._jax.make_gloo_tcp_collectives = partial(make, hostname=LOOPBACK)
     address = f"{LOOPBACK}:{port}"
-    jax.distributed.initialize(
-        address,
-        PROCESSES,
-        int(process),
+    jax.distributed.initialize = partial(
+        jax.distributed.initialize,
         cluster_detection_method="deactivate",
         coordinator_bind_address=address,
         initialization_timeout=120,
     )
+    main = runpy.run_path(str(ROOT / "examples/data_parallel.py"))["main"]
+    options = f"--coordinator {address} --processes {PROCESSES} --process {process} --steps 8"
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        main(options.split())
+    jg.disable()
+    assert _cpu.kernel_runs()["gradops_fused_loop_v1/loop"] > 0
+    losses = [float(line.split()[-1]) for line in printed.getvalue().splitlines() if "loss" in line]
     want = jax.device_get(gradients(with_lax)(X, W))
     for kind in ("Auto", "Explicit"):
         inputs = sharded(make_mesh(kind))
@@ -88,17 +98,19 @@ def train_together(port, process):
         with_operators, mesh=mesh, in_specs=(P("data"), P()), out_specs=P("data")
     )
     check_on_shards(gradients(mapped), sharded(mesh), want)
-    return jax.process_index(), jax.device_count()
+    return jax.process_index(), jax.device_count(), losses
 
 
-def test_two_processes_share_a_batch():
+def test_two_processes_train_the_example_and_share_a_batch():
     with socket.socket() as probe:
         probe.bind((LOOPBACK, 0))
         port = probe.getsockname()[1]
     direct = {"no_proxy": LOOPBACK, "no_grpc_proxy": LOOPBACK}
     start = partial(in_child, train_together, port, devices=DEVICES // PROCESSES, **direct)
     with ThreadPoolExecutor(PROCESSES) as pool:
-        assert list(pool.map(start, range(PROCESSES))) == [[0, DEVICES], [1, DEVICES]]
+        (*first, losses), second = pool.map(start, range(PROCESSES))
+    assert first == [0, DEVICES] and second == [1, DEVICES, losses]
+    assert losses[-1] < 0.9 * losses[0]
 
 
 def save_or_load(folder):
