@@ -1,12 +1,19 @@
 # The checks that need a GPU. They use no network, and take JAX with CUDA, PyTorch and the build
 # tools from $(PYTHON), whose own environment stays as it is.
 #
-#   make gpu-check       every step below; each also runs alone, and builds first if it must
-#   make gpu-build       compile both extensions
-#   make gpu-test        run the GPU tests
-#   make gpu-sanitize    run some under compute-sanitizer: gpu-memcheck, then gpu-racecheck
-#   make gpu-bench       time every family and type, in steps such as gpu-bench-pool-bfloat16
-#   make gpu-bench-steps time whole Flax networks under enable() and in stock JAX
+#   make gpu-check        every stage below; each also runs alone, and builds first if it must
+#   make gpu-build        compile both extensions
+#   make gpu-verify       run python -m jax_gradops check
+#   make gpu-test         run the GPU tests
+#   make gpu-sanitize     run some under compute-sanitizer: gpu-memcheck, then gpu-racecheck
+#   make gpu-bench        time every stencil and type, in stages such as gpu-bench-pool-bfloat16
+#   make gpu-bench-steps  time whole Flax networks under enable() and in stock JAX
+#
+# A stage is stopped after STAGE_SECONDS, and writes to RESULTS as it goes. A stage of gpu-bench
+# leaves out the rows that are there already. These are not part of gpu-check:
+#
+#   make gpu-bench-others  time the general kernels, in stages such as gpu-bench-dense-float32
+#   make gpu-defaults      set the defaults and the docs' tables from RESULTS; needs no GPU
 #
 # These need nvcc and the network, but no GPU:
 #
@@ -19,6 +26,9 @@
 WHEELS ?=
 GPU_WORKERS ?= 8
 COMPUTE_SANITIZER ?= compute-sanitizer
+RESULTS ?= build/gpu/results
+# This leaves two of eight minutes for a build.
+STAGE_SECONDS ?= 360
 
 GPU_DIR := build/gpu
 GPU_VENV := $(GPU_DIR)/venv
@@ -29,11 +39,21 @@ GPU_PYTHON := XLA_PYTHON_CLIENT_PREALLOCATE=false $(GPU_VENV)/bin/python
 GPU_TESTS = $(shell grep -l 'mark\.gpu' tests/*/test_*.py)
 OFFLINE_INSTALL := $(GPU_PYTHON) -m pip install --disable-pip-version-check --no-index
 
-# The families of the float32 layers.
-GPU_FAMILIES := depthwise pool
-GPU_FAMILIES += $(filter-out $(GPU_FAMILIES), \
+# line_first is the 1-D layers with channels first. The others are those of the float32 layers.
+GPU_STENCILS := depthwise pool line line_first
+GPU_OTHERS := $(filter-out $(GPU_STENCILS), \
 	$(shell awk -F, 'NR > 1 && !/float/ && !seen[$$2]++ { print $$2 }' benchmarks/layers.csv))
-GPU_BENCHES := $(foreach family,$(GPU_FAMILIES),$(addprefix gpu-bench-$(family)-,float32 bfloat16))
+benches = $(foreach dtype,$(2),$(foreach family,$(1),gpu-bench-$(family)-$(dtype)))
+GPU_BENCHES := $(call benches,$(GPU_STENCILS) $(GPU_OTHERS),bfloat16 float32 float16)
+GPU_STEPS := $(call benches,steps,bfloat16 float32)
+LINE_FIRST := line conformer_1d --layout channels_first
+
+# Runs a command as a stage: with a limit and a log, and a line in stages.txt on how it ended.
+stage = mkdir -p "$(RESULTS)"; set -o pipefail; \
+	timeout --kill-after 10 $(STAGE_SECONDS) env PYTHONUNBUFFERED=1 $(1) 2>&1 | \
+	tee -a "$(RESULTS)/$@.log"; status=$$?; \
+	echo "$@: exit status $$status after $$SECONDS s" | tee -a "$(RESULTS)/stages.txt"; exit $$status
+gpu-verify gpu-test gpu-memcheck gpu-racecheck $(GPU_BENCHES) $(GPU_STEPS): SHELL := bash
 
 # Finds the packages that it is given, in any version, or takes them from WHEELS.
 need = $(OFFLINE_INSTALL) --quiet $(if $(WHEELS),--find-links "$(WHEELS)",--no-deps) $(1) || \
@@ -43,12 +63,15 @@ need_program = command -v "$(1)" >/dev/null || \
 	{ echo "$(1) was not found: put the CUDA toolkit's bin folder on the PATH." >&2; exit 1; }
 
 .PHONY: gpu-check gpu-build gpu-ready gpu-test gpu-sanitize gpu-memcheck gpu-racecheck gpu-bench
-.PHONY: $(GPU_BENCHES) gpu-bench-steps gpu-analyse test-h100 test-cuda-builds always
+.PHONY: gpu-verify $(GPU_BENCHES) gpu-bench-others $(GPU_STEPS) gpu-bench-steps gpu-defaults
+.PHONY: gpu-analyse test-h100 test-cuda-builds always
 
-gpu-check: gpu-build gpu-test gpu-sanitize gpu-bench gpu-bench-steps
+gpu-check: gpu-build gpu-verify gpu-test gpu-sanitize gpu-bench gpu-bench-steps
 gpu-build: $(GPU_EXTENSION)
 gpu-sanitize: gpu-memcheck gpu-racecheck
-gpu-bench: $(GPU_BENCHES)
+gpu-bench: $(call benches,$(GPU_STENCILS),bfloat16 float32 float16)
+gpu-bench-others: $(call benches,$(GPU_OTHERS),bfloat16 float32)
+gpu-bench-steps: $(GPU_STEPS)
 
 # Without a GPU or the extension, the tests would skip and pass.
 gpu-ready: gpu-build
@@ -57,24 +80,32 @@ gpu-ready: gpu-build
 		{ echo "JAX in $(PYTHON) has no GPU, or the CUDA extension does not load." >&2; exit 1; }
 	@$(call need,pytest pytest-xdist torch tqdm)
 
+gpu-verify: gpu-ready
+	@$(call stage,$(GPU_PYTHON) -m jax_gradops check)
+
 gpu-test: gpu-ready
-	$(GPU_PYTHON) -m pytest $(GPU_TESTS) -m gpu -n $(GPU_WORKERS) $(ARGS)
+	@$(call stage,$(GPU_PYTHON) -m pytest $(GPU_TESTS) -v -m gpu -n $(GPU_WORKERS) $(ARGS))
 
 # XLA's pool would hide an overrun, and so would an allocation right behind. The API errors left
 # out are those of XLA's probing: we check our own launches.
 gpu-memcheck gpu-racecheck: gpu-%: gpu-ready
 	@$(call need_program,$(COMPUTE_SANITIZER))
-	XLA_PYTHON_CLIENT_ALLOCATOR=platform $(COMPUTE_SANITIZER) --tool $* --error-exitcode 1 \
-		--launch-timeout 120 --kernel-name kns=kernel_entry \
+	@$(call stage,XLA_PYTHON_CLIENT_ALLOCATOR=platform $(COMPUTE_SANITIZER) --tool $* \
+		--error-exitcode 1 --launch-timeout 120 --kernel-name kns=kernel_entry \
 		$(if $(filter memcheck,$*),--padding 256 --report-api-errors no) \
-		$(GPU_VENV)/bin/python -m pytest $(GPU_TESTS) -m sanitize $(ARGS)
+		$(GPU_VENV)/bin/python -m pytest $(GPU_TESTS) -v -m sanitize $(ARGS))
 
 $(GPU_BENCHES): gpu-bench-%: gpu-ready
-	@$(GPU_PYTHON) -m benchmarks --device gpu $(subst -, --dtypes ,$*) $(ARGS)
+	@$(call stage,$(GPU_PYTHON) -m benchmarks --device gpu --rounds 3 \
+		$(subst line_first,$(LINE_FIRST),$(subst -, --dtypes ,$*)) \
+		--results "$(RESULTS)/times.csv" $(ARGS))
 
-gpu-bench-steps: gpu-ready
+$(GPU_STEPS): gpu-bench-steps-%: gpu-ready
 	@$(call need,flax)
-	@$(GPU_PYTHON) -m benchmarks.gpu.steps $(ARGS)
+	@$(call stage,$(GPU_PYTHON) -m benchmarks.gpu.steps --dtypes $* $(ARGS))
+
+gpu-defaults: $(RUNNABLE)
+	@$(BIN)/python -m benchmarks.gpu.defaults $(wildcard $(RESULTS)/times.csv)
 
 # Where $(PYTHON) finds its packages. Written only when that changes, which starts afresh.
 $(GPU_DIR)/borrowed.pth: always

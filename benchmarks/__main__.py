@@ -13,9 +13,10 @@ from benchmarks import chart, report
 from benchmarks.case import Case
 from benchmarks.check import WrongResultError
 from benchmarks.gpu import report as gpu_report
+from benchmarks.gpu import results
 from benchmarks.gpu.device import NoGpuError, open_gpu
 from benchmarks.gpu.measure import measure_copy_bandwidth, measure_on
-from benchmarks.layers import DTYPES, LAYERS_CSV, Layer, read_layers, scale, select
+from benchmarks.layers import DTYPES, GPU_LAYERS_CSV, LAYERS_CSV, Layer, read_layers, scale, select
 from benchmarks.limits import measure_limits
 from benchmarks.measure import Measurement, measure
 from benchmarks.operators import CASES_BY_OP, GRADIENT_PASSES, SPLIT_PASSES, cases_of
@@ -31,7 +32,7 @@ from benchmarks.timing import ROUNDS
 from jax_gradops import keep_freed_memory
 from jax_gradops._tools.tables import Table
 
-GPU_DEFAULTS = {"batch_factor": 16, "no_tf32": False}
+GPU_DEFAULTS = {"batch_factor": 16, "no_tf32": False, "results": None}
 DEFAULT_DTYPES = {"cpu": ("float32",), "gpu": ("float32", "bfloat16")}
 
 
@@ -66,9 +67,17 @@ def run_on_gpu(options: argparse.Namespace) -> str:
     bandwidth = measure_copy_bandwidth(device)
     print(gpu_report.describe_run(device, bandwidth, options.layout, options.batch_factor))
     layers = scale(options.layers, options.batch_factor, options.dtypes)
+    done = results.keys_in(options.results) if options.results else set()
+    if done:
+        print(f"Leaving out what {options.results} has already.")
 
     def measure_case(layer: Layer, case: Case, **settings: Any) -> list[Measurement]:
-        return [measure_on(device, bandwidth, layer, case, layout=options.layout, **settings)]
+        if (layer.name, case.pass_name, layer.dtype, options.layout) in done:
+            return []
+        row = measure_on(device, bandwidth, layer, case, layout=options.layout, **settings)
+        if options.results:
+            results.append(options.results, row, device.in_jax.device_kind)
+        return [row]
 
     measurements = print_rows(
         measure_layers(options, layers, measure_case),
@@ -114,7 +123,7 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     add_passes(parser)
     add_layout(parser)
     add_shared(parser, ROUNDS)
-    add("--csv", default=LAYERS_CSV, help="a file of your own layers, in the form of layers.csv")
+    add("--csv", help="a file of your own layers, in the form of layers.csv")
     add("--chart", type=Path, metavar="FILE", help="also draw the families' gradients as an SVG")
     add("--device", choices=("cpu", "gpu"), default="cpu", help="where to run (default: cpu)")
     add(
@@ -126,6 +135,7 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     add = parser.add_argument_group("with --device gpu").add_argument
     add("--batch-factor", type=positive, help="multiplies every batch (default: %(default)s)")
     add("--no-tf32", action="store_true", help="hold the peers to full float32, as we are")
+    add("--results", type=Path, metavar="FILE", help="add the rows that this CSV file lacks to it")
     parser.set_defaults(**GPU_DEFAULTS)
     options = parser.parse_args(argv)
     options.dtypes = options.dtypes or DEFAULT_DTYPES[options.device]
@@ -136,8 +146,12 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error("--layout both and --chart need --device cpu")
     if options.split:
         options.passes = (*options.passes, *SPLIT_PASSES)
+    if options.results and (options.no_stock or not options.results.parent.is_dir()):
+        parser.error("--results needs stock JAX's times, and a directory that exists")
+    usual = [LAYERS_CSV, GPU_LAYERS_CSV] if options.device == "gpu" else [LAYERS_CSV]
     try:
-        options.layers = select(read_layers(options.csv), options.names)
+        files = map(read_layers, [options.csv] if options.csv else usual)
+        options.layers = select([layer for layers in files for layer in layers], options.names)
     except (OSError, ValueError) as error:
         parser.error(str(error))
     for layer in options.layers:

@@ -51,6 +51,8 @@ class Case:
     torch: Sequence[Function]
     flops: float
     least_bytes: float
+    # Like `ours`, with a call for each gradient.
+    apart: Function | None = None
 
     @property
     def dtype(self) -> np.dtype:

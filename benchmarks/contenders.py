@@ -13,6 +13,7 @@ import torch
 from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST, Case, Function, Role
 
 OURS = "ours"
+OURS_APART = "ours, each gradient apart"
 OURS_FLOAT32 = "ours in float32"
 STOCK = "stock JAX"
 TORCH = "PyTorch"

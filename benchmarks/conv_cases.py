@@ -48,6 +48,7 @@ def conv_cases(layer: Layer) -> list[Case]:
             torch=_torch_backends(layer, partial(_torch_gradients, layer, mask)),
             flops=flops * sum(mask),
             least_bytes=dy.nbytes + sum(compress(gradient_bytes, mask)),
+            apart=partial(_each_gradient, ours) if all(mask) else None,
         )
         for pass_name, mask in GRADIENT_MASKS.items()
     ]
@@ -74,8 +75,9 @@ def _plain_counterpart(layer: Layer) -> Layer:
 
 
 def _our_conv(layer: Layer, layout: str, x: jax.Array, w: jax.Array) -> jax.Array:
+    options = layer.window_options | {"padding": [layer.widths] * layer.rank}
     return getattr(jg, layer.op)(
-        x, w, **layer.window_options, groups=layer.groups, layout=layout, implementation="native"
+        x, w, **options, groups=layer.groups, layout=layout, implementation="native"
     )
 
 
@@ -88,7 +90,7 @@ def stock_conv(layer: Layer, layout: str, x: jax.Array, w: jax.Array) -> jax.Arr
         x,
         w,
         window_strides=layer.per_axis(layer.stride),
-        padding=[(layer.padding, layer.padding)] * layer.rank,
+        padding=[layer.widths] * layer.rank,
         rhs_dilation=layer.per_axis(layer.dilation),
         dimension_numbers=(x_axes, w_axes, x_axes),
         feature_group_count=layer.groups,
@@ -123,6 +125,10 @@ def _jax_gradients(
     return list(compress(pullback(dy), mask))
 
 
+def _each_gradient(conv: Callable[..., jax.Array], *arguments: Any) -> list[jax.Array]:
+    return [_jax_gradients(conv, GRADIENT_MASKS[name], *arguments)[0] for name in ("dx", "dw")]
+
+
 def _torch_backends(layer: Layer, function: Callable[..., Any]) -> list[Callable[..., Any]]:
     """PyTorch's own transposed convolution can beat oneDNN's, as with one output channel."""
 
@@ -138,12 +144,18 @@ def _torch_backends(layer: Layer, function: Callable[..., Any]) -> list[Callable
 
 def torch_conv(layer: Layer, x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
     y = torch.ops.aten.convolution(*_lift(layer, x, w), None, *_torch_options(layer))
-    return _unlift(layer, y)[0]
+    (y,) = _unlift(layer, y)
+    # PyTorch pads both ends, so its users crop a causal layer's result.
+    return y[..., *map(slice, layer.out_size)] if layer.causal else y
 
 
 def _torch_gradients(
     layer: Layer, mask: tuple[bool, bool], x: torch.Tensor, w: torch.Tensor, dy: torch.Tensor
 ) -> list[torch.Tensor]:
+    if layer.causal:  # The gradient of that crop.
+        sizes = zip(replace(layer, causal=0).out_size, layer.out_size, strict=True)
+        widths = [width for full, kept in sizes for width in (full - kept, 0)][::-1]
+        dy = torch.nn.functional.pad(dy, widths)
     gradients = torch.ops.aten.convolution_backward(
         *_lift(layer, dy, x, w), None, *_torch_options(layer), (*mask, False)
     )

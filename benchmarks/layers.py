@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 LAYERS_CSV = Path(__file__).with_name("layers.csv")
+# A GPU also gets these, so that every stencil is timed.
+GPU_LAYERS_CSV = LAYERS_CSV.parent / "gpu" / "more_layers.csv"
 DTYPES = ("float32", "float64", "bfloat16", "float16")
 
 
@@ -33,12 +35,15 @@ class Layer:
     groups: int = 1
     dtype: str = "float32"
     adaptive_size: int = 1  # An adaptive pool's output, on every axis.
+    causal: int = 0  # If 1, a convolution is padded at the start alone.
 
     def __post_init__(self) -> None:
         if self.dtype not in DTYPES:
             raise ValueError(
                 f"layer {self.name!r}: dtype must be one of {', '.join(DTYPES)}; got {self.dtype!r}"
             )
+        if self.causal and self.op != "conv":
+            raise ValueError(f"layer {self.name!r}: only a conv can be causal; got {self.op!r}")
 
     @property
     def rank(self) -> int:
@@ -53,12 +58,16 @@ class Layer:
         return self.dilation * (self.window - 1) + 1
 
     @property
+    def widths(self) -> tuple[int, int]:
+        return self.padding, 0 if self.causal else self.padding
+
+    @property
     def out_size(self) -> tuple[int, ...]:
         if self.op.startswith("adaptive"):
             return self.per_axis(self.adaptive_size)
         if self.op == "conv_transpose":
             return tuple((n - 1) * self.stride + self.span - 2 * self.padding for n in self.size)
-        return tuple((n + 2 * self.padding - self.span) // self.stride + 1 for n in self.size)
+        return tuple((n + sum(self.widths) - self.span) // self.stride + 1 for n in self.size)
 
     @property
     def x_shape(self) -> tuple[int, ...]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 
 import jax
@@ -36,6 +36,8 @@ class Measurement:
     notes: Sequence[str] = ()
     layout: str = CHANNELS_LAST  # Ours and stock JAX's.
     kernels: Sequence[str] = ()
+    # On a GPU, the kinds of call that each of our contenders makes.
+    kinds: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
     def peer_over_ours(self) -> float:

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,7 +19,7 @@ from jax_gradops._dropin.equation import Equation
 from jax_gradops._dropin.jaxprs import CONTROL_FLOW, unwrapped
 from jax_gradops._dropin.translation import choose, equations_of
 from jax_gradops._ops.loop.primitives import fused_loop_p
-from jax_gradops._program.hook import is_fusing, optimise_if_possible
+from jax_gradops._program.hook import is_fusing, join_if_on_cuda, optimise_if_possible
 from jax_gradops._tools.scopes import layer_of
 from jax_gradops._tools.tables import counted, shape_text, table
 from jax_gradops._tools.tracing import of_arrays, trace_data
@@ -112,8 +114,7 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     operation     dtype    operands                route   kernel or reason
     conv_forward  float32  1x2x8x8x32, 1x3x3x1x32  native  depthwise_rows
     """
-    # Unlike jax.default_backend(), this tells cuda from rocm.
-    return _explain(jax.export.default_export_platform(), fn, args, kwargs)
+    return _explain(route.expected_platform(), fn, args, kwargs)
 
 
 def explain_for(platform: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
@@ -135,9 +136,11 @@ def _explain(
     if isinstance(fn, jax.stages.Compiled):
         raise TypeError("explain traces fn, so pass the jitted function, not what it compiled to")
     call, arrays = of_arrays(fn, args, kwargs)
-    closed, data = trace_data(jax.make_jaxpr(call), arrays)
+    # Another context would trace again what `jit` has cached.
+    with nullcontext() if platform == route.expected_platform() else route.expecting(platform):
+        closed, data = trace_data(jax.make_jaxpr(call), arrays)
     jaxpr = unwrapped(closed)
-    if platform == "cpu" and is_fusing():
+    if platform == "cpu" and not route.is_cuda(platform) and is_fusing():
         # The lowering never sees unused operations.
         used, _ = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)
         shardings = [getattr(array, "sharding", None) for array in data.values()]
@@ -147,26 +150,30 @@ def _explain(
         jaxpr = jaxpr if optimised is used else optimised
     return Explanation(
         replace(step, layer=layer_of(stack))
-        for equation, in_control_flow, stack in _walk(jaxpr)
+        for equation, in_control_flow, stack in _walk(jaxpr, platform)
         for step in _steps(equation, in_control_flow, platform)
     )
 
 
 def _walk(
-    jaxpr: Jaxpr, in_control_flow: bool = False, outer: str = ""
+    jaxpr: Jaxpr, platform: str, in_control_flow: bool = False, outer: str = ""
 ) -> Iterator[tuple[JaxprEqn, bool, str]]:
     """Every equation, with whether it is inside a loop or a branch, and its whole name stack."""
+    jaxpr = join_if_on_cuda(jaxpr, platform)
     # A chain is listed as its links.
     for equation in (own for step in jaxpr.eqns for own in step.params.get("replaced", [step])):
         stack = f"{outer}/{equation.source_info.name_stack}"
         yield equation, in_control_flow, stack
+        is_inside = in_control_flow or equation.primitive in CONTROL_FLOW
         for inner in jaxprs_in_params(equation.params):
-            yield from _walk(inner, in_control_flow or equation.primitive in CONTROL_FLOW, stack)
+            yield from _walk(inner, platform, is_inside, stack)
 
 
 def _steps(equation: JaxprEqn, in_control_flow: bool, platform: str) -> Iterator[Step]:
     if equation.primitive in route.SPECS:
         yield _own_step(equation, platform)
+    elif equation.primitive in route.WITH_PARTS:
+        yield from _steps_of_parts(equation, platform)
     elif equation.primitive is fused_loop_p:
         yield replace(_step(equation, kernel="loop"), fused=equation.params["fused"])
     elif equation.primitive in registry.ENTRIES or equation.primitive in registry.DECLINED:
@@ -196,6 +203,15 @@ def _own_step(equation: JaxprEqn, platform: str) -> Step:
     if isinstance(choice, str):
         return _step(equation, reason=choice)
     return _step(equation, kernel=choice.plan(call).kernel)
+
+
+def _steps_of_parts(equation: JaxprEqn, platform: str) -> Iterator[Step]:
+    call, backend = route.call_of(equation), route.BACKENDS.get(platform)
+    if backend and route.takes_whole(platform, call):
+        yield _step(equation, kernel=backend.plan(call).kernel)
+        return
+    for part, _ in equations_of(partial(call.spec.lax_route, call.options), call.operands):
+        yield from _steps(part, False, platform)
 
 
 def _lax_steps(equation: JaxprEqn, typed: Equation, platform: str) -> list[Step]:

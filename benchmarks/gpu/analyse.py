@@ -14,7 +14,8 @@ METHOD = """\
 Estimates from the sm_90 machine code; nothing is run.
 Occupancy is the share of a multiprocessor's 2,048 threads that its 65,536 registers allow.
 A stencil's thread runs its main loop once for each step of a segment and of the halo above it,
-and all other instructions once. Every branch counts as taken. That total is divided by the bytes
+and all other instructions once; that of a 1-D layer runs it 8 times. Every branch counts as
+taken, even the one for rows that fill no whole packs. That total is divided by the bytes
 of the thread's own inputs, results and winners. An H100 issues about 10 thread-instructions in
 the time that it moves a byte, so a kernel that needs more cannot reach the speed of a copy."""
 
@@ -24,6 +25,7 @@ _PASSES = {
     ("Depthwise", False): "depthwise",
     ("Depthwise", True): "depthwise dx",
     ("DepthwiseGrad", False): "depthwise dw",
+    ("DepthwiseBackward", True): "depthwise dx+dw",
     ("Max", False): "max pool",
     ("Scatter", True): "max pool dx",
     ("Average", False): "avg pool",
@@ -32,6 +34,9 @@ _PASSES = {
 _STENCIL = re.compile(
     r"(\w+)Stencil<(\w+), Stencil<(\d+), (\d+), (\w+), Tuning<(\d+), (\d+), (\d+), (\d+)>, (\d+)>"
 )
+_LINE = re.compile(r"DepthwiseLine<\w+, Line<(\d+), (\d+), (\d+), (\w+)>, (\w+)>")
+# The runs that a thread of a 1-D layer takes on a large array.
+_ROUNDS = 8
 
 
 class Kernel(NamedTuple):
@@ -50,6 +55,10 @@ class Kernel(NamedTuple):
     def occupancy(self) -> float:
         # Each quarter of a multiprocessor gives whole warps their registers, 8 to a thread.
         return min(512 // (-(-self.registers // 8) * 8), 16) / 16
+
+    @property
+    def element_bytes(self) -> int:
+        return 4 if self.dtype == "float32" else 2
 
 
 class Estimate(NamedTuple):
@@ -89,28 +98,41 @@ def count_instructions(listing: str) -> tuple[int, int]:
     return inside, len(code) - inside
 
 
+def is_stencil(kernel: Kernel) -> bool:
+    return bool(_STENCIL.search(kernel.name) or _LINE.search(kernel.name))
+
+
 def estimate_stencils(binary: str, kernels: Sequence[Kernel]) -> list[Estimate]:
-    stencils = {k.symbol: (k, parts) for k in kernels if (parts := _STENCIL.search(k.name))}
+    stencils = {kernel.symbol: kernel for kernel in kernels if is_stencil(kernel)}
     estimates = []
     for listing in _dump(binary, "-sass", "-fun", ",".join(stencils)).split("Function : ")[1:]:
-        kernel, parts = stencils[listing.split()[0]]
-        size, stride, strip, pack, ahead, steps, depth = map(int, parts.group(3, 4, *range(6, 11)))
-        loop, rest = count_instructions(listing)
-        # The loop is unrolled by the number of steps that are loaded ahead.
-        instructions = rest + loop / max(ahead, 1) * (steps + (size - 1) // stride)
-        elements = 1 + stride ** (2 if depth == 1 else 3)
-        output_bytes = elements * (4 if kernel.dtype == "float32" else 2)
-        output_bytes += parts[1] in ("Max", "Scatter")
-        estimates.append(
-            Estimate(
-                kernel,
-                _PASSES[parts[1], parts[5] == "true"],
-                "x".join([str(size)] * (2 if depth == 1 else 3)),
-                stride,
-                instructions / (steps * strip * pack * output_bytes),
-            )
-        )
+        kernel, counts = stencils[listing.split()[0]], count_instructions(listing)
+        if parts := _STENCIL.search(kernel.name):
+            estimates.append(_of_stencil(kernel, parts, *counts))
+        elif parts := _LINE.search(kernel.name):
+            estimates.append(_of_line(kernel, parts, *counts))
     return sorted(estimates, key=lambda row: (*row[1:4], row.kernel.dtype))
+
+
+def _of_stencil(kernel: Kernel, parts: re.Match[str], loop: int, rest: int) -> Estimate:
+    size, stride, strip, pack, ahead, steps, depth = map(int, parts.group(3, 4, *range(6, 11)))
+    # The loop is unrolled by the number of steps that are loaded ahead.
+    instructions = rest + loop / max(ahead, 1) * (steps + (size - 1) // stride)
+    rank, inputs = 2 if depth == 1 else 3, 2 if parts[1] == "DepthwiseBackward" else 1
+    output_bytes = (1 + inputs * stride**rank) * kernel.element_bytes
+    output_bytes += parts[1] in ("Max", "Scatter")
+    operation, window = _PASSES[parts[1], parts[5] == "true"], "x".join([str(size)] * rank)
+    per_byte = instructions / (steps * strip * pack * output_bytes)
+    return Estimate(kernel, operation, window, stride, per_byte)
+
+
+def _of_line(kernel: Kernel, parts: re.Match[str], loop: int, rest: int) -> Estimate:
+    taps, run, pack = map(int, parts.group(1, 2, 3))
+    channels_first, gradients = (flag == "true" for flag in parts.group(4, 5))
+    cells = run * (1 if channels_first else pack) * (3 if gradients else 2)
+    operation = f"1-D {'NCW' if channels_first else 'NWC'}{' dx+dw' * gradients}"
+    per_byte = (rest / _ROUNDS + loop) / (cells * kernel.element_bytes)
+    return Estimate(kernel, operation, str(taps), 1, per_byte)
 
 
 def installed_extension() -> str:
@@ -135,7 +157,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     kernels = read_kernels(binary)
     columns = ("registers", "stack, bytes", "occupancy")
 
-    labels = {"stencil": 12, "window": 6, "stride": 6, "dtype": 8}
+    labels = {"stencil": 20, "window": 7, "stride": 6, "dtype": 8}
     table = Table([*labels.items(), *columns, "instructions/byte"], options.markdown)
     print(METHOD, "", table.header(), sep="\n")
     for kernel, operation, window, stride, per_byte in estimate_stencils(binary, kernels):
@@ -144,7 +166,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     others = defaultdict(list)
     for kernel in kernels:
-        if not _STENCIL.search(kernel.name):
+        if not is_stencil(kernel):
             family = re.findall(r"kernel_entry<(?:EachItem<\w+, )?(\w+)", kernel.name)[0]
             others[family, kernel.dtype].append(kernel)
     table = Table([("kernel", 16), ("dtype", 8), *columns], options.markdown)

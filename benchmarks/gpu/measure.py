@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST, Case
 from benchmarks.check import PEER_HALF_TOLERANCE, TOLERANCES, WrongResultError
-from benchmarks.contenders import OURS, PEERS, STOCK, Contender
+from benchmarks.contenders import OURS, OURS_APART, PEERS, STOCK, Contender
 from benchmarks.gpu.check import check_on_device
 from benchmarks.gpu.contenders import (
     Queued,
@@ -19,6 +19,7 @@ from benchmarks.gpu.contenders import (
     torch_queued,
 )
 from benchmarks.gpu.device import Device
+from benchmarks.gpu.results import kinds_of
 from benchmarks.layers import Layer
 from benchmarks.measure import Measurement, call_once, fastest_by_library
 from benchmarks.timing import ROUNDS, time_alternately
@@ -52,8 +53,12 @@ def measure_on(
     label, notes = f"{layer.name} {layer.dtype} {case.pass_name}", []
     with jax.default_device(device.in_jax), jax.enable_x64(case.dtype == np.float64):
         expected = reference_results(device, case)
-        ours = jax_contender(device, OURS, case.ours, case, layout)
-        _check(label, layer, case, ours, expected)
+        functions, kinds = {OURS: case.ours}, {OURS: kinds_of(case.ours, case, layout)}
+        if case.apart and (apart := kinds_of(case.apart, case, layout)) != kinds[OURS]:
+            functions[OURS_APART], kinds[OURS_APART] = case.apart, apart
+        ours = [jax_contender(device, name, own, case, layout) for name, own in functions.items()]
+        for contender in ours:
+            _check(label, layer, case, contender, expected)
         in_torch = [
             torch_contender(device, function, case, order)
             for function in case.torch
@@ -72,7 +77,7 @@ def measure_on(
                 _check(label, layer, case, peer, expected)
             except WrongResultError as error:
                 notes.append(str(error))
-        seconds = _seconds_per_pass([ours, *peers], rounds)
+        seconds = _seconds_per_pass([*ours, *peers], rounds)
 
     return Measurement(
         layer,
@@ -82,6 +87,7 @@ def measure_on(
         limit_seconds=case.least_bytes / bandwidth,
         notes=notes,
         layout=layout,
+        kinds=kinds,
     )
 
 
@@ -99,7 +105,7 @@ def _check(
 
 
 def _seconds_per_pass(contenders: Sequence[Queued], rounds: int) -> dict[Contender, float]:
-    seconds = time_alternately(
-        {contender: contender.call_seconds for contender in contenders}, rounds
-    )
+    # Brief turns will do, since a call is many passes and the host's threads do not slow the GPU.
+    first_calls = {contender: contender.call_seconds for contender in contenders}
+    seconds = time_alternately(first_calls, rounds, brief=True)
     return {contender: seconds[contender] / contender.passes_per_call for contender in contenders}

@@ -17,6 +17,7 @@ import jax_gradops as jg
 from benchmarks import timing
 from benchmarks.options import positive
 from benchmarks.steps import flax_networks, sizes
+from jax_gradops._backend.cuda_defaults import trying_stencils
 from jax_gradops._tools.tables import Table
 
 NETWORKS = {
@@ -25,7 +26,14 @@ NETWORKS = {
     "convnext_t": flax_networks.ConvNeXt(sizes.CONVNEXT_T),
 }
 DTYPES = ("float32", "bfloat16")
-COLUMNS = ("ours, ms", "stock JAX, ms", "stock/ours", "gradients differ by")
+# Under enable() with the present defaults, and with every stencil, whether or not it has won.
+ROUTES = ("defaults", "stencils", "stock JAX")
+COLUMNS = (
+    *(f"{name}, ms" for name in ROUTES),
+    "stock/defaults",
+    "stock/stencils",
+    "gradients differ by",
+)
 # Queued together, so that the GPU does not wait for the host between them.
 STEPS = 5
 
@@ -55,8 +63,11 @@ def draw_inputs(model: linen.Module, batch: int, size: int, dtype: str) -> tuple
     return jax.device_put((jax.tree.map_with_path(draw, types), images))
 
 
-def _lower(model: linen.Module, inputs: Sequence[Any], ours: bool) -> Any:
-    with jg.enabled() if ours else nullcontext():
+def _lower(model: linen.Module, inputs: Sequence[Any], route: str) -> Any:
+    with (
+        nullcontext() if route == "stock JAX" else jg.enabled(),
+        trying_stencils(route == "stencils"),
+    ):
         return jax.jit(partial(loss_gradient, model)).lower(*inputs)
 
 
@@ -68,14 +79,15 @@ def _seconds(step: Callable[[], Any]) -> float:
 
 
 def _cells(steps: Sequence[Callable[[], Any]]) -> list[str]:
-    got, want = (
+    *got, want = (
         np.concatenate([np.ravel(leaf).astype(np.float32) for leaf in jax.device_get(leaves)])
         for leaves in (jax.tree.leaves(step()) for step in steps)
     )
     rounds = timing.in_rounds([partial(_seconds, step) for step in steps])
-    ours, stock = map(statistics.median, rounds)
-    difference = np.linalg.norm(got - want) / np.linalg.norm(want)
-    return [f"{ours * 1e3:.2f}", f"{stock * 1e3:.2f}", f"{stock / ours:.2f}", f"{difference:.1e}"]
+    times = list(map(statistics.median, rounds))
+    difference = np.max([np.linalg.norm(own - want) for own in got]) / np.linalg.norm(want)
+    ratios = (f"{times[-1] / own:.2f}" for own in times[:-1])
+    return [*(f"{own * 1e3:.2f}" for own in times), *ratios, f"{difference:.1e}"]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -95,7 +107,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         for name in options.networks:
             for dtype in options.dtypes:
                 inputs = draw_inputs(NETWORKS[name], options.batch, options.size, dtype)
-                lowered = (_lower(NETWORKS[name], inputs, ours) for ours in (True, False))
+                lowered = (_lower(NETWORKS[name], inputs, route) for route in ROUTES)
                 rows[name, dtype] = inputs, [pool.submit(each.compile) for each in lowered]
     table = Table([("network", 12), ("dtype", 8), *COLUMNS], options.markdown)
     print("", table.header(), sep="\n")

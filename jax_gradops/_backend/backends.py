@@ -1,6 +1,7 @@
 """The platforms that have kernels: which kernel a call gets there, and how it is launched."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from types import ModuleType
@@ -8,7 +9,15 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 
-from jax_gradops._backend import ffi, native, partition, stand_ins, thread_pool, transposes
+from jax_gradops._backend import (
+    cuda_defaults,
+    ffi,
+    native,
+    partition,
+    stand_ins,
+    thread_pool,
+    transposes,
+)
 from jax_gradops._core.spec import Attributes, Call
 
 
@@ -73,7 +82,7 @@ class Cpu(Backend):
 
 
 class Cuda(Backend):
-    """Its handlers take only the standard layout."""
+    """Most of its kernels take only the standard layout."""
 
     name = "cuda"
     has_wide_sums = True
@@ -82,14 +91,24 @@ class Cuda(Backend):
         return next(filter(None, (_probe(self.extension, gpu) for gpu in local_gpus())), None)
 
     def reason_to_decline(self, call: Call) -> str | None:
-        slower = call.target.slower_on_cuda
-        reason = slower(call, self.plan(call).kernel) if callable(slower) else slower
-        if reason is None and any(call.spec.layout_flags(call.options).values()):
-            reason = "our kernels would transpose channels-first arrays"
+        reason = call.target.slower_on_cuda
+        reason = reason or cuda_defaults.reason_to_decline(call, self.plan(call).kernel)
         return reason and f"the default on cuda: {reason}"
 
+    def attributes(self, call: Call) -> Attributes:
+        flags = call.spec.layout_flags(call.options)
+        return super().attributes(call) | {name: True for name in flags if flags[name]}
+
+    def _arranged(self, call: Call) -> transposes.Transposed:
+        """The call as it is, unless its plan refuses the layout."""
+        if any(call.spec.layout_flags(call.options).values()):
+            with suppress(ValueError):
+                super().plan(call)
+                return transposes.unchanged(call)
+        return transposes.to_standard_layout(call)
+
     def plan(self, call: Call, threads: int | None = None) -> Plan:
-        return super().plan(transposes.to_standard_layout(call).call, threads)
+        return super().plan(self._arranged(call).call, threads)
 
     def launch_of(self, call: Call) -> ffi.Launch:
         return super().launch_of(call)._replace(workspace_bytes=self.plan(call).workspace_bytes)
@@ -97,7 +116,7 @@ class Cuda(Backend):
     def run(self, call: Call, *operands: jax.Array) -> Sequence[jax.Array]:
         adapter = call.target.cuda_adapter
         launch = super().run if adapter is None else partial(adapter, super().run)
-        return transposes.to_standard_layout(call).run(launch, *operands)
+        return self._arranged(call).run(launch, *operands)
 
 
 def local_gpus() -> Sequence[Any]:

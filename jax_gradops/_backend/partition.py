@@ -91,8 +91,13 @@ def run(
         is_partial = declared.role is Role.BATCH_SUM and shards > 1
         return cast(array.sum(1) if is_partial else array.reshape(wanted.shape), wanted.dtype)
 
+    def dtype(declared: Result) -> np.dtype:
+        return declared.dtype(
+            options, element if declared.role is Role.BATCH_SUM else operand_element
+        )
+
     types = [
-        ((problems, shards, *shard_shape(declared, result.shape)), declared.dtype(options, element))
+        ((problems, shards, *shard_shape(declared, result.shape)), dtype(declared))
         for declared, result in zip(spec.results, call.results, strict=True)
     ]
     if launch.workspace_bytes is not None:

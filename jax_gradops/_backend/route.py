@@ -24,9 +24,25 @@ _NOT_BUILT = f"this build of jax_gradops has no CUDA kernels; {HOW_TO_BUILD_CUDA
 
 # The spec of each primitive that has an FFI target. `register` fills it.
 SPECS: dict[Primitive, Spec] = {}
+# Instead, those of the primitives that have parts.
+WITH_PARTS: dict[Primitive, Spec] = {}
 # For options that only the CPU's kernels take: from them, a function of other primitives that every
 # other route runs instead; or None.
 COMPOSITES: dict[Spec, Callable[[Any], Callable[..., jax.Array] | None]] = {}
+
+# Sets the platform that tracing expects, in place of JAX's default one.
+expecting = jax.make_user_context(default_value=None)
+
+
+def expected_platform() -> str:
+    """Only speed may depend on this guess, made while tracing: our primitives lower for all."""
+    # Unlike jax.default_backend(), this tells cuda from rocm.
+    return expecting.value or jax.export.default_export_platform()
+
+
+def is_cuda(platform: str) -> bool:
+    """The tests' emulator gives the CPU platform CUDA's backend."""
+    return platform == "cuda" or isinstance(BACKENDS.get(platform), backends.Cuda)
 
 
 def _unless_native(options: Options, obstacle: str) -> str:
@@ -71,19 +87,38 @@ def choose(platform: str, call: Call) -> Backend | str:
     return backend
 
 
+def takes_whole(platform: str, call: Call) -> bool:
+    """For a call that has parts: whether it gets one kernel for them all."""
+    backend, target = BACKENDS.get(platform), call.spec.target
+    if backend is None or target is None or target.name not in backend.targets:
+        return False
+    return choose(platform, call) is backend and backend.plan(call).kernel != "separate"
+
+
 def call_of(equation: JaxprEqn) -> Call:
-    """For an equation whose primitive is in `SPECS`."""
+    """For an equation of a primitive in `SPECS` or `WITH_PARTS`."""
     operands, results = ([v.aval for v in side] for side in (equation.invars, equation.outvars))
-    return Call(SPECS[equation.primitive], equation.params["options"], operands, results)
+    spec = SPECS.get(equation.primitive) or WITH_PARTS[equation.primitive]
+    return Call(spec, equation.params["options"], operands, results)
+
+
+def call_for(primitive: Primitive, options: Options, *operands: Any) -> Call:
+    """The call that binding the primitive on operands of these types would make."""
+    results = jax.tree.leaves(primitive.abstract_eval(*operands, options=options)[0])
+    return Call(SPECS.get(primitive) or WITH_PARTS[primitive], options, operands, results)
 
 
 def calls_among(equations: Sequence[JaxprEqn]) -> list[Call]:
-    return [call_of(equation) for equation in equations if equation.primitive in SPECS]
+    """Those with an FFI target."""
+    ours = (own for own in equations if own.primitive in SPECS or own.primitive in WITH_PARTS)
+    return [call for call in map(call_of, ours) if call.spec.target]
 
 
 def register(primitive: Primitive, spec: Spec) -> None:
     """Gives `primitive` its lowerings, on every platform."""
-    if spec.target is not None:
+    if spec.has_parts:
+        WITH_PARTS[primitive] = spec
+    elif spec.target is not None:
         SPECS[primitive] = spec
     for platform in (None, *BACKENDS):
         mlir.register_lowering(primitive, partial(_lower, spec, platform), platform=platform)
@@ -97,6 +132,9 @@ def _lower(spec: Spec, platform: str | None, ctx: Any, *operands: Any, options: 
     ctx = ctx.replace(avals_in=_strong(ctx.avals_in), avals_out=_strong(ctx.avals_out))
     devices = partition.devices_of(ctx.module_context)
     call = Call(spec, options, ctx.avals_in, ctx.avals_out, devices)
+    if spec.has_parts and not takes_whole(platform, call):
+        parts = partial(spec.lax_route, options)
+        return mlir.lower_fun(lambda *arrays: jax.tree.leaves(parts(*arrays)))(ctx, *operands)
     choice = None if spec.target is None else choose(platform, call)
     composite = COMPOSITES[spec](options) if spec in COMPOSITES else None
     if composite and not isinstance(choice, backends.Cpu):

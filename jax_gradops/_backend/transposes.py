@@ -40,6 +40,11 @@ def transposed(call: Call, operands: Sequence[Order], results: Sequence[Order]) 
     return Transposed(inner, operands, results)
 
 
+def unchanged(call: Call) -> Transposed:
+    sides = call.operands, call.results
+    return Transposed(call, *([tuple(range(array.ndim)) for array in side] for side in sides))
+
+
 def to_standard_layout(call: Call) -> Transposed:
     """The call with every layout flag of its spec off."""
     spec, flags = call.spec, call.spec.layout_flags(call.options)

@@ -97,9 +97,8 @@ class Target:
     stand_in: Callable[[Call, int, Any, int], int] = any_number
     # Those that only the CPU's handler takes.
     cpu_attributes: Callable[[Any], Attributes] = no_attributes
-    # Why XLA is expected to be faster, and so serves `implementation=None`; None if it is not.
-    # One answer for all calls, or a function of the call and of the kernel that it would get.
-    slower_on_cuda: str | Callable[[Call, str], str | None] | None = None
+    # Why XLA serves `implementation=None` there, even if our kernel alone is faster.
+    slower_on_cuda: str | None = None
     # `cuda_adapter(launch, call, *operands)` runs in place of `launch(call, *operands)`.
     cuda_adapter: Callable[..., Sequence[jax.Array]] | None = None
 
@@ -124,6 +123,9 @@ class Spec:
     # For a primitive on arrays of any shape: whether, under given options, their axis after P can
     # be treated as a batch. If not, all are PER_PROBLEM. `vmap` never merges into such an axis.
     has_batch: Callable[[Any], bool] | None = None
+    # It stands for several of our primitives, which `lax_route` binds, in the caller's layout.
+    # Those run unless a backend has one kernel for the whole call.
+    has_parts: bool = False
 
     def __post_init__(self) -> None:
         roles = {operand.role for operand in self.operands}

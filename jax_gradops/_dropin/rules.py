@@ -31,8 +31,7 @@ _in_control_flow = ContextVar("in_control_flow", default=False)
 
 
 def _while_tracing(equation: Equation) -> Replacement | None:
-    # Only speed depends on this guess at the platform: our primitives lower for all of them.
-    platform = jax.export.default_export_platform()
+    platform = route.expected_platform()
     # Where control flow would decide the matter, it is left to the lowering, which knows.
     inside, outside = (
         choose(platform, replace(equation, in_control_flow=b)) for b in (True, False)

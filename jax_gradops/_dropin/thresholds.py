@@ -5,8 +5,6 @@ from collections.abc import Sequence
 import jax
 from jax.extend.core import JaxprEqn, primitives
 
-from jax_gradops._backend.backends import BACKENDS
-from jax_gradops._backend.route import calls_among
 from jax_gradops._dropin import costs
 from jax_gradops._dropin.equation import Equation
 from jax_gradops._dropin.jaxprs import is_real_transpose
@@ -40,15 +38,11 @@ def compare_cpu_times(
 
 
 def compare_on_cuda(equation: Equation, steps: Sequence[JaxprEqn]) -> str | None:
-    """Why a GPU is better left to XLA than to our `steps`, or None."""
-    backend = BACKENDS["cuda"]
-    assert backend is not None
+    """Why a GPU is better left to XLA than to our `steps`, even if their kernels have won."""
     if equation.primitive is primitives.reduce_window_sum_p or (
         equation.primitive in _CHOICES and not equation.differentiated
     ):
         return FUSED_ON_CUDA
-    if not all(backend.plan(call).kernel.endswith("_stencil") for call in calls_among(steps)):
-        return "on a GPU, only common windows on channels-last arrays have kernels built for speed"
     if any(map(is_real_transpose, steps)):
         return "on a GPU, the transposes that the kernels need would cost more than they save"
     return None

@@ -5,15 +5,16 @@ from functools import lru_cache
 from typing import Any
 
 import jax
-from jax.extend.core import JaxprEqn
+from jax.extend.core import JaxprEqn, primitives
+from jax.interpreters import partial_eval
 
-from jax_gradops._backend import route
+from jax_gradops._backend import cuda_defaults, route
 from jax_gradops._core import jax_internals
 from jax_gradops._core.meshes import call_on_mesh
 from jax_gradops._core.options import Options
 from jax_gradops._dropin import registry, thresholds
 from jax_gradops._dropin.equation import Equation, Replacement, Translation
-from jax_gradops._dropin.jaxprs import Equations, equations_in
+from jax_gradops._dropin.jaxprs import Equations, equations_in, unwrapped
 from jax_gradops._dropin.vocabulary import is_understood
 
 _UNKNOWN = "it has a parameter that this release of jax_gradops does not know"
@@ -55,7 +56,7 @@ def choose(platform: str, equation: Equation, timed: bool = True) -> Replacement
     if isinstance(entry, registry.Rewrite):
         if not is_understood(equation.primitive, equation.params):
             return _UNKNOWN
-        if platform == "cuda" and not equation.differentiated:
+        if route.is_cuda(platform) and not equation.differentiated:
             return thresholds.FUSED_ON_CUDA
         return entry.rewrite(equation.params)
     translation = translate(entry, equation)
@@ -63,20 +64,50 @@ def choose(platform: str, equation: Equation, timed: bool = True) -> Replacement
         return translation
     if reason := translation.gathers or translation.slower:
         return reason
-    # Our own XLA route is no faster than the equation as it stands.
-    steps = _steps(translation.run, equation.operands)
-    for call in route.calls_among(steps):
-        choice = route.choose(platform, call)
-        if isinstance(choice, str):
-            return choice
-    if platform == "cuda" and not translation.required:
-        return thresholds.compare_on_cuda(equation, steps) or translation.run
+    if route.is_cuda(platform):
+        return _reason_on_cuda(platform, equation, translation) or translation.run
+    if reason := _reason_for_any(platform, _steps(translation.run, equation.operands)):
+        return reason
     # The estimates are a CPU's, and say nothing of other platforms.
     if timed and platform == "cpu" and not translation.required:
         steps = timed_steps(translation, equation)
         if reason := thresholds.compare_cpu_times(entry, equation, steps):
             return translation.with_xla or reason
     return translation.run
+
+
+def _reason_for_any(platform: str, steps: Sequence[JaxprEqn]) -> str | None:
+    """Why one of our calls would take our XLA route, which is no faster than the equation."""
+    choices = (route.choose(platform, call) for call in route.calls_among(steps))
+    return next((choice for choice in choices if isinstance(choice, str)), None)
+
+
+def _reason_on_cuda(platform: str, equation: Equation, translation: Translation) -> str | None:
+    # Stock JAX refuses such a pool's gradient. Its wrong convolutions are the CPU's alone.
+    if translation.required and equation.primitive is not primitives.conv_general_dilated_p:
+        return None
+    if equation.differentiated:
+        settings = platform, route.BACKENDS[platform], cuda_defaults.trying_stencils.value
+        steps = _gradient_steps(translation.run, equation.operands, *settings)
+    else:
+        steps = _steps(translation.run, equation.operands)
+    return thresholds.compare_on_cuda(equation, steps) or _reason_for_any(platform, steps)
+
+
+@lru_cache(maxsize=4096)
+def _gradient_steps(
+    run: Replacement, types: tuple[Any, ...], platform: str, *also_depends_on: Any
+) -> list[JaxprEqn]:
+    """What its gradients need. A layer's forward pass is chosen apart, as it is lowered."""
+
+    def gradients(*operands: jax.Array) -> Any:
+        y, pull_back = jax.vjp(run, *operands)
+        return pull_back(jax.numpy.zeros_like(y))
+
+    with route.expecting(platform):
+        jaxpr = unwrapped(jax.make_jaxpr(gradients)(*_plain(types)))
+    used, _ = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
+    return [step for step, _ in equations_in(used)]
 
 
 def timed_steps(translation: Translation, equation: Equation) -> list[JaxprEqn]:
@@ -91,9 +122,12 @@ def _steps(run: Replacement, types: tuple[Any, ...]) -> list[JaxprEqn]:
 
 
 def equations_of(run: Replacement, types: Sequence[Any]) -> Equations:
-    # Without their meshes, since `explain` looks at the body of a `shard_map` from outside.
-    plain = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in types]
-    return equations_in(jax.make_jaxpr(run)(*plain))
+    return equations_in(jax.make_jaxpr(run)(*_plain(types)))
+
+
+def _plain(types: Sequence[Any]) -> list[Any]:
+    """Without their meshes, since `explain` looks at the body of a `shard_map` from outside."""
+    return [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in types]
 
 
 def has_operations(jaxpr: Any) -> bool:

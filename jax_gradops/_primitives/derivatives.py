@@ -1,6 +1,7 @@
 """Derivative rules that several families of primitives share."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad
 
 from jax_gradops._core.options import Options
+from jax_gradops._core.spec import Spec
 from jax_gradops._primitives.problems import sum_if_shared
 
 
@@ -49,3 +51,29 @@ def define_maximum(
 
     ad.primitive_jvps[values] = values_jvp
     ad.primitive_jvps[values_and_winners] = both_jvp
+
+
+def define_by_parts(primitive: Primitive, spec: Spec) -> None:
+    """For a primitive that has parts: its derivatives are theirs."""
+
+    def of_some(options: Options, operands: Sequence[Any], values: dict[int, Any]) -> Any:
+        arrays = (values.get(place, operand) for place, operand in enumerate(operands))
+        results = jax.tree.leaves(spec.lax_route(options, *arrays))
+        return results if primitive.multiple_results else results[0]
+
+    def jvp(primals: Sequence[Any], tangents: Sequence[Any], *, options: Options) -> Any:
+        given = {place: t for place, t in enumerate(tangents) if not isinstance(t, ad.Zero)}
+        varied = {place: primals[place] for place in given}
+        return jax.jvp(partial(of_some, options, primals), [varied], [given])
+
+    def transpose(cotangents: Any, *operands: Any, options: Options) -> Any:
+        linear = {place: a.aval for place, a in enumerate(operands) if ad.is_undefined_primal(a)}
+        if primitive.multiple_results:
+            arrays = list(map(ad.instantiate_zeros, cotangents))
+        else:
+            arrays = ad.instantiate_zeros(cotangents)
+        (results,) = jax.linear_transpose(partial(of_some, options, operands), linear)(arrays)
+        return [results.get(place) for place in range(len(operands))]
+
+    ad.primitive_jvps[primitive] = jvp
+    ad.primitive_transposes[primitive] = transpose

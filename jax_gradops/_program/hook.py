@@ -1,4 +1,4 @@
-"""Runs the pass on each program that is lowered for the CPU alone."""
+"""Runs the passes on each program that is lowered for the CPU alone, or for CUDA alone."""
 
 import traceback
 import warnings
@@ -9,8 +9,10 @@ from functools import wraps
 from typing import Any
 
 from jax_gradops._backend.partition import devices_of
+from jax_gradops._backend.route import is_cuda
 from jax_gradops._core import jax_internals
 from jax_gradops._core.switches import switches, taking_over
+from jax_gradops._program.gradients import join_gradients
 from jax_gradops._program.pipeline import optimise
 
 # JAX lowers bodies and helper functions through the same function as the program itself.
@@ -24,9 +26,19 @@ def is_fusing() -> bool:
 
 
 def optimise_if_possible(jaxpr: Any, devices: int, shardings: Sequence[Any]) -> Any:
-    """A fault in the pass must not stop a program that runs without it."""
+    return _if_possible(optimise, jaxpr, devices, shardings)
+
+
+def join_if_on_cuda(jaxpr: Any, platform: str) -> Any:
+    """For the program, and for each body in it."""
+    applies = is_cuda(platform) and is_fusing()
+    return _if_possible(join_gradients, jaxpr, platform) if applies else jaxpr
+
+
+def _if_possible(run: Callable[..., Any], jaxpr: Any, *settings: Any) -> Any:
+    """A fault in a pass must not stop a program that runs without it."""
     try:
-        return optimise(jaxpr, devices, shardings)
+        return run(jaxpr, *settings)
     except Exception:
         warnings.warn(
             "jax_gradops cannot rewrite this program, because of a fault of its own. The program "
@@ -40,6 +52,8 @@ def optimise_if_possible(jaxpr: Any, devices: int, shardings: Sequence[Any]) -> 
 def _optimising(stock: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(stock)
     def lower(module: Any, jaxpr: Any, *args: Any, **kwargs: Any) -> Any:
+        if len(module.platforms) == 1 and is_cuda(platform := module.platforms[0]):
+            return stock(module, join_if_on_cuda(jaxpr, platform), *args, **kwargs)
         if _is_inside.get():
             return stock(module, jaxpr, *args, **kwargs)
         before = _is_inside.set(True)

@@ -7,12 +7,13 @@ from unittest import mock
 import jax
 import pytest
 from support.backends import on_gpu
-from support.cases import ConvTranspose, dense, depthwise, grouped, random_conv
+from support.cases import ConvTranspose, dense, depthwise, grouped, random_conv, with_gradients
 from support.compare import assert_equal
 from support.inputs import arrays
 
-from jax_gradops._backend import route
-from jax_gradops._ops.conv import lax_cudnn
+import jax_gradops as jg
+from jax_gradops._backend import partition, route
+from jax_gradops._ops.conv import lax_cudnn, lax_cudnn_shards
 
 pytestmark = pytest.mark.gpu
 
@@ -30,6 +31,7 @@ def as_on_cuda():
     with contextlib.ExitStack() as stack:
         if not on_gpu():
             stack.enter_context(mock.patch.object(route, "_CUDNN_PLATFORM", "cpu"))
+            stack.enter_context(route.expecting("cuda"))
         jax.clear_caches()
         stack.callback(jax.clear_caches)
         yield stack.enter_context(
@@ -61,3 +63,50 @@ def test_problems(axes):
     with as_on_cuda() as spy:
         assert_equal(jax.jit(passes(case.passes("xla")))(*inputs), want)
     assert spy.call_count == 3
+
+
+def on_the_cpu(function, *inputs):
+    with jax.default_device(jax.devices("cpu")[0]), route.expecting("cpu"):
+        return jax.jit(function)(*inputs)
+
+
+def ensemble(case, operator, implementation, x_axis):
+    layer = case.bind(operator, implementation)
+    return with_gradients(jax.vmap(layer, (x_axis, 0, 0)))
+
+
+@pytest.mark.parametrize("x_axis", [0, None])
+@pytest.mark.parametrize(
+    ("case", "operator"),
+    [
+        (grouped((5, 4), 3, 2, 4, padding=1, first=True), jg.conv),
+        (grouped((5,), 2, 3, 3, padding=1), jg.conv_transpose),
+    ],
+    ids=["plain", "transposed"],
+)
+def test_the_gradients_of_an_ensemble(case, operator, x_axis):
+    x, *rest = case.shapes
+    inputs = arrays(x if x_axis is None else (3, *x), *((3, *shape) for shape in rest))
+    want = on_the_cpu(ensemble(case, operator, "native", x_axis), *inputs)
+    with as_on_cuda():
+        assert_equal(jax.jit(ensemble(case, operator, "xla", x_axis))(*inputs), want)
+
+
+@pytest.mark.parametrize(
+    ("case", "members"),
+    [
+        (grouped((7, 6), 3, 2, 4, stride=(2, 1), padding=((0, 1), 1), batch=4), 1),
+        (grouped((9,), 2, 3, 2, dilation=2, padding=1, first=True, batch=2), 1),
+        (dense((6, 5), 2, 2, 3, stride=2, first=True, batch=4), 3),
+        (grouped((3, 4, 3), 2, 2, 2, window=2, padding=1, batch=4), 2),
+    ],
+    ids=str,
+)
+def test_the_form_for_a_mesh(case, members):
+    """On one device, which the lowering is told are four."""
+    inputs = arrays(*((members, *shape) for shape in case.shapes))
+    want = on_the_cpu(jax.vmap(case.passes("native")), *inputs)
+    spying = mock.patch.object(lax_cudnn_shards, "_convolve", wraps=lax_cudnn_shards._convolve)
+    with as_on_cuda(), mock.patch.object(partition, "devices_of", lambda _: 4), spying as spy:
+        assert_equal(jax.jit(jax.vmap(case.passes("xla")))(*inputs), want)
+    assert spy.call_count == 2

@@ -2,29 +2,31 @@
 
 import re
 from functools import partial
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from support import reference
 from support.backends import emulator, skip_unless_cuda_has, using_backend
-from support.cases import dense, depthwise, grouped, with_gradients
+from support.cases import CONV_PASSES, dense, depthwise, grouped, with_gradients
+from support.compare import assert_equal
 from support.h100 import tracing_for_cuda
 from support.inputs import arrays
 from support.operators import OPERATORS
-from support.runs import run_python
+from support.runs import run_on, run_python
 from support.suite import Form
 
 import jax_gradops as jg
 from jax_gradops import _cpu
-from jax_gradops._backend import backends, native
+from jax_gradops._backend import backends, cuda_defaults, native
 from jax_gradops._backend.backends import Cuda
+from jax_gradops._backend.cuda_defaults import kind_of, read_times, verdicts
 from jax_gradops._backend.route import _warn_once, calls_among
 from jax_gradops._dropin.jaxprs import equations_in
 
-OURS = {"unpool", "patches"}
-XLAS = {"dense", "narrow_groups", "empty", "bias", "pad"}
 ALLOWED = [jax.export.DisabledSafetyCheck.custom_call(target) for target in _cpu.targets()]
 LAYER = depthwise((28, 28), 5, channels=32, padding=2)
 
@@ -65,69 +67,103 @@ def test_native_always_gets_our_kernels(name):
 
 
 @pytest.mark.parametrize("name", OPERATORS)
-def test_the_default_follows_the_spec_and_explain_says_so(name):
+def test_the_default_follows_the_table_and_explain_says_so(name):
     _, function, inputs = passes_of(name, None)
     steps = jg.explain_for("cuda", function, *inputs)
-    forced = jg.explain_for("cuda", passes_of(name, "native")[1], *inputs)
     calls = calls_among([step for step, _ in equations_in(jax.make_jaxpr(function)(*inputs))])
-    for step, native_step, call in zip(steps, forced, calls, strict=True):
-        slower, kernel = call.target.slower_on_cuda, native_step.kernel
-        reason = slower(call, kernel) if callable(slower) else slower
-        if reason is None:
-            assert step == native_step
-            assert kernel not in XLAS
-        else:
-            assert (step.route, step.kernel) == ("xla", None)
-            assert reason in step.reason
-            assert kernel not in OURS
+    for step, call in zip(steps, calls, strict=True):
+        kernel = backends.BACKENDS["cuda"].plan(call).kernel
+        has_won = verdicts(read_times()).get(kind_of(call, kernel))
+        assert step.kernel == (kernel if has_won else None)
+        assert has_won or "the default on cuda" in step.reason
     ours = {step.operation.removesuffix("_winners") for step in steps if step.kernel}
     assert targets(lowered(function, inputs, "cuda")) == ours
 
 
+def test_a_kind_must_beat_stock_jax_and_our_other_kernels_wherever_it_was_timed():
+    rows = [("a b", 50, "", 100), ("b c", 99, "", 100), ("d", 50, 45, 100), ("e", 50, 60, 100)]
+    names = "kinds", "ours_us", "apart_us", "stock_us"
+    won = verdicts(dict(zip(names, map(str, row), strict=True)) for row in rows)
+    assert won == {"a": True, "b": False, "c": False, "d": False, "e": True}
+
+
+@pytest.fixture
+def winners(monkeypatch):
+    """Stands in for the table."""
+    table = {}
+    monkeypatch.setattr(cuda_defaults, "_measured", lambda: table)
+    # Under `enable()`, what was decided for a backend is kept.
+    with using_backend("cuda", Cuda(mock.Mock(wraps=backends.BACKENDS["cuda"].extension))):
+        yield table
+
+
 @pytest.mark.parametrize(
-    ("case", "kernel", "is_ours"),
+    ("case", "dtype", "is_ours"),
     [
-        (dense((8, 8)), "dense", False),
-        (grouped((8, 8), 2, 16, 16), "dense", False),
-        (grouped((8, 8), 8, 4, 4), "narrow_groups", False),
-        (depthwise((8, 8), channels=8), "depthwise_stencil", False),
-        (depthwise((8, 8), channels=8, stride=2), "depthwise_stencil", True),
-        (depthwise((8, 8), 5, channels=8), "depthwise_stencil", True),
-        (depthwise((8, 8), 5, channels=8, first=True), "depthwise_stencil", False),
-        (depthwise((8, 8), 5, channels=8, multiplier=2), "depthwise", False),
-        (dense((8, 8), channels=0), "empty", False),
+        (depthwise((8, 8), channels=8, stride=2), "bfloat16", True),
+        (depthwise((8, 8), channels=8, stride=2), "float16", False),
+        (depthwise((8, 8), channels=8), "bfloat16", False),
+        (depthwise((8, 8), 5, channels=8, stride=2), "bfloat16", False),
+        (depthwise((8, 8), channels=8, stride=2, first=True), "bfloat16", False),
+        (depthwise((8, 8), channels=8, stride=2, multiplier=2), "bfloat16", False),
+        (grouped((8, 8), 8, 4, 4, stride=2), "bfloat16", False),
+        (dense((8, 8), stride=2), "bfloat16", False),
     ],
     ids=str,
 )
-def test_of_the_convolutions_only_common_depthwise_ones_are_ours_by_default(case, kernel, is_ours):
-    inputs = arrays(*case.shapes)
-    forced = jg.explain_for("cuda", case.passes("native"), *inputs)
-    assert sorted(step.kernel for step in forced) == sorted([kernel] * 3 + ["bias"])
-    steps = jg.explain_for("cuda", case.passes(None), *inputs)
-    assert [step.kernel for step in steps if step.kernel] == [kernel] * 3 * is_ours
+def test_a_win_counts_for_one_kernel_window_type_and_layout(case, dtype, is_ours, winners):
+    winners["conv_forward/depthwise_stencil/3x3s2/bfloat16"] = True
+    winners["conv_input_grad/depthwise_stencil/3x3s2/bfloat16"] = False
+    steps = jg.explain_for("cuda", case.passes(None), *arrays(*case.shapes, dtype=dtype))
+    assert [step.operation for step in steps if step.kernel] == ["conv_forward"] * is_ours
+    assert ("was no faster" if is_ours else "has not been timed") in steps[1].reason
 
 
-def test_3x3_at_stride_1_is_ours_in_half_types():
-    inputs = arrays((2, 8, 8, 8), (3, 3, 1, 8), dtype="bfloat16")
-    assert jg.explain_for("cuda", jg.conv, *inputs, groups=8)[0].route == "native"
-
-
-@pytest.mark.parametrize(
-    ("pool", "shape", "layout", "routes"),
-    [
-        (jg.avg_pool, (4, 16, 16, 8), "NHWC", ["native", "native"]),
-        (jg.avg_pool, (4, 16, 16, 3), "NHWC", ["xla", "xla"]),
-        (jg.avg_pool, (4, 8, 16, 16), "NCHW", ["xla", "xla"]),
-        (jg.max_pool, (4, 8, 16, 16), "NCHW", ["xla"]),
-        (jg.max_pool, (4, 8, 16, 16), "NCHW", ["native", "native"]),
-    ],
-)
-def test_a_pool_of_single_elements_is_ours_only_for_its_winners(pool, shape, layout, routes):
+def lax_pool_gradient(x, **options):
     def total(x):
-        return pool(x, (2, 2), layout=layout).sum()
+        return lax.reduce_window(x, -np.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), **options).sum()
 
-    function = jax.value_and_grad(total) if len(routes) == 2 else total
-    assert [step.route for step in jg.explain_for("cuda", function, *arrays(shape))] == routes
+    return jax.grad(total)(x)
+
+
+def lax_layer_gradients(x, w):
+    numbers = "NHWC", "HWIO", "NHWC"
+    layer = partial(lax.conv_general_dilated, dimension_numbers=numbers, feature_group_count=8)
+    return jax.grad(lambda x, w: (layer(x, w, (1, 1), "SAME") ** 2).sum(), (0, 1))(x, w)
+
+
+def test_enable_takes_a_gradient_that_has_won_although_the_forward_pass_has_not(winners):
+    winners["conv_backward/depthwise_stencil/3x3/float32"] = True
+    for name in ("winners", "scatter"):
+        winners[f"max_pool_{name}/pool_stencil/2x2s2/float32"] = True
+    x, w = arrays((4, 16, 16, 8), (3, 3, 1, 8))
+    with jg.enabled(), tracing_for_cuda():
+        assert targets(lowered(lax_pool_gradient, [x], "cuda")) == {"max_pool", "max_pool_scatter"}
+        assert targets(lowered(lax_layer_gradients, [x, w], "cuda")) == {"conv_backward"}
+        steps = jg.explain_for("cuda", lax_layer_gradients, x, w)
+    assert [step.operation for step in steps if step.kernel] == ["conv_backward"]
+
+
+def test_enable_takes_a_gradient_that_stock_jax_refuses(winners):
+    dilated = partial(lax_pool_gradient, window_dilation=(1, 2, 2, 1))
+    with jg.enabled(), tracing_for_cuda():
+        assert not targets(lowered(dilated, arrays((4, 16, 16, 8)), "cuda"))
+
+
+def test_what_was_traced_for_cuda_runs_on_the_cpu_pass_by_pass():
+    inputs = arrays(*LAYER.shapes)
+    with tracing_for_cuda(), jg.enabled():
+        assert "conv_backward" in targets(lowered(LAYER.passes("native"), inputs, "cuda"))
+        got = run_on("native", CONV_PASSES, jax.jit(LAYER.passes("native")), *inputs)
+    assert_equal(got, reference.conv(*inputs, **LAYER.options), "float32")
+
+
+def test_a_line_keeps_its_layout():
+    layer = partial(jg.conv, padding="CAUSAL", groups=8, layout="NCW", implementation="native")
+    with tracing_for_cuda():
+        text = lowered(with_gradients(layer), arrays((2, 8, 20), (8, 1, 4), (2, 8, 20)), "cuda")
+    assert targets(text) == {"conv_forward", "conv_backward"}
+    assert "transpose" not in text
 
 
 @pytest.mark.parametrize(("platform", "route"), [("cuda", "xla"), ("rocm", None), ("tpu", None)])
@@ -152,7 +188,8 @@ def test_the_workspace_is_a_last_result_on_cuda_alone():
     assert "ui8" not in lowered(function, inputs, "cpu")
 
 
-def test_one_export_for_every_platform_has_each_route():
+def test_one_export_for_every_platform_has_each_route(winners):
+    winners["conv_weight_grad/depthwise_stencil/5x5/float32"] = True
     export = jax.export.export(
         jax.jit(LAYER.passes(None)),
         platforms=("cpu", "cuda", "rocm", "tpu"),
@@ -220,15 +257,11 @@ def test_without_the_extension_a_gpu_gets_xla_and_one_warning():
 
 
 def test_without_the_extension_enable_warns_on_a_machine_with_a_gpu(monkeypatch):
-    def gradient(x):
-        window = (1, 2, 2, 1)
-        return jax.grad(lambda x: lax.reduce_window(x, -np.inf, lax.max, window, window).sum())(x)
-
     monkeypatch.setattr(backends, "local_gpus", lambda: ["a GPU"])
     _warn_once.cache_clear()
     warns = pytest.warns(RuntimeWarning, match="no CUDA kernels")
     with using_backend("cuda", None), jg.enabled(), tracing_for_cuda(), warns:
-        assert not targets(lowered(gradient, arrays((4, 16, 16, 8)), "cuda"))
+        assert not targets(lowered(lax_pool_gradient, arrays((4, 16, 16, 8)), "cuda"))
 
 
 WITH_AN_UNFIT_GPU = """
@@ -253,7 +286,8 @@ def with_lax(x):
         x, x[0, :3, :3, None], (2, 2), "SAME", None, None, ("NHWC", "HWIO", "NHWC"), 8
     )
 
-with warnings.catch_warnings(record=True) as caught, jg.enabled():
+trying = backends.cuda_defaults.trying_stencils(True)
+with warnings.catch_warnings(record=True) as caught, jg.enabled(), trying:
     warnings.simplefilter("always")
     print(is_ours(with_lax), len(caught), is_ours(lambda x: jg.max_pool(x, 2)), len(caught))
 print(caught[0].message)
@@ -285,8 +319,8 @@ def test_the_probe_names_what_the_kernels_were_built_for():
     )
 
 
-def test_the_extension_has_the_cpus_version_and_no_target_that_it_lacks():
+def test_the_extension_has_the_cpus_version_and_one_target_that_it_lacks():
     for extension in filter(None, [native.cuda, emulator()]):
-        assert set(extension.targets()) <= set(_cpu.targets())
+        assert set(extension.targets()) - set(_cpu.targets()) == {"gradops_conv_backward_v1"}
     # The emulator is built apart from the package, and has no version.
     assert native.cuda is None or native.cuda.version == jg.__version__

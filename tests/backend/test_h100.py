@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pytest
 from jax import lax
+from jax.sharding import PartitionSpec
 from support.cases import with_gradients
 from support.devices import exchanges
 from support.h100 import (
@@ -22,6 +23,7 @@ from support.suite import Form
 
 import jax_gradops as jg
 from jax_gradops._backend import native
+from jax_gradops._backend.cuda_defaults import trying_stencils
 
 pytestmark = pytest.mark.h100
 
@@ -137,10 +139,58 @@ def test_four_devices_gather_nothing_and_widen_no_activation(groups):
         return jg.max_pool(jg.conv(x, w, padding="SAME", groups=groups), 2)
 
     x, w = layer_types("channels_last", "bfloat16", 64, 64, 3, groups, devices=4)
-    compiled = compile_passes(block, x, w)
+    with trying_stencils(True):
+        compiled = compile_passes(block, x, w)
     assert exchanges(compiled) == [("all-reduce", w.size)]
-    assert ("conv_weight_grad" in our_targets(compiled)) == (groups > 1)
+    assert ("conv_backward" in our_targets(compiled)) == (groups > 1)
     assert not re.search(r"f32\[[\d,]*28,28,64\]", compiled.as_text())
+
+
+@pytest.mark.parametrize(
+    ("form", "window", "stride", "dilation"),
+    [(FORMS[0], 3, 1, 1), (FORMS[1], 3, 2, 1), (FORMS[0], 1, 2, 1), (FORMS[0], 3, 1, 2)],
+    ids=str,
+)
+def test_each_of_four_devices_gets_the_calls_of_a_grouped_layer(form, window, stride, dilation):
+    ours, stock = twins(form[0], 32, stride, "SAME", dilation)
+    x, w = layer_types(*form, 128, 128, window, 32, devices=4)
+    compiled = compile_passes(ours, x, w)
+    share = on_h100((len(x) // 4, *x.shape[1:]), x.dtype), on_h100(w.shape, w.dtype)
+    alone = compile_passes(stock, *share)
+    assert exchanges(compiled) == [("all-reduce", w.size)]
+    assert cudnn_calls(compiled) == cudnn_calls(alone)
+    assert bytes_moved(compiled, *COPIES) <= bytes_moved(alone, *COPIES)
+
+
+def members(array, *spec):
+    sharding = array.sharding.update(spec=PartitionSpec(*spec))
+    return jax.ShapeDtypeStruct((4, *array.shape), array.dtype, sharding=sharding)
+
+
+@pytest.mark.parametrize("sharded", ["batch", "members"])
+@pytest.mark.parametrize("order", ["grad of vmap", "vmap of grad"])
+def test_an_ensemble_on_four_devices_reaches_cudnn_and_gathers_nothing(order, sharded):
+    layer = twins("channels_last", 1, 1, "SAME", 1)[0]
+    x, w = layer_types("channels_last", "bfloat16", 32, 32, 3, 1, devices=4)
+    specs = [(None, "data"), ()] if sharded == "batch" else [("data",)] * 2
+    x, w = members(x, *specs[0]), members(w, *specs[1])
+    passes = with_gradients(jax.vmap(layer))
+    passes = passes if order == "grad of vmap" else jax.vmap(with_gradients(layer))
+    compiled = compile_for_h100(passes, x, w, x)
+    assert exchanges(compiled) == [("all-reduce", w.size)] * (sharded == "batch")
+    assert cudnn_calls(compiled).total() == 3
+
+
+@pytest.mark.parametrize(("groups", "x_axis"), [(1, 0), (1, None), (8, 0), (8, None)])
+def test_vmap_over_weights_gets_the_cudnn_calls_of_lax(groups, x_axis):
+    x, w = layer_types("channels_last", "bfloat16", 32, 32, 3, groups)
+    types = x if x_axis is None else members(x), members(w), members(x)
+    layers = twins("channels_last", groups, 1, "SAME", 1)
+    axes = x_axis, 0
+    assert_same_work(*(compile_for_h100(with_gradients(jax.vmap(f, axes)), *types) for f in layers))
+    if groups == 1:
+        mapped = (jax.vmap(with_gradients(f), (*axes, 0)) for f in layers)
+        assert_same_work(*(compile_for_h100(f, *types) for f in mapped))
 
 
 def pool(operation, window, x):

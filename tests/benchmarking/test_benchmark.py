@@ -26,13 +26,15 @@ from benchmarks.contenders import (
 )
 from benchmarks.conv_cases import conv_cases
 from benchmarks.gpu import contenders as gpu_contenders
+from benchmarks.gpu import defaults
 from benchmarks.gpu import report as gpu_report
 from benchmarks.gpu.device import Device
 from benchmarks.gpu.measure import measure_on
-from benchmarks.layers import Layer, read_layers
+from benchmarks.layers import Layer, read_layers, to_csv
 from benchmarks.limits import Limits, measure_limits
 from benchmarks.measure import Measurement, measure
 from benchmarks.pool_cases import pool_cases
+from jax_gradops._backend.cuda_defaults import read_times, verdicts
 
 LIMITS = Limits(cores=2, flops_per_second=100e9, bytes_per_second=10e9)
 GROUPED = Layer("tiny", "grouped", "conv", 2, (5, 7), 4, 6, window=3, padding=1, groups=2)
@@ -306,6 +308,31 @@ def test_gpu_check_stops_at_our_error_and_notes_a_peers(stand_in, dtype, factor)
     (note,) = row.notes
     assert STOCK in note
     assert note in gpu_report.summarise([row], markdown=True)
+
+
+def test_gpu_results_are_the_table_of_defaults(stand_in, cuda, tmp_path):
+    layers, path = tmp_path / "layers.csv", tmp_path / "times.csv"
+    layer = Layer("tiny", "line", "conv", 1, (9,), 4, 4, 3, padding=2, groups=4, causal=1)
+    layers.write_text(to_csv([layer]))
+    options = ["--device", "gpu", "--csv", str(layers), "--results", str(path), "--rounds", "1"]
+    options += ["--dtypes", "float32", "--layout", CHANNELS_FIRST, "--batch-factor", "2"]
+    # The second run goes on from the first.
+    command_line.main([*options, "--passes", "forward"])
+    command_line.main(options)
+    rows = read_times(path)
+    kind = "conv_{}/depthwise_line/3/float32/channels_first".format
+    kinds = [kind("forward"), kind("backward"), f"{kind('input_grad')} {kind('weight_grad')}"]
+    assert [row["kinds"] for row in rows] == kinds
+    assert [row["apart_us"] for row in rows] == ["", rows[2]["ours_us"], ""]
+    assert len(verdicts(defaults.merged(read_times(), rows))) == len(verdicts(read_times())) + 4
+    assert defaults.merged(rows, rows[1:]) == rows
+
+
+def test_the_gpu_page_has_the_tables_of_the_defaults():
+    page, rows = defaults.PAGE.read_text("utf-8"), read_times()
+    assert defaults.with_tables(page, rows) == page, "run `make gpu-defaults`"
+    assert tuple(rows[0]) == defaults.COLUMNS
+    assert defaults.with_tables(page, rows[:4]) != page
 
 
 def test_gpu_means_take_the_faster_peer():

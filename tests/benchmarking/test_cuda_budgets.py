@@ -8,6 +8,8 @@ from benchmarks.gpu import analyse
 
 pytestmark = pytest.mark.h100
 
+COMMON = "Stencil<[23],|Line<4,"
+
 
 @pytest.fixture(scope="module")
 def kernels():
@@ -22,11 +24,11 @@ def test_no_kernel_spills_and_only_float64_takes_more_than_128_registers(kernels
 
 def test_the_common_windows_keep_to_their_instructions_per_byte(kernels):
     # Disassembly is slow, and float16 differs from bfloat16 only in its conversions.
-    chosen = [k for k in kernels if k.dtype != "float16" and re.search("Stencil<[23],", k.name)]
+    chosen = [k for k in kernels if k.dtype != "float16" and re.search(COMMON, k.name)]
     estimates = analyse.estimate_stencils(analyse.installed_extension(), chosen)
-    common = [row for row in estimates if row.window in ("2x2", "3x3")]
-    # In two types: four passes of four pools, and five kernels of 3x3 depthwise layers.
-    assert len(common) == 2 * (4 * 4 + 5)
+    common = [row for row in estimates if row.window in ("2x2", "3x3", "4")]
+    # In two types: four passes of four pools, seven kernels of 3x3 depthwise layers, four of 1-D.
+    assert len(common) == 2 * (4 * 4 + 7 + 4)
     for row in common:
         most = 6 if row.kernel.dtype == "float32" else 10
         assert 0.5 < row.instructions_per_byte <= most, row[1:]

@@ -11,6 +11,7 @@ import jax_gradops as jg
 from benchmarks.gpu.steps import loss_gradient
 from benchmarks.steps import flax_networks
 from benchmarks.steps.sizes import Tier
+from jax_gradops._backend.cuda_defaults import trying_stencils
 
 pytestmark = pytest.mark.h100
 
@@ -21,7 +22,7 @@ NETWORKS = {
     ),
     "mobilenet": (
         flax_networks.MobileNetV2([Tier(16, 1, 1), Tier(24, 1, 2, 6)]),
-        {"conv_forward": 2, "conv_input_grad": 2, "conv_weight_grad": 2},
+        {"conv_forward": 2, "conv_backward": 2},
     ),
 }
 
@@ -36,7 +37,7 @@ def test_a_flax_network_gains_our_kernels_and_no_copy(name, dtype, devices):
     variables = jax.eval_shape(model.init, jax.random.key(0), images)
     types = jax.tree.map(lambda a: on_h100(a.shape, dtype, devices), variables), images
     stock = compile_for_h100(partial(loss_gradient, model), *types)
-    with jg.enabled():
+    with jg.enabled(), trying_stencils(True):
         ours = compile_for_h100(partial(loss_gradient, model), *types)
     assert our_targets(ours) == targets
     assert cudnn_calls(ours) <= cudnn_calls(stock)

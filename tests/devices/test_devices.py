@@ -16,7 +16,7 @@ from support.compare import assert_close, assert_equal
 from support.devices import DEVICES, exchanges, handler_inputs, make_mesh, on_four_devices, place
 from support.inputs import arrays
 from support.operators import OPERATORS
-from support.runs import ROUTES, exported, run_counting
+from support.runs import ROUTES, calls_per_pass, exported, run_counting
 from support.suite import Form
 
 import jax_gradops as jg
@@ -372,6 +372,21 @@ def test_the_cuda_kernels_round_once_without_widening_their_operands(channels, g
     assert list(runs.values()) == [DEVICES] * 2
     assert_equal(got, [np.full(a.shape, 2) for a in got], "bfloat16")
     assert f"{size}x{size}x{channels}xf32" not in lowered.as_text()
+
+
+@pytest.mark.parametrize("size", [(4, 4), (600,)], ids=str)
+@on_four_devices
+def test_the_cuda_kernel_for_all_gradients_rounds_its_sums_once(size):
+    x = np.ones((BATCH, *size, 4), "bfloat16")
+    w, dy = np.ones((*[3] * len(size), 1, 4), x.dtype), np.zeros_like(x)
+    dy[:, *[1] * len(size)] = np.array([256, 1, -256, 1, 256, 256, -256, -256])[:, None]
+    backward = jax.jit(partial(jg.conv_backward, padding=1, groups=4, implementation="native"))
+    inputs = place(make_mesh("Auto"), [dy, x, w], [P("data"), P("data"), P()])
+    with cuda_kernels():
+        (dx, *sums), runs = run_counting(backward, *inputs)
+    assert calls_per_pass(runs) == {"conv_backward": DEVICES}
+    assert_equal(sums, [np.full(a.shape, 2) for a in sums], "bfloat16")
+    assert_equal(dx, backward(dy, x, w)[0])
 
 
 @on_four_devices

@@ -23,6 +23,7 @@ import jax_gradops as jg
 from jax_gradops import _cpu
 from jax_gradops.__main__ import main
 from jax_gradops._backend.backends import Cuda
+from jax_gradops._backend.cuda_defaults import trying_stencils
 from jax_gradops._dropin import thresholds
 
 NHWC = ("NHWC", "HWIO", "NHWC")
@@ -286,7 +287,7 @@ def test_estimates_for_a_cpu_do_not_decide_for_a_gpu(monkeypatch):
     def function():
         return conv(X[:1, :4, :4, :4], W[:, :, :1, :4], groups=4, stride=2)
 
-    with using_backend("cuda", Cuda(emulator())), jg.enabled():
+    with using_backend("cuda", Cuda(emulator())), jg.enabled(), trying_stencils(True):
         assert [step.route for step in jg.explain_for("cpu", function)] == ["xla"]
         assert [step.kernel for step in jg.explain_for("cuda", function)] == ["depthwise_stencil"]
 
@@ -393,7 +394,7 @@ def test_cuda_kernels_take_only_what_they_get_by_default():
         return conv(block(x, w), w[:, :, :1], groups=8, stride=2)
 
     want = function(X, W)
-    with cuda_kernels(), jg.enabled():
+    with cuda_kernels(), jg.enabled(), trying_stencils(True):
         got, runs = run_counting(jax.jit(function), X, W)
     assert_equal(got, want)
     assert runs["conv_forward/depthwise_stencil"] == 1

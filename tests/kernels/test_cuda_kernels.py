@@ -41,6 +41,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("cuda")]
 CHANNELS = [1, 2, 4, 7, 8, 31, 32, 33]
 SLICED_DENSE = dense((20, 20), 2, 8, 8, padding=1, batch=1)
 SLICED_DEPTHWISE = depthwise((13, 15), channels=8, padding=1)
+SLICED_LINE = depthwise((600,), channels=8, padding=1, first=True)
 # The first of each list takes packs where there are any, and the second cannot.
 CONVS = {
     "dense": [
@@ -68,7 +69,7 @@ CONVS = {
         depthwise((5, 9), channels=5, stride=(1, 2), padding=1),
         *(depthwise((3, 5), channels=n, padding=1) for n in CHANNELS[1:]),
         # Strips have 4 results, and the weight gradient's stretches 63.
-        *(depthwise((n,), channels=4, padding=1) for n in (1, 3, 4, 5, 8, 9, 63, 64, 127)),
+        *(depthwise((2, n), (1, 3), 4, padding=(0, 1)) for n in (1, 3, 4, 5, 8, 9, 63, 64, 127)),
         # Its runs have 3 or 7 taps.
         *(depthwise((2, 19), (2, k), 4, padding=(0, k // 2)) for k in (1, 2, 4, 6, 7, 8, 14, 15)),
         *(depthwise((23,), k, 4, stride=s, padding=2) for k in (3, 6, 7, 15) for s in (2, 3)),
@@ -108,7 +109,7 @@ def test_convolutions_in_every_float_type(kernel, dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS[1:])
-@pytest.mark.parametrize("case", [SLICED_DENSE, SLICED_DEPTHWISE], ids=str)
+@pytest.mark.parametrize("case", [SLICED_DENSE, SLICED_DEPTHWISE, SLICED_LINE], ids=str)
 def test_sliced_sums_round_once(case, dtype):
     case.check("native", dtype)
 
@@ -231,6 +232,7 @@ def test_pad_edges(case, dtype):
 WITH_WORKSPACE = {
     "dense": SLICED_DENSE.check,
     "depthwise": SLICED_DEPTHWISE.check,
+    "line": SLICED_LINE.check,
     "unpool": ADAPTIVE[0].check_unpool,
     "border": SLICED_PAD.check,
 }
@@ -263,7 +265,7 @@ def test_every_kernel_once(dtype, place):
     for kernel, cases in CONVS.items():
         assert f"conv_forward/{kernel}" in cases[place].check("native", dtype)
     assert "conv_forward/empty" in Conv((5,), 3, 0, filters=4).check("native", dtype)
-    depthwise((9,), 7, 8 - place, padding=3).check("native", dtype)
+    depthwise((2, 9), (1, 7), 8 - place, padding=(0, 3)).check("native", dtype)
     for check in (
         *(POOLS[place].check_max, POOLS[place].check_avg),
         *(ADAPTIVE[place].check_max, ADAPTIVE[place].check_avg),
@@ -279,7 +281,7 @@ def block(x, w, implementation="native"):
 
 def test_real_values_give_the_same_bits_in_any_order():
     rng = np.random.default_rng(0)
-    for case in (SLICED_DENSE, SLICED_DEPTHWISE):
+    for case, calls in ((SLICED_DENSE, 4), (SLICED_DEPTHWISE, 2), (SLICED_LINE, 2)):
         inputs = [rng.standard_normal(shape, np.float32) for shape in case.shapes]
         function, results = jax.jit(case.passes("native")), []
         # The other settings of the emulator change the plan, and so the order of the sums.
@@ -287,7 +289,7 @@ def test_real_values_give_the_same_bits_in_any_order():
             with contextlib.nullcontext() if on_gpu() else using_emulator_settings(reversed=order):
                 results += [run_counting(function, *inputs) for _ in range(2)]
         for result, runs in results:
-            assert len(runs) == 4
+            assert len(runs) == calls
             assert_equal(result, results[0][0])
 
 
@@ -313,7 +315,7 @@ def test_the_last_example_of_a_huge_batch():
     assert all(np.asarray(a).any() for a in jax.block_until_ready(want))
     with list(run_modes("native").values())[-1]:
         got, runs = run_counting(jax.jit(partial(last, batch)), x, w)
-    assert len(runs) == 6
+    assert len(runs) == 5
     assert_equal(got, want)
 
 
@@ -327,7 +329,7 @@ def replay():
         got, runs = run_counting(function, *inputs)
         assert_equal(got, want)
         calls += len(runs)
-    assert calls >= 5
+    assert calls >= 4
 
 
 def test_with_command_buffers():

@@ -19,7 +19,9 @@ import jax_gradops as jg
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("cuda")]
 
 TYPES = ["float32", "bfloat16", "float16"]
-CONV_PASSES = ("conv_forward", "conv_input_grad", "conv_weight_grad")
+# A transposed layer, or one of three axes, has a kernel for each gradient.
+APART = ("conv_forward", "conv_input_grad", "conv_weight_grad")
+TOGETHER = ("conv_forward", "conv_backward")
 # (size, stride)
 CONV_WINDOWS = [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)]
 POOL_WINDOWS = [(2, 1), (2, 2), (3, 1), (3, 2), (5, 1)]
@@ -49,8 +51,10 @@ def check_pools(pool, dtype="float32", values=None, **rule):
 def test_every_depthwise_stencil(size, stride, dtype):
     # Several segments and strips, of which the last are ragged.
     case = depthwise((37, 11), size, 8, stride=stride, padding=size // 2)
-    with running("depthwise_stencil", *CONV_PASSES):
+    with running("depthwise_stencil", *TOGETHER):
         case.check("native", dtype)
+    with running("depthwise_stencil", *APART):
+        ConvTranspose(**vars(case)).check("native", dtype)
 
 
 @pytest.mark.sanitize
@@ -73,7 +77,8 @@ def borders(size, stride):
 def test_depthwise_borders(size, stride):
     for image, padding in borders(size, stride):
         case = depthwise(image, size, 4, stride=stride, padding=padding)
-        with running("depthwise_stencil", *CONV_PASSES):
+        with running("depthwise_stencil", *TOGETHER, *APART):
+            case.check("native")
             ConvTranspose(**vars(case)).check("native")
 
 
@@ -92,7 +97,7 @@ def test_windows_that_overhang(rule):
 @pytest.mark.sanitize
 @pytest.mark.parametrize("dtype", TYPES)
 def test_three_axes(dtype):
-    with running("depthwise_stencil", *CONV_PASSES):
+    with running("depthwise_stencil", *APART):
         depthwise((3, 4, 5), 3, 4, padding=1).check("native", dtype)
     for options in ({}, {"rounding": "ceil"}, {"padding": 1}):
         pool = Pool((5, 3, 5), 2, 8, stride=2, **options)
@@ -101,8 +106,10 @@ def test_three_axes(dtype):
 
 @pytest.mark.parametrize("channels", [4, 36, 68, 132, 516])
 def test_channels_that_leave_a_block_ragged(channels):
-    with running("depthwise_stencil", *CONV_PASSES):
-        depthwise((3, 5), 3, channels, padding=1, batch=5).check("native")
+    case = depthwise((3, 5), 3, channels, padding=1, batch=5)
+    with running("depthwise_stencil", *TOGETHER, *APART):
+        case.check("native")
+        ConvTranspose(**vars(case)).check("native")
 
 
 @pytest.mark.parametrize(
@@ -135,7 +142,7 @@ def test_problems_that_share_an_operand_or_not(axes):
     )
     with (
         running("pool_stencil", "max_pool", "max_pool_scatter"),
-        running("depthwise_stencil", *CONV_PASSES),
+        running("depthwise_stencil", *TOGETHER),
     ):
         got = jax.block_until_ready(got(*inputs))
     with jax.default_device(jax.devices("cpu")[0]):
@@ -148,10 +155,61 @@ def test_a_nan_in_x_reaches_only_the_taps_that_meet_it(size, stride):
     case = depthwise((size + 36 * stride, size + 4 * stride), size, 4, stride=stride)
     x, w, bias, dy = (np.array(a) for a in arrays(*case.shapes))
     x[0, 0, 0, 0] = x[0, -1, -1, 1] = x[1, 19, -1, 2] = np.nan
-    with running("depthwise_stencil", *CONV_PASSES):
+    passes = case.passes("native")
+    with running("depthwise_stencil", *TOGETHER, "conv_weight_grad"):
+        got = jax.block_until_ready(jax.jit(passes)(x, w, bias, dy))
+        alone = jax.block_until_ready(jax.jit(lambda *a: passes(*a)[2])(x, w, bias, dy))
+    assert_equal(got, reference.conv(x, w, bias, dy, **case.options), "float32")
+    assert_equal(alone, got[2])
+    assert np.isnan(got[2]).sum((0, 1, 2)).tolist()[:2] == [1, 1]
+
+
+def line(length, taps, channels, padding, first=False, **options):
+    return depthwise((length,), taps, channels, padding=(padding,), first=first, **options)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("first", [False, True], ids=["last", "first"])
+@pytest.mark.parametrize(("taps", "padding"), [(4, (3, 0)), (31, (15, 15))], ids=str)
+def test_every_form_for_lines(taps, padding, first, dtype):
+    with running("depthwise_line", *TOGETHER):
+        line(88, taps, 4, padding, first).check("native", dtype)
+
+
+@pytest.mark.parametrize("first", [False, True], ids=["last", "first"])
+@pytest.mark.parametrize(
+    ("length", "taps", "channels", "padding", "batch"),
+    [
+        # Every shift within a pack; rows that fill no whole packs, of x, of y or of both.
+        (24, 2, 4, (1, 0), 2),
+        (24, 3, 8, (1, 1), 2),
+        (24, 3, 3, (2, 2), 2),
+        (27, 4, 4, (0, 0), 2),
+        (5, 7, 2, (0, 6), 3),
+        (2, 32, 2, (31, 31), 1),
+        # Several slices, whose runs pass from one example to the next; ragged sets of lanes.
+        (52, 4, 4, (3, 0), 41),
+        (12, 5, 37, (2, 2), 9),
+    ],
+    ids=str,
+)
+def test_borders_of_lines(length, taps, channels, padding, batch, first):
+    case = line(length, taps, channels, padding, first, batch=batch)
+    with running("depthwise_line", *TOGETHER, *APART):
+        case.check("native")
+        ConvTranspose(**vars(case)).check("native")
+
+
+@pytest.mark.parametrize(("taps", "first"), [(3, False), (3, True), (9, False), (9, True)])
+def test_a_causal_line_keeps_a_nan_out_of_the_past(taps, first):
+    case = line(40, taps, 4, (taps - 1, 0), first)
+    x, w, bias, dy = (np.array(a) for a in arrays(*case.shapes))
+    x[0, 17, 0] = dy[1, 20, 1] = np.nan
+    with running("depthwise_line", *TOGETHER):
         got = jax.block_until_ready(jax.jit(case.passes("native"))(x, w, bias, dy))
     assert_equal(got, reference.conv(x, w, bias, dy, **case.options), "float32")
-    assert np.isnan(got[2]).sum((0, 1, 2)).tolist()[:2] == [1, 1]
+    assert np.isnan(got[0]).sum() == np.isnan(got[1]).sum() == taps
 
 
 @pytest.mark.parametrize("dtype", TYPES)

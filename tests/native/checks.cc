@@ -32,13 +32,13 @@ struct Sliding {
 
   // kPool has the vast windows too that only a pool can afford. kWinograd suits that method.
   // kLayer and kTiling are the usual 2-D convolutions and pools, which have kernels of their own.
-  // kHops has a stride of 16 that divides its sizes, like an STFT's.
-  enum Kind { kAny, kPool, kAdaptive, kWinograd, kLayer, kTiling, kHops };
+  // kHops has a stride of 16 that divides its sizes, like an STFT's. kLine is 1-D at stride 1.
+  enum Kind { kAny, kPool, kAdaptive, kLine, kWinograd, kLayer, kTiling, kHops };
 
   Sliding(Random& random, Kind kind, Index batch, PaddingMode mode = {})
       : batch(batch), mode(mode) {
     for (Index n = 0; n < batch; ++n) links.push_back({n, 0, n});
-    const Index rank = kind >= kWinograd ? 2 : random.between(1, 3);
+    const Index rank = kind >= kWinograd ? 2 : kind == kLine ? 1 : random.between(1, 3);
     const Index window = random.among({1, 3, 3, 3, 5, 7}), stride = random.among({1, 1, 2});
     const Index winograd_window = random.among({3, 3, 3, 4, 5});
     const bool small_tiles =
@@ -55,6 +55,10 @@ struct Sliding {
                              : draw_winograd_axis(random, winograd_window, stride));
       } else if (kind == kLayer) {
         add_axis({size, 0, window, stride, 1, window / 2, window / 2 - random.one_in(4)});
+      } else if (kind == kLine) {
+        const Index taps = random.between(2, random.among({4, 32}));
+        add_axis({round_up(size, random.among({1, 8})), 0, taps, 1, 1, random.between(0, taps - 1),
+                  random.between(0, taps - 1)});
       } else if (kind == kHops) {
         const Index hop = i == 0 ? 1 : 16;
         add_axis({random.between(3, 9) * hop, 0, random.between(1, 3) * hop, hop, 1,
@@ -301,6 +305,14 @@ struct Drawer {
     }
   }
 
+  // What CUDA has stencils for.
+  void stencil_conv(Sliding::Kind kind) {
+    const Sliding window(random, kind, random.between(1, 3));
+    const Index groups = random.among({2, 4, 4, 8, 36});
+    if (problems * std::ssize(window.links) * groups > 200'000) return stencil_conv(kind);
+    for (Check& check : conv(window, groups, 1, 1, false)) check.for_cuda_only = true;
+  }
+
   PaddingMode mode() { return PaddingMode(random.one_in(3) ? random.between(1, 4) : 0); }
 
   void hopping_conv() {
@@ -379,6 +391,10 @@ struct Drawer {
     }
     checks.push_back({"conv_input_grad", with({dy, w}, dx_bias), {dx}, attributes, for_cpu});
     checks.push_back({"conv_weight_grad", {x, dy}, {dw}, attributes, for_cpu});
+    if (!for_cpu && dx_bias.empty()) {
+      checks.push_back({"conv_backward", {dy, w, x}, {dx, dw}, attributes, false, {}, true});
+      if (!y_bias.empty()) checks.back().results.push_back(dbias);
+    }
     checks.push_back({"bias_grad", {dy}, {dbias}, {{"channels_first", {channels_first}}}});
     return std::span(checks).subspan(earlier);
   }
@@ -550,6 +566,7 @@ std::vector<Check> random_checks(Index seed) {
   if (seed % 4 == 1) drawer.hopping_conv();
   for (int i = 0; i < 4; ++i) drawer.checks.push_back(random_loop(drawer.random));
   for (int i = 0; i < 2; ++i) drawer.checks.push_back(random_chain(drawer.random));
+  for (auto kind : {Sliding::kLine, Sliding::kLine, Sliding::kLayer}) drawer.stencil_conv(kind);
   return drawer.checks;
 }
 

@@ -116,6 +116,7 @@ class Trial {
   }
 
   bool suits(const Backend& backend) const {
+    if (check_.for_cuda_only) return !backend.is_cpu && !check_.for_cpu_only;
     if (!has_target<Host>(target_)) throw std::out_of_range(target_);
     // The other types would repeat another backend.
     if (backend.name.ends_with("bf16") && call_.results[0].dtype != DType::kBFloat16) return false;
@@ -155,7 +156,7 @@ class Trial {
     }
   }
 
-  // Whether a backend without native layouts must refuse it.
+  // Whether a backend with few native layouts may refuse it.
   bool needs_layouts() const {
     return (check_.target.starts_with("conv_") || check_.target == "bias_grad") &&
            (call_.optional_flag("channels_first") || call_.optional_flag("filters_first"));
@@ -166,7 +167,7 @@ class Trial {
 
   // A convolution's NaN may have any bits.
   bool differs_only_in_nans() const {
-    if (!check_.target.starts_with("conv_")) return false;
+    if (!check_.target.starts_with("conv_") || results_.size() > 1) return false;
     const DType dtype = call_.results[0].dtype;
     const Index bytes = dtype_bytes(dtype);
     for (Index i = 0; i < std::ssize(check_.results[0].values); ++i) {
@@ -251,8 +252,8 @@ void run_seed(Index seed, const std::vector<Backend>& backends, Report& report) 
       if (!trial.suits(backend)) continue;
       report.record(check, seed, backend, [&] {
         const std::string kernel = trial.run(backend, seed);
-        const bool must_refuse = trial.needs_layouts() && !backend.is_cpu;
-        if (must_refuse ? kernel == "refused" : trial.is_right(kernel)) return kernel;
+        const bool may_refuse = trial.needs_layouts() && !backend.is_cpu;
+        if (kernel == "refused" ? may_refuse : trial.is_right(kernel)) return kernel;
         throw std::runtime_error("a wrong result: " + kernel);
       });
       report.record(vast, seed, backend, [&] { return "vast_" + vast_trial.plan(backend); });

@@ -112,6 +112,7 @@ struct Check {
   std::map<std::string, Sizes> attributes = {};
   bool for_cpu_only = false;               // too much work for the emulator, or not for CUDA
   std::optional<std::string> kernel = {};  // of convolution, forced where it can serve
+  bool for_cuda_only = false;
 };
 
 // Every target, on shapes drawn from the seed.

@@ -105,7 +105,9 @@ Check enlarged(Check check, Random& random) {
     for (Array& array : *arrays) {
       array.values.clear();
       if (array.shape[0] > 1 || arrays == &check.results) array.shape[0] <<= problem_bits;
-      if (&array != weights && array.shape.size() > 2) array.shape[1] <<= bits - problem_bits;
+      const bool is_dw = check.target == "conv_backward" && &array == &check.results[1];
+      if (&array != weights && !is_dw && array.shape.size() > 2)
+        array.shape[1] <<= bits - problem_bits;
     }
   }
   return check;

@@ -16,7 +16,7 @@ from support.backends import run_modes
 from support.compare import assert_equal
 from support.inputs import allowing
 from support.inputs import small_integers as draw
-from support.runs import calls_per_pass, run_counting
+from support.runs import as_joined, calls_per_pass, run_counting
 
 CONV_PASSES = ("conv_forward", "conv_input_grad", "conv_weight_grad", "bias_grad")
 MAX_PASSES = ("max_pool", "max_pool_scatter")
@@ -84,7 +84,7 @@ class Record:
             assert_equal(got, want, context=f"of {self} on {route} {mode} {dtype}: {runs}")
             # XLA may drop a call whose result is empty.
             if all(a.size for a in (*inputs, *want)):
-                assert calls_per_pass(runs) == (calls if route == "native" else {})
+                assert calls_per_pass(runs) == (as_joined(calls, runs) if route == "native" else {})
             kernels |= set(runs)
         return kernels
 

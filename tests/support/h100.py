@@ -1,15 +1,15 @@
 """Compiles for an H100 with XLA's real GPU compiler, which needs its plugin but no GPU."""
 
-import contextlib
 import functools
 import re
 from collections import Counter
-from unittest import mock
 
 import jax
 import numpy as np
 from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jax_gradops._backend import route
 
 # What the compiler asks of a device, for the SXM card.
 _LIMITS = {
@@ -54,11 +54,9 @@ def on_h100(shape, dtype="float32", devices=1, sharded=False):
     return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(_mesh(devices), spec))
 
 
-@contextlib.contextmanager
 def tracing_for_cuda():
-    """While tracing, `enable()` goes by the default platform, which here is the CPU."""
-    with mock.patch.object(jax.export, "default_export_platform", lambda: "cuda"):
-        yield
+    """Tracing goes by the default platform, which here is the CPU."""
+    return route.expecting("cuda")
 
 
 def compile_for_h100(function, *types, **options):

@@ -32,10 +32,24 @@ def calls_per_pass(runs):
     return dict(calls)
 
 
+def as_joined(calls, runs):
+    """The expected calls per pass, given that CUDA may have made a layer's gradients in one."""
+    joined = calls_per_pass(runs).get("conv_backward", 0)
+    if not joined:
+        return calls
+    parts = Counter(dict.fromkeys(["conv_input_grad", "conv_weight_grad", "bias_grad"], joined))
+    assert {"conv_input_grad", "conv_weight_grad"} <= set(calls)
+    return dict(Counter(calls) - parts, conv_backward=joined)
+
+
 def run_on(route, passes, function, *args):
     """The function's result, having checked that the handlers of `passes` ran, or on XLA none."""
     result, runs = run_counting(function, *args)
-    assert set(calls_per_pass(runs)) == (set(passes) if route == "native" else set())
+    ran = set(calls_per_pass(runs))
+    if "conv_backward" in ran:
+        ran = ran - {"conv_backward"} | {"conv_input_grad", "conv_weight_grad"}
+        ran |= {"bias_grad"} & set(passes)
+    assert ran == (set(passes) if route == "native" else set())
     return result
 
 

@@ -17,8 +17,8 @@ struct Launcher {
   void (*launch)(const Op&, Index slices, const Device&);
   // Null unless the target takes a workspace, as its last result.
   Split (*split)(const Op&, Element) = nullptr;
-  // Whether its one result is a sum that leaves through SliceOutput, and so can be a wide one.
-  bool sums = false;
+  // The results from this one on are sums that leave through SliceOutput, and so can be wide.
+  std::optional<Index> first_sum = {};
 };
 
 // Takes the workspace off the call's results.
@@ -35,19 +35,23 @@ inline void take_workspace(Call& call, Device& device) {
   device.workspace_bytes = product(workspace.shape);
 }
 
-// With the attribute `wide_sums`, the result is float32 and the operands are not: shards' sums can
-// then be added before they are rounded. The parser is shown a result of the operands' type.
-inline bool take_wide_sums(Call& call) {
+// With the attribute `wide_sums`, the sums are float32 and the operands are not: shards' sums can
+// then be added before they are rounded. The parser is shown sums of the operands' type.
+inline bool take_wide_sums(Call& call, Index first_sum) {
   if (!call.optional_flag("wide_sums")) return false;
-  require(!call.operands.empty() && !call.results.empty() &&
-              dtype_bytes(call.operands[0].dtype) == 2 && call.results[0].dtype == DType::kFloat32,
-          "wide_sums needs operands of a half type and a float32 result");
-  call.results[0].dtype = call.operands[0].dtype;
+  // The last result is the workspace.
+  for (Index i = first_sum; i < std::ssize(call.results) - 1; ++i) {
+    require(!call.operands.empty() && dtype_bytes(call.operands[0].dtype) == 2 &&
+                call.results[i].dtype == DType::kFloat32,
+            "wide_sums needs operands of a half type and a float32 result");
+    call.results[i].dtype = call.operands[0].dtype;
+  }
   return true;
 }
 
 inline void refuse_layout(bool is_set, const char* name) {
-  require(!is_set, name, " is set; on CUDA only patches have a choice of layout");
+  require(!is_set, name,
+          " is set; on CUDA only patches and 1-D depthwise layers have a choice of layout");
 }
 
 // Registers the target. Returns true, so that a constant's initialiser can call it.
@@ -64,7 +68,7 @@ bool serve_on_cuda(const Target<Op>& target, Launcher<Op> launcher) {
         return plan;
       },
       [=](Call& call, const Stream& stream) {
-        const bool wide_sums = launcher.sums && take_wide_sums(call);
+        const bool wide_sums = launcher.first_sum && take_wide_sums(call, *launcher.first_sum);
         Device device{stream.handle, target.element(call), nullptr, 0, wide_sums};
         if (launcher.split) take_workspace(call, device);
         const Op operation = target.parse(call);

@@ -4,4 +4,4 @@ Activations are (P, N, *spatial, C), weights (P, *window, C_in/groups, C_out) an
 unless the options name another layout.
 """
 
-from jax_gradops._ops.conv import takeover  # noqa: F401 (it registers itself)
+from jax_gradops._ops.conv import takeover, together  # noqa: F401 (they register themselves)

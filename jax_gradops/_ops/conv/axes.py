@@ -6,7 +6,20 @@ from collections.abc import Mapping, Sequence
 import jax
 from jax import lax
 
+from jax_gradops._ops.conv.options import ConvOptions
+
 Axes = Sequence[str]
+
+
+def activation_axes(options: ConvOptions, batch: str, channels: str) -> list[str]:
+    """Those of one problem. The spatial axes are digits."""
+    spatial = map(str, range(options.window.rank))
+    return [batch, channels, *spatial] if options.channels_first else [batch, *spatial, channels]
+
+
+def weight_axes(options: ConvOptions, inputs: str, filters: str) -> list[str]:
+    spatial = map(str, range(options.window.rank))
+    return [filters, inputs, *spatial] if options.filters_first else [*spatial, inputs, filters]
 
 
 def rearrange(array: jax.Array, source: Axes, target: Axes, groups: Mapping[str, int]) -> jax.Array:

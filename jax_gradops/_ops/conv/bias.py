@@ -34,7 +34,7 @@ _BROADCAST = Spec(
     target=None,
     lax_route=lax_route.bias_broadcast,
 )
-_GRAD = Spec(
+GRAD = Spec(
     "bias_grad",
     operands=(Operand("dy", Role.PER_EXAMPLE, layout=CHANNELS_FIRST),),
     results=(Result("dbias", Role.BATCH_SUM, _bias_shape),),
@@ -43,7 +43,7 @@ _GRAD = Spec(
     ),
     lax_route=lax_route.bias_grad,
 )
-_broadcast_p, _grad_p = define(_BROADCAST), define(_GRAD)
+_broadcast_p, _grad_p = define(_BROADCAST), define(GRAD)
 
 
 def bias_broadcast(options: ConvOptions | BiasOptions, bias: jax.Array, shape: Shape) -> jax.Array:

@@ -13,6 +13,7 @@ from jax_gradops._core.dtypes import as_gradient_of, inexact_dtype
 from jax_gradops._core.geometry import Window
 from jax_gradops._core.layout import Layout
 from jax_gradops._core.meshes import operator_body
+from jax_gradops._ops.conv import together
 from jax_gradops._ops.conv.bias import bias_grad
 from jax_gradops._ops.conv.options import ConvOptions
 from jax_gradops._ops.conv.primitives import CONV, CONV_TRANSPOSE, Passes
@@ -90,16 +91,34 @@ def backward(
 ) -> Gradients:
     dtype = inexact_dtype(dy, x, w)
     dy = form.merge_batch(dy.astype(dtype))
-    dx = dw = dbias = None
-    if mask[0]:
-        dx = passes.x_grad(options, dy, to_problem(w, dtype))
+    weights = to_problem(w, dtype) if mask[0] else None
+    inputs = form.merge_batch(x.astype(dtype)) if mask[1] else None
+    dx, dw, dbias = _gradients(passes, options, dy, weights, inputs, mask[2])
+    if dx is not None:
         dx = as_gradient_of(form.split_batch(dx, form.batch_shape(x)), x.dtype)
-    if mask[1]:
-        dw = passes.w_grad(options, dy, form.merge_batch(x.astype(dtype)))
+    if dw is not None:
         dw = as_gradient_of(dw.reshape(w.shape), w.dtype)
-    if mask[2]:
-        dbias = bias_grad(options, dy)[0]
-    return dx, dw, dbias
+    return dx, dw, None if dbias is None else dbias[0]
+
+
+def _gradients(
+    passes: Passes,
+    options: ConvOptions,
+    dy: jax.Array,
+    w: jax.Array | None,
+    x: jax.Array | None,
+    with_bias: bool,
+) -> Gradients:
+    """`dx` if `w` is given, and `dw` if `x` is."""
+    if passes is CONV and w is not None and x is not None:
+        joined = together.gradients(options, dy, w, x, with_bias)
+        if joined is not None:
+            return joined[0], joined[1], joined[2] if with_bias else None
+    return (
+        None if w is None else passes.x_grad(options, dy, w),
+        None if x is None else passes.w_grad(options, dy, x),
+        bias_grad(options, dy) if with_bias else None,
+    )
 
 
 def _rule(passes: Passes) -> Rule:
@@ -113,12 +132,8 @@ def _rule(passes: Passes) -> Rule:
     def gradients(options: ConvOptions, saved: Saved, dy: Any) -> Gradients:
         if isinstance(dy, SymbolicZero):
             return None, None, None
-        w, x, bias = saved
-        return (
-            passes.x_grad(options, dy, w[0]) if len(w) else None,
-            passes.w_grad(options, dy, x[0]) if len(x) else None,
-            bias_grad(options, dy) if bias is not None and len(bias) else None,
-        )
+        w, x = (stack[0] if len(stack) else None for stack in saved[:2])
+        return _gradients(passes, options, dy, w, x, saved[2] is not None and len(saved[2]) > 0)
 
     return make_rule(passes.forward, save, gradients)
 

@@ -12,8 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jax_gradops._backend import partition
 from jax_gradops._core.lax_window import transpose
 from jax_gradops._core.spec import Call
+from jax_gradops._ops.conv import lax_cudnn_shards
 from jax_gradops._ops.conv.lax_grouped import xla_would_gather
 from jax_gradops._ops.conv.lax_route import lax_conv
 from jax_gradops._ops.conv.options import ConvOptions
@@ -58,19 +60,37 @@ def _is_ordinary(call: Call) -> bool:
     return jnp.issubdtype(arrays[0].dtype, jnp.floating) and all(0 not in a.shape for a in arrays)
 
 
+def _each_problem(one_problem: _Route, *operands: jax.Array) -> jax.Array:
+    axes = [None if operand.shape[0] == 1 else 0 for operand in operands]
+    arrays = [a[0] if axis is None else a for a, axis in zip(operands, axes, strict=True)]
+    return jax.vmap(one_problem, axes)(*arrays) if 0 in axes else one_problem(*arrays)[None]
+
+
+def _by_shards(run: _Route, call: Call, source: Any, w: Any, *bias: Any) -> jax.Array:
+    assert isinstance(call.options, ConvOptions)
+    y = run(call, source, w)
+    return _each_problem(partial(_add_bias, call.options), y, *bias) if bias else y
+
+
+def _weight_grad_by_shards(call: Call, x: jax.Array, dy: jax.Array) -> jax.Array:
+    """The transpose of the mapped layer, which XLA splits. It gathers for the mapped transpose."""
+    assert isinstance(call.options, ConvOptions)
+    layer = partial(jax.vmap(partial(_convolve, call.options)), x)
+    return transpose(layer, call.results[0].shape, dy)
+
+
 def _route(one_problem: _Route, call: Call) -> _Route | None:
     if not _is_ordinary(call):
         return None
-    if call.devices > 1 and one_problem is not _weight_grad and xla_would_gather(call):
-        return None
-    run = partial(one_problem, call.options, call.results[0].shape[1:])
-
-    def each_problem(*operands: jax.Array) -> jax.Array:
-        axes = [None if operand.shape[0] == 1 else 0 for operand in operands]
-        arrays = [a[0] if axis is None else a for a, axis in zip(operands, axes, strict=True)]
-        return jax.vmap(run, axes)(*arrays) if 0 in axes else run(*arrays)[None]
-
-    return each_problem
+    if partition.applies_to(call):
+        if one_problem is _weight_grad:
+            if all(operand.shape[0] > 1 for operand in call.operands):
+                return partial(_weight_grad_by_shards, call)
+        elif xla_would_gather(call):
+            is_forward = one_problem is _forward
+            run = lax_cudnn_shards.forward if is_forward else lax_cudnn_shards.input_grad
+            return partial(_by_shards, run, call)
+    return partial(_each_problem, partial(one_problem, call.options, call.results[0].shape[1:]))
 
 
 forward = partial(_route, _forward)

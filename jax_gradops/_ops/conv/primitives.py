@@ -12,7 +12,7 @@ from jax.interpreters import ad
 from jax_gradops._backend import route
 from jax_gradops._core.dtypes import widen
 from jax_gradops._core.spec import Spec
-from jax_gradops._ops.conv import many_axes, padding_modes, specs
+from jax_gradops._ops.conv import ensembles, many_axes, padding_modes, specs
 from jax_gradops._ops.conv.bias import bias_broadcast, bias_grad
 from jax_gradops._ops.conv.checkpoint import save_like_lax
 from jax_gradops._ops.conv.options import ConvOptions
@@ -54,6 +54,8 @@ weight_grad_p, conv_weight_grad = _define(
 
 # From the options, the result's cotangent and the other operand, one operand's cotangent.
 _Transpose = Callable[[ConvOptions, jax.Array, jax.Array], jax.Array]
+# The same, given also that operand's type.
+_Rule = Callable[[ConvOptions, jax.Array, jax.Array, Any], jax.Array]
 
 
 class Passes(NamedTuple):
@@ -70,7 +72,24 @@ CONV = Passes(
 CONV_TRANSPOSE = Passes(conv_input_grad, conv_forward, conv_weight_grad)
 
 
-def _define_bilinear(primitive: Primitive, of_left: _Transpose, of_right: _Transpose) -> None:
+def _for_ensembles(primitive: Primitive, passes: Passes) -> tuple[_Rule, _Rule]:
+    """The gradients of `passes`, of which `primitive` is that of `x`."""
+
+    def of_x(options: ConvOptions, dy: jax.Array, w: jax.Array, x: Any) -> jax.Array:
+        if x.shape[0] == 1 and ensembles.is_left_to_cudnn(primitive, options, dy, w):
+            return ensembles.summed(passes.x_grad, options, dy, w, primitive is forward_p)
+        return passes.x_grad(options, dy, w)
+
+    def of_w(options: ConvOptions, dy: jax.Array, x: jax.Array, w: Any) -> jax.Array:
+        operands = (dy, x) if primitive is forward_p else (x, dy)
+        if w.shape[0] != 1 and ensembles.is_left_to_cudnn(weight_grad_p, options, *operands):
+            return ensembles.weight_grad(conv_weight_grad, options, *operands)
+        return passes.w_grad(options, dy, x)
+
+    return of_x, of_w
+
+
+def _define_bilinear(primitive: Primitive, of_left: _Rule, of_right: _Rule) -> None:
     """Like `ad.defbilinear`, with shared operands and an optional third one that is a bias."""
 
     def jvp(primals: Sequence[Any], tangents: Sequence[Any], *, options: ConvOptions) -> Any:
@@ -91,8 +110,8 @@ def _define_bilinear(primitive: Primitive, of_left: _Transpose, of_right: _Trans
         if isinstance(cotangent, ad.Zero):
             return [None] * len(operands)
         rules = (
-            lambda: of_left(options, cotangent, operands[1]),
-            lambda: of_right(options, cotangent, operands[0]),
+            lambda: of_left(options, cotangent, operands[1], operands[0].aval),
+            lambda: of_right(options, cotangent, operands[0], operands[1].aval),
             lambda: bias_grad(options, cotangent),
         )
         return [
@@ -104,10 +123,10 @@ def _define_bilinear(primitive: Primitive, of_left: _Transpose, of_right: _Trans
     ad.primitive_transposes[primitive] = transpose
 
 
-_define_bilinear(forward_p, of_left=CONV.x_grad, of_right=CONV.w_grad)
-_define_bilinear(input_grad_p, of_left=CONV_TRANSPOSE.x_grad, of_right=CONV_TRANSPOSE.w_grad)
+_define_bilinear(forward_p, *_for_ensembles(input_grad_p, CONV))
+_define_bilinear(input_grad_p, *_for_ensembles(forward_p, CONV_TRANSPOSE))
 _define_bilinear(
     weight_grad_p,
-    of_left=lambda options, w, dy: conv_input_grad(options, dy, w),
-    of_right=lambda options, w, x: conv_forward(options, x, w),
+    of_left=lambda options, w, dy, _: conv_input_grad(options, dy, w),
+    of_right=lambda options, w, x, _: conv_forward(options, x, w),
 )

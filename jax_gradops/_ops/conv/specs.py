@@ -17,13 +17,6 @@ from jax_gradops._ops.conv.options import ConvOptions
 # (P, C_out, C_in/groups, *window)
 _FILTERS_FIRST = LayoutFlag("filters_first", lambda rank: (0, *range(3, rank), 2, 1))
 
-_SLOWER_CUDA_KERNELS = {
-    "depthwise": "only the common depthwise windows have kernels built for speed",
-    "dense": "cuDNN has tensor cores for dense layers",
-    "narrow_groups": "cuDNN has tensor cores for grouped layers",
-    "empty": "there is nothing to multiply",
-}
-
 
 def _layouts(options: ConvOptions) -> tuple[Layout, Layout]:
     """Of the activations and of the weights."""
@@ -74,18 +67,8 @@ def _stand_in(call: Call, axis: int, size: Any, number: int) -> int:
     return keeping_multiples(size, call.options.groups, number)
 
 
-def _slower_on_cuda(call: Call, kernel: str) -> str | None:
-    if kernel != "depthwise_stencil":
-        return _SLOWER_CUDA_KERNELS[kernel]
-    # On an H100, cuDNN's depthwise kernels are at memory's limit too, and at times a little ahead.
-    assert isinstance(call.options, ConvOptions)
-    window = call.options.window
-    is_tie = (window.shape, window.stride, call.operands[0].dtype) == ((3, 3), (1, 1), "float32")
-    return "cuDNN is as fast for 3x3 in float32 at stride 1" if is_tie else None
-
-
-def _target(name: str) -> Target:
-    return Target(name, _attributes, _stand_in, _cpu_attributes, _slower_on_cuda)
+def target(name: str) -> Target:
+    return Target(name, _attributes, _stand_in, _cpu_attributes)
 
 
 _X = Operand("x", Role.PER_EXAMPLE, layout=CHANNELS_FIRST)
@@ -97,7 +80,7 @@ FORWARD = Spec(
     "conv_forward",
     operands=(_X, _W, _BIAS),
     results=(Result("y", Role.PER_EXAMPLE, _output_shape, layout=CHANNELS_FIRST),),
-    target=_target("gradops_conv_forward_v1"),
+    target=target("gradops_conv_forward_v1"),
     lax_route=lax_route.forward,
     sharded_lax_route=lax_grouped.forward,
     cuda_lax_route=lax_cudnn.forward,
@@ -107,7 +90,7 @@ INPUT_GRAD = Spec(
     "conv_input_grad",
     operands=(_DY, _W, _BIAS),
     results=(Result("dx", Role.PER_EXAMPLE, _input_shape, layout=CHANNELS_FIRST),),
-    target=_target("gradops_conv_input_grad_v1"),
+    target=target("gradops_conv_input_grad_v1"),
     lax_route=lax_route.input_grad,
     sharded_lax_route=lax_grouped.input_grad,
     cuda_lax_route=lax_cudnn.input_grad,
@@ -116,7 +99,7 @@ WEIGHT_GRAD = Spec(
     "conv_weight_grad",
     operands=(_X, _DY),
     results=(Result("dw", Role.BATCH_SUM, _weights_shape, layout=_FILTERS_FIRST),),
-    target=_target("gradops_conv_weight_grad_v1"),
+    target=target("gradops_conv_weight_grad_v1"),
     lax_route=lax_route.weight_grad,
     cuda_lax_route=lax_cudnn.weight_grad,
 )

@@ -1,4 +1,4 @@
-// A checked call of one of convolution's three passes.
+// A checked call of one of convolution's three passes, or of its gradients together.
 #pragma once
 
 #include "common/window.h"
@@ -83,6 +83,15 @@ struct WeightGradCall {
   static constexpr ConvPass pass = ConvPass::kWeightGrad;
   ConvGeometry geometry;
   WeightGradArrays arrays;
+};
+
+// The weight gradient together with dx, and with the bias gradient unless that is null.
+struct BackwardCall {
+  ConvGeometry geometry;
+  WeightGradArrays arrays;
+  Operand weights = {};
+  Result dx = {};
+  void* dbias = nullptr;
 };
 
 }  // namespace gradops

@@ -91,6 +91,29 @@ WeightGradCall conv_weight_grad(const Call& call) {
   return WeightGradCall{geometry, {x.operand(), dy.operand(), dw.result()}};
 }
 
+// (dy, w, x) -> (dx, dw) or (dx, dw, dbias)
+BackwardCall conv_backward(const Call& call) {
+  call.check_counts({3, 3}, {2, 3});
+  const Buffer &dy = call.operands[0], &w = call.operands[1], &x = call.operands[2];
+  const Buffer &dx = call.results[0], &dw = call.results[1];
+  const ConvGeometry geometry = checked_geometry(call, ConvPass::kInputGrad, dx, w, dy);
+  const Index problems = geometry.problems;
+  check_companion("x", x, dx.dtype, dx, problems);
+  check_companion("dw", dw, dx.dtype, w, problems);
+  require(dw.problems() == problems, "dw has shape ", dw.shape, "; dx has ", problems, " problems");
+  void* dbias = nullptr;
+  if (call.results.size() == 3) {
+    const Buffer& sums = call.results[2];
+    check_shape("dbias", sums.shape, 2, 2);
+    call.check_operand("dbias", sums);
+    require(sums.problems() == problems && sums.channels() == geometry.out_channels(),
+            "dbias has shape ", sums.shape, "; dx has ", problems, " problems, and dy ",
+            geometry.out_channels(), " channels");
+    dbias = sums.data;
+  }
+  return {geometry, {x.operand(), dy.operand(), dw.result()}, w.operand(), dx.result(), dbias};
+}
+
 }  // namespace
 
 constinit const Target<ConvCall> kConvForward{"gradops_conv_forward_v1", conv<ConvPass::kForward>};
@@ -98,5 +121,6 @@ constinit const Target<ConvCall> kConvInputGrad{"gradops_conv_input_grad_v1",
                                                 conv<ConvPass::kInputGrad>};
 constinit const Target<WeightGradCall> kConvWeightGrad{"gradops_conv_weight_grad_v1",
                                                        conv_weight_grad};
+constinit const Target<BackwardCall> kConvBackward{"gradops_conv_backward_v1", conv_backward};
 
 }  // namespace gradops

@@ -8,5 +8,6 @@ namespace gradops {
 
 extern const Target<ConvCall> kConvForward, kConvInputGrad;
 extern const Target<WeightGradCall> kConvWeightGrad;
+extern const Target<BackwardCall> kConvBackward;
 
 }  // namespace gradops

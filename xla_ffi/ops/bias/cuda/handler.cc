@@ -11,7 +11,10 @@ Split choose_split(const BiasGradCall& call, Element element) {
                     call.problems * call.channels * sum_bytes(element));
 }
 
-KernelName choose(const BiasGradCall&, Element) { return "bias"; }
+KernelName choose(const BiasGradCall& call, Element) {
+  refuse_layout(call.channels_first, "channels_first");
+  return "bias";
+}
 
 void launch(const BiasGradCall& call, Index slices, const Device& device) {
   refuse_layout(call.channels_first, "channels_first");
@@ -20,7 +23,7 @@ void launch(const BiasGradCall& call, Index slices, const Device& device) {
 }
 
 [[maybe_unused]] const bool kRegistered =
-    serve_on_cuda(kBiasGrad, {choose, launch, choose_split, true});
+    serve_on_cuda(kBiasGrad, {choose, launch, choose_split, 0});
 
 }  // namespace
 }  // namespace gradops::cuda

@@ -1,19 +1,18 @@
 // A depthwise layer's weight gradient for one stencil. Threads walk down x as the forward pass's
 // do, with rows of dy where that has open results, and sum all taps of one plane in registers.
-//
-// A block has `lanes` packs of channels, and takes one slice of the walks. Its threads of one pack,
-// a team, share those out, and at the end add up their sums in shared memory.
+// Teams share out the walks: see cuda/teams.h.
 #pragma once
 
 #include "cuda/pack.h"
 #include "cuda/stencil.h"
+#include "cuda/teams.h"
 #include "ops/conv/call.h"
 
 namespace gradops::cuda {
 
 template <class E, class S>
 struct DepthwiseGradStencil {
-  static constexpr int V = S::kPack, K = S::kSize, kThreads = S::kThreads;
+  static constexpr int V = S::kPack, K = S::kSize, kThreads = kTeamThreads;
   using Sums = Pack<float, V>;
   using Values = Sums[S::kSourceRows][S::kSourceColumns];
   using OpenRows = Sums[S::kOpenRows][S::kStrip];
@@ -21,45 +20,36 @@ struct DepthwiseGradStencil {
     Raw<E, V> x[S::kSourceRows][S::kSourceColumns], dy[S::kStrip];
   };
   struct Shared {
-    Sums sums[K][kThreads];
+    TeamSums<Sums, K> sums;
   };
 
   StencilShape<S> shape;
-  Divider<int> lanes, lane_sets, depth_taps, slices;
-  int team, walks, slice_walks;
+  Teams teams;
+  Divider<int> lane_sets, depth_taps, slices;
+  int walks, slice_walks;
   Input<E, int> x, dy;
   SliceOutput<E, int> dw;
 
   GRADOPS_DEVICE void operator()(Index block, Shared& shared) const {
     int problem = int(block), member = thread_index();
-    const int first_pack = lane_sets.take(problem) * lanes.divisor;
+    const int first_pack = lane_sets.take(problem) * teams.lanes.divisor;
     const int depth_tap = depth_taps.take(problem), slice = slices.take(problem);
-    const int pack = first_pack + lanes.take(member);
+    const int pack = first_pack + teams.lanes.take(member);
 
     Sums sums[K][K] = {};
-    if (member < team && pack < shape.packs.divisor) {
+    if (member < teams.members && pack < shape.packs.divisor) {
       const int end = smaller((slice + 1) * slice_walks, walks);
-      for (int index = slice * slice_walks + member; index < end; index += team)
+      for (int index = slice * slice_walks + member; index < end; index += teams.members)
         add_walk(sums, shape.walk(index, pack * V), x.of(problem), dy.of(problem), depth_tap);
     }
 
     GRADOPS_UNROLL
     for (int row = 0; row < K; ++row) {
       if (row > 0) barrier();
-      GRADOPS_UNROLL
-      for (int tap = 0; tap < K; ++tap) shared.sums[tap][thread_index()] = sums[row][tap];
-      barrier();
-      GRADOPS_NO_UNROLL
-      for (int item = thread_index(); item < K * lanes.divisor; item += kThreads) {
-        int tap = item;
-        const int lane = lanes.take(tap);
-        if (first_pack + lane >= shape.packs.divisor) continue;
-        Sums total{};
-        GRADOPS_NO_UNROLL
-        for (int i = 0; i < team; ++i) total += shared.sums[tap][i * lanes.divisor + lane];
+      teams.add_up(sums[row], shared.sums, first_pack, [&](int tap, int lane, Sums total) {
         const int weight = ((depth_tap * K + row) * K + tap) * shape.channels;
         dw.put(problem, slice, weight + (first_pack + lane) * V, total);
-      }
+      });
     }
   }
 
@@ -120,20 +110,19 @@ struct DepthwiseGradStencil {
 };
 
 template <class E, class S>
-void launch_grad_stencil(const WeightGradCall& call, const StencilShape<S>& shape, Index lanes,
-                         Index slices, const Device& device) {
+void launch_grad_stencil(const WeightGradCall& call, const StencilShape<S>& shape,
+                         const Teams& teams, Index slices, const Device& device) {
   const ConvGeometry& geometry = call.geometry;
-  const Index team = S::kThreads / lanes, lane_sets = ceil_div(shape.packs.divisor, lanes);
+  const Index lane_sets = teams.lane_sets();
   const Index depth_taps = geometry.window.axes[1].window;
   const DepthwiseGradStencil<E, S> kernel{
       shape,
-      lanes,
+      teams,
       lane_sets,
       depth_taps,
       slices,
-      int(team),
       int(shape.walks()),
-      int(round_up(ceil_div(shape.walks(), slices), team)),
+      int(teams.slice_tasks(shape.walks(), slices)),
       call.arrays.x,
       call.arrays.dy,
       {call.arrays.dw.data, device, slices, geometry.weights()}};

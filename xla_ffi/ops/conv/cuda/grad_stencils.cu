@@ -34,9 +34,8 @@ StencilShape<S> shape_of(const ConvGeometry& geometry) {
 }
 
 template <class S>
-Index count_lanes(const ConvGeometry& geometry) {
-  // Enough for a warp to read long runs, and few enough to leave the block a team to add up.
-  return even_piece(geometry.groups / S::kPack, S::kPack == 4 ? 16 : 32);
+Teams teams_of(const ConvGeometry& geometry) {
+  return {geometry.groups / S::kPack, S::kPack == 4 ? kMostLanes / 2 : kMostLanes};
 }
 
 }  // namespace
@@ -49,19 +48,15 @@ Index stencil_slices(const WeightGradCall& call, Element element) {
   Index slices = 1;
   with_grad_stencil(call, element, [&]<class E, class S>() {
     const ConvGeometry& geometry = call.geometry;
-    const Index lanes = count_lanes<S>(geometry);
-    const Index rounds = ceil_div(shape_of<S>(geometry).walks(), S::kThreads / lanes);
-    const Index blocks = geometry.problems * geometry.window.axes[1].window *
-                         ceil_div(geometry.groups / S::kPack, lanes);
-    slices =
-        ceil_div(rounds, ceil_div(rounds, ceil_div(wanted_threads() / 2, blocks * S::kThreads)));
+    slices = teams_of<S>(geometry).count_slices(shape_of<S>(geometry).walks(),
+                                                geometry.problems * geometry.window.axes[1].window);
   });
   return slices;
 }
 
 void launch_stencil(const WeightGradCall& call, Index slices, const Device& device) {
   with_grad_stencil(call, device.element, [&]<class E, class S>() {
-    launch_grad_stencil<E>(call, shape_of<S>(call.geometry), count_lanes<S>(call.geometry), slices,
+    launch_grad_stencil<E>(call, shape_of<S>(call.geometry), teams_of<S>(call.geometry), slices,
                            device);
   });
 }

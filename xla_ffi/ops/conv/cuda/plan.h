@@ -24,9 +24,26 @@ inline bool is_plain_depthwise(const ConvGeometry& geometry) {
 }
 bool has_stencil(const ConvCall& call, Element element);
 bool has_stencil(const WeightGradCall& call, Element element);
+bool has_stencil(const BackwardCall& call, Element element);
 Index stencil_slices(const WeightGradCall& call, Element element);
+Index stencil_slices(const BackwardCall& call, Element element);
 void launch_stencil(const ConvCall& call, const Device& device);
 void launch_stencil(const WeightGradCall& call, Index slices, const Device& device);
+void launch_stencil(const BackwardCall& call, Index slices, const Device& device);
+
+// 1-D depthwise layers, in either layout: see depthwise_line.h. Here a BackwardCall may lack dx.
+bool has_line(const ConvGeometry& geometry, Element element);
+Index line_slices(const BackwardCall& call, Element element);
+void launch_line(const ConvCall& call, const Device& device);
+void launch_line(const BackwardCall& call, Index slices, const Device& device);
+
+// The partial sums of the bias gradient follow those of the weights in the workspace.
+inline Device for_bias(const BackwardCall& call, Index slices, Device device) {
+  if (slices == 1) return device;
+  const Index sums = call.geometry.problems * slices * call.geometry.weights();
+  device.workspace = advance(device.workspace, sums * sum_bytes(device.element));
+  return device;
+}
 
 void launch_fill(Index problems, Index pixels, Index channels, const Operand& bias, void* result,
                  const Device& device);

@@ -27,7 +27,7 @@ void launch(const BorderSumCall& call, Index slices, const Device& device) {
 
 [[maybe_unused]] const bool kRegistered =
     serve_on_cuda(kPad, {choose, launch}) &&
-    serve_on_cuda(kPadValueGrad, {choose, launch, choose_split, true});
+    serve_on_cuda(kPadValueGrad, {choose, launch, choose_split, 0});
 
 }  // namespace
 }  // namespace gradops::cuda
