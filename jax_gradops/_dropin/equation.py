@@ -18,6 +18,19 @@ Replacement = Callable[..., jax.Array]
 NOT_BY_BATCH = "XLA keeps a sharding of axes other than the batch, which the kernels would gather"
 
 
+class StridesForXla(tuple[int, ...]):
+    """As its `window_strides`, says that what is round an equation makes XLA the better route.
+
+    A new parameter would upset JAX's rules. These equal no plain strides, so no cache mixes them.
+    """
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, StridesForXla) and tuple(self) == tuple(other)
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
+
+
 @dataclass(frozen=True)
 class Equation:
     """Hashable, since it holds the types of the arrays and not the arrays."""
@@ -44,6 +57,10 @@ class Equation:
     @cached_property
     def params(self) -> dict[str, Any]:
         return dict(self.items)
+
+    @property
+    def is_left_to_xla(self) -> bool:
+        return isinstance(self.params.get("window_strides"), StridesForXla)
 
 
 class Translation(NamedTuple):

@@ -18,6 +18,7 @@ from jax_gradops._dropin.jaxprs import Equations, equations_in, unwrapped
 from jax_gradops._dropin.vocabulary import is_understood
 
 _UNKNOWN = "it has a parameter that this release of jax_gradops does not know"
+_AMID = "XLA fuses it with its neighbours, which saves more memory or time than our kernel would"
 
 
 @lru_cache(maxsize=4096)
@@ -70,6 +71,8 @@ def choose(platform: str, equation: Equation, timed: bool = True) -> Replacement
         return reason
     # The estimates are a CPU's, and say nothing of other platforms.
     if timed and platform == "cpu" and not translation.required:
+        if equation.is_left_to_xla:
+            return translation.with_xla or _AMID
         steps = timed_steps(translation, equation)
         if reason := thresholds.compare_cpu_times(entry, equation, steps):
             return translation.with_xla or reason

@@ -26,6 +26,7 @@ from jax_gradops._program.rewrites import (
     patches,
     products,
     sharing,
+    streamed,
     takeovers,
     transposes,
     variances,
@@ -55,13 +56,10 @@ READING: dict[str, Pass] = {
 }
 IMPROVING: dict[str, Pass] = {
     # Layers are still `lax`'s here, and what is done to them counts in the choice of their route.
-    "lax": rules(
-        wide_layers.widen_layer,
-        float16.divide_by_wide_count,
-        padding.into_lax_layer,
-        patches.take_over,
-    ),
-    "streamed": products.leave_streamed_layers,
+    "lax": rules(wide_layers.widen_layer, float16.divide_by_wide_count, padding.into_lax_layer),
+    "streamed": streamed.leave_streamed,
+    "patches": rules(patches.take_over),
+    "minor_layers": float16.leave_minor_layers,
     "takeovers": takeovers.write_out_takeovers,
     "fold": rules(
         padding.into_layer,
@@ -71,6 +69,7 @@ IMPROVING: dict[str, Pass] = {
         float16.divide_wide_window_sum,
         float16.widen_window_sum,
     ),
+    "streamed_pads": streamed.leave_streamed_pads,
     "products": products.take_products,
     "layouts": rules(
         patches.copy_patches, flips.read_mirrored, flips.write_mirrored, *transposes.RULES

@@ -24,12 +24,20 @@ For a forward pass, pass `model, x`. For a training step, once the model has tak
 
 
 def live_objects() -> list[Any]:
-    """Every layer and variable, as a function may get at one in ways that cannot be followed."""
-    keras: Any = sys.modules.get("keras")
-    if not hasattr(keras, "Layer"):
+    """Every layer and variable, as a function may get at one in ways that cannot be followed.
+
+    It misses those that `gc.freeze()` has hidden.
+    """
+    return _instances(gc.get_objects, "Layer", "Variable")
+
+
+def _instances(find: Callable[[], list[Any]], *classes: str) -> list[Any]:
+    """Of these classes of Keras's. Not by `isinstance`, which would run a proxy's code."""
+    keras = sys.modules.get("keras")
+    if not all(hasattr(keras, name) for name in classes):
         return []
-    objects = gc.get_objects()
-    kinds = {k for k in set(map(type, objects)) if issubclass(k, (keras.Layer, keras.Variable))}
+    objects, wanted = find(), tuple(getattr(keras, name) for name in classes)
+    kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, wanted)}
     return [value for value in objects if type(value) in kinds]
 
 
@@ -40,10 +48,9 @@ def refusing_loops(fn: Any, objects: list[Any]) -> Iterator[None]:
         fn = fn.func
     if _is_a_loop(fn):
         raise TypeError(_REFUSAL)
-    models = [value for value in objects if isinstance(value, sys.modules["keras"].Model)]
     stopped = [
         (model, name)
-        for model in models
+        for model in _instances(objects.copy, "Model")
         for name in (*_FIRST_CALLS, *(n for n in _LOOPS if _is_a_loop(getattr(model, n))))
         if name not in vars(model)
     ]

@@ -124,6 +124,11 @@ class Snapshot:
         shared = list(_walk(guarded, self._seen))
         self._saved = [(*entry, False) for entry in own] + [(*entry, True) for entry in shared]
 
+    @property
+    def objects(self) -> list[Any]:
+        """All that it has come upon."""
+        return list(self._seen.values())
+
     def restore(self) -> list[jax.core.Tracer]:
         """Returns the tracers that had been stored."""
         changes = []

@@ -28,10 +28,9 @@ _PASS_THE_MODULE = (
 def undoing(fn: Any, *arguments: Any) -> Iterator[list[jax.core.Tracer]]:
     """Undoes what a trace assigns to all that a call leads to. The list then has its tracers."""
     stored: list[jax.core.Tracer] = []
-    keras_objects = keras_models.live_objects()
-    snapshot = Snapshot((fn, *arguments), keras_objects)
+    snapshot = Snapshot((fn, *arguments), keras_models.live_objects())
     try:
-        with keras_models.refusing_loops(fn, keras_objects):
+        with keras_models.refusing_loops(fn, snapshot.objects):
             yield stored
     except Exception as error:
         if type(error).__name__ == "TraceContextError":

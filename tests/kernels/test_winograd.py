@@ -185,6 +185,12 @@ def test_layers_that_would_not_gain_are_direct(case):
     assert "winograd" not in kernels(case)
 
 
+def test_a_transposed_layer_on_one_pixel_is_direct():
+    types = [jax.ShapeDtypeStruct(own, "float32") for own in [(64, 1, 1, 100), (4, 4, 256, 100)]]
+    (step,) = jg.explain(jg.conv_transpose, *types)
+    assert step.route == "native" and step.kernel != "winograd"
+
+
 @pytest.mark.parametrize("value", [np.inf, np.nan])
 def test_inf_and_nan_stay_in_their_windows_and_in_their_channel_of_dw(value):
     case = layer((24, 24), padding=((1, 1), (1, -2)))

@@ -48,7 +48,10 @@ def implementation_of(route):
 
 @contextlib.contextmanager
 def new_memory_is_nan():
-    """Has glibc set every bit of what it allocates, XLA's results and temporaries included."""
+    """Has glibc set every bit of what it allocates, XLA's results and temporaries included.
+
+    It skips a block from a thread's cache, which may be any of up to 1,032 bytes.
+    """
     set_option, perturb = ctypes.CDLL(None).mallopt, -6
     # Zero turns it off. New memory gets the complement of the low byte.
     set_option(perturb, 0x100)
@@ -58,7 +61,7 @@ def new_memory_is_nan():
         set_option(perturb, 0)
 
 
-@pytest.mark.parametrize("size", [3, 1000, 100_000])
+@pytest.mark.parametrize("size", [600, 100_000])
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_a_result_that_is_not_written_shows_as_nan(size, dtype):
     jax.ffi.register_ffi_target("writes_nothing", emulator().writes_nothing, platform="cpu")

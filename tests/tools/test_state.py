@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import gc
 import os
 import queue
 import textwrap
@@ -214,8 +215,11 @@ def test_keras_loops_are_refused(loop, closed_over, trained):
         jg.profile(*([partial(*arguments)] if closed_over else arguments))
 
 
-def test_a_first_fit_is_refused():
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_first_fit_is_refused(is_frozen):
     model = keras_model()
+    if is_frozen:
+        gc.freeze()
     for fn in (model.fit, lambda x, y: model.fit(x, y)):
         with pytest.raises(TypeError, match="cannot be traced"):
             jg.explain(fn, X, Y)

@@ -4,6 +4,8 @@ XLA generates a loop, multiplies a plain layer's matrices where they lie, or gat
 """
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 from jax_gradops._dropin.costs import Work, count_bytes, count_lanes, count_loop_vectors
 from jax_gradops._dropin.equation import Equation
@@ -15,6 +17,19 @@ UNROLLED_TERMS, WIDE = 27, 8
 FEW_WEIGHTS, FEW_ROWS = 12, 4
 # Storing a vector of sums takes as long as this many more terms.
 STORE_TERMS = 4
+# With no more channels and filters than this, a layer does not get the library that streams.
+FEW_CHANNELS = 16
+
+
+def is_in_library(lhs: Any, rhs: Any, result: Any, params: Mapping[str, Any]) -> bool:
+    """Whether YNNPACK takes it, once it is channels last."""
+    arrays = zip((lhs, rhs, result), params["dimension_numbers"], strict=True)
+    (_, channels, *size), (_, _, *window), (_, filters, *made) = (
+        [array.shape[axis] for axis in spec] for array, spec in arrays
+    )
+    is_plain = len(size) == 2 and params["batch_group_count"] == max(params["lhs_dilation"]) == 1
+    fits = all(n >= max(others) for n, *others in zip(size, window, made, strict=True))
+    return is_plain and fits and max(channels, filters) > FEW_CHANNELS
 
 
 def count_work(equation: Equation) -> Work:

@@ -2,8 +2,10 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
 
-from jax.extend.core import primitives
+from jax.extend.core import Primitive, primitives
 
 from jax_gradops._dropin.costs import Work, count_bytes, count_loop_vectors
 from jax_gradops._dropin.equation import Equation
@@ -12,6 +14,15 @@ from jax_gradops._dropin.equation import Equation
 VECTOR_LENGTH = 8
 # We have XLA sum a half type in float32. Up to this many taps, that needs no float32 copy.
 MOST_SLICES = 9
+
+
+def is_in_library(primitive: Primitive, dtype: Any, params: Mapping[str, Any]) -> bool:
+    """Whether YNNPACK takes it, which needs windows that lie side by side."""
+    if dtype.itemsize < 4 and primitive is primitives.reduce_window_sum_p:
+        return False
+    steps = zip(params["window_dimensions"], params["window_strides"], strict=True)
+    dilations = (*params.get("base_dilation", ()), *params.get("window_dilation", ()))
+    return all(taps in (1, stride) for taps, stride in steps) and set(dilations) <= {1}
 
 
 def count_work(equation: Equation) -> Work:
@@ -51,5 +62,6 @@ def count_work(equation: Equation) -> Work:
         else:
             work["scalar_steps"] += x.size * taps
     elif equation.differentiated or len(equation.operands) > 1:
-        work["choices"] += y.size * taps * len(pooled)
+        moving = sum(y.shape[axis] > 1 for axis in pooled)
+        work["choices"] += y.size * taps * max(moving, 1)
     return work

@@ -4,6 +4,8 @@ JAX writes it as a convolution with an identity matrix for weights. That takes m
 of the window, and multiplies an inf by zeros.
 """
 
+import math
+
 from jax_gradops._core.geometry import padded_shape
 from jax_gradops._dropin import registry
 from jax_gradops._dropin.translation import translate
@@ -17,8 +19,12 @@ from jax_gradops._program.ir.patterns import Op, rule
 from jax_gradops._program.ir.views import constant_of
 from jax_gradops._program.ir.walks import merged, moves_behind, walk_of
 from jax_gradops._program.rewrites.takeovers import equation_of
+from jax_gradops._program.schedule import cost
+from jax_gradops._program.schedule.streaming import bytes_of
 
 _MOVES = ("transpose", "rev", "broadcast_in_dim", "tile", "convert_element_type")
+# Up to this many, a convolution with one-hot weights takes about as long as a copy and a transpose.
+_FEW_TAPS = 64
 
 
 def _moves_of_identity(w: Value) -> list[Node]:
@@ -61,15 +67,16 @@ _PATCHES = Op("gradops_conv_forward gradops_conv_input_grad", bias=None, where=_
 )
 def take_over(build: Builder, layer: Node) -> Value | None:
     """Whether or not XLA's convolution would be faster than ours."""
-    translation = translate(registry.ENTRIES[layer.primitive], equation_of(layer))
-    if isinstance(translation, str):
+    equation = equation_of(layer)
+    translation = translate(registry.ENTRIES[layer.primitive], equation)
+    if isinstance(translation, str) or equation.is_left_to_xla:
         return None
     result = build.call(translation.run, layer.operands)
     return result if any(True for node in build.made for _ in _PATCHES.match(node)) else None
 
 
 @rule(_PATCHES, needs=Freedom.RESHAPE)
-def copy_patches(build: Builder, layer: Node) -> Value:
+def copy_patches(build: Builder, layer: Node) -> Value | None:
     options, value, shape = layer.params["options"], layer.operands[0], layer.result.shape
     is_forward, padding = layer.kind == "gradops_conv_forward", None
     if options.padding_mode != "constant":
@@ -84,6 +91,10 @@ def copy_patches(build: Builder, layer: Node) -> Value:
     channels_first, rank = options.channels_first or options.groups > 1, value.ndim
     there = back = tuple(range(rank))
     if channels_first != options.channels_first:
+        # Our convolution needs no transposed copy of the patches.
+        is_large = bytes_of(layer.result if is_forward else value) > cost.FREE_BYTES
+        if is_large and math.prod(axis.taps for axis in options.window.axes) <= _FEW_TAPS:
+            return None
         there, back = (0, 1, rank - 1, *range(2, rank - 1)), (0, 1, *range(3, rank), 2)
     copy = build.add(
         im2col_p if is_forward else col2im_p,

@@ -15,20 +15,13 @@ from jax_gradops._program.ir.builder import Builder, is_in_order
 from jax_gradops._program.ir.graph import Freedom, Graph, Node, Value
 from jax_gradops._program.ir.patterns import Op, rewrite, rule
 from jax_gradops._program.schedule import cost
-from jax_gradops._program.schedule.streaming import Streaming, bytes_of, is_product
+from jax_gradops._program.schedule.streaming import Streaming
 from jax_gradops._program.twins import groups_of_twins
 
 # With fewer rows, packing the weights costs more than our microkernel gains.
 LEAST_ROWS = 256
 LEAST_CHANNELS = 16
 LEAST_MULTIPLICATIONS = 2**20
-
-
-def leave_streamed_layers(program: Graph) -> None:
-    """Writes as XLA's product each 1x1 convolution whose large result XLA would never store."""
-    for graph in program.with_bodies():
-        left = {node for node in graph.nodes if _is_streamed(graph, node)}
-        rewrite(graph, [rule(Op("conv_general_dilated", where=left.__contains__))(_as_product)])
 
 
 def take_products(program: Graph) -> None:
@@ -40,32 +33,6 @@ def take_products(program: Graph) -> None:
             taken -= products
     for graph in program.with_bodies():
         rewrite(graph, [rule(Op("dot_general", where=taken.__contains__))(_as_convolution)])
-
-
-def _is_streamed(graph: Graph, layer: Node) -> bool:
-    if layer.kind != "conv_general_dilated" or graph.freedom < Freedom.FULL or layer.twins:
-        return False
-    if not is_product(layer) or bytes_of(layer.result) <= cost.FREE_BYTES:
-        return False
-    xla = graph.analysis(Streaming)
-    # A loop can write over a result that ends in as large an array.
-    shrinks = bytes_of(xla.end_of(layer.result)) < bytes_of(layer.result)
-    return shrinks and xla.added_by_product(layer) > xla.allowance
-
-
-def _as_product(build: Builder, layer: Node) -> Value:
-    (x, w), (filters, inputs, *window) = layer.operands, layer.params["dimension_numbers"].rhs_spec
-    matrix = build.transpose(w, [*window, inputs, filters])
-    return build.node(
-        primitives.dot_general_p,
-        [layer.result.type],
-        x,
-        build.reshape(matrix, matrix.shape[-2:]),
-        dimension_numbers=(((x.ndim - 1,), (0,)), ((), ())),
-        precision=layer.params["precision"],
-        preferred_element_type=layer.result.dtype,
-        out_sharding=None,
-    ).result
 
 
 class _Matrices:

@@ -36,6 +36,8 @@ _CHAIN_SAVES, _CHAIN_LOSES, _CALLS_IN_A_BAND = 3 * MOVE, MOVE / 24, 4
 # Whatever it gains, a kernel may add no more to a program's memory than this many bytes, and this
 # share of XLA's own.
 FREE_BYTES, FREE_SHARE = 2**22, 0.5
+# The exception: a layer or a pool that is this many times faster than XLA's.
+WORTH_ANY_BYTES = 8
 
 
 def floats_in(size_in_bytes: float) -> float:

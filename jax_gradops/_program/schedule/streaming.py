@@ -5,20 +5,23 @@ the differences of all pairs of points, an attention's scores, or a slice.
 
 XLA's CPU backend fuses in two ways. Its own loops take any elementwise operation or slice, and
 compute cheap values again for each reader. Its library, YNNPACK, knows fewer operations, but takes
-whole graphs of them, products and reductions included, if they end in one array. Where a doubt
-remains, an array counts as streamed.
+whole graphs of them, if they end in one array: with products, reductions, windows that lie side by
+side, and the results of most 2-D layers. Where a doubt remains, an array counts as streamed.
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Container
 from itertools import accumulate
 
 import jax.numpy as jnp
 from jax.extend.core import jaxprs_in_params
 
 from jax_gradops._backend.ffi import PREFIX
+from jax_gradops._ops.conv import xla_time as layers
+from jax_gradops._ops.pool import xla_time as pools
 from jax_gradops._program.codegen.instructions import FUNCTIONS
 from jax_gradops._program.ir.graph import GIVEN, Graph, Node, Value
-from jax_gradops._program.ir.views import before_reshapes, is_reshape
+from jax_gradops._program.ir.views import before_reshapes, is_reshape, readers_of
 from jax_gradops._program.schedule.cost import FREE_BYTES, FREE_SHARE
 
 # By the starts of their names, the primitives that read and write memory.
@@ -27,7 +30,8 @@ _UNFUSED = (
     *("optimization_barrier", "psum", "all_", "custom_", "ffi_call"),
 )
 _REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_min")
-_COSTLY = {*FUNCTIONS, "div", "sqrt", "rsqrt"}
+_NEVER_IN_LOOPS = (*_REDUCTIONS, "reduce_window")
+_COSTLY = {*FUNCTIONS, "div", "sqrt", "rsqrt", "dot_general", "conv_general_dilated"}
 _LIBRARY_TYPES = set(map(jnp.dtype, ("float32", "float64", "bfloat16")))
 _NOT_IN_LIBRARY = {"select_n", "sign", "erfc", "bitcast_convert_type", "gather"}
 
@@ -37,9 +41,14 @@ def bytes_of(value: Value) -> int:
 
 
 class Streaming:
-    """A reshape of a value counts as that value."""
+    """A reshape of a value counts as that value.
 
-    def __init__(self, graph: Graph) -> None:
+    Of its nodes, `kernels` count as ours already, and `joins` as concatenations.
+    """
+
+    def __init__(
+        self, graph: Graph, kernels: Container[Node] = (), joins: Container[Node] = ()
+    ) -> None:
         nodes = (node for node in graph.nodes if not is_reshape(node))
         # Each node that does anything, with its operands.
         self._steps = [(node, list(map(before_reshapes, node.operands))) for node in nodes]
@@ -51,11 +60,19 @@ class Streaming:
         self._recomputed: set[Value] = set()  # for each of their readers
         # The largest costly array that XLA would store, were a kernel to cut its stream here.
         self._largest_upstream: dict[Value, int] = {}
-        self._store_operands()
+        # What XLA's loops write for its library to reduce. A loop of ours need not store these.
+        self._terms: set[Value] = set()
+        self._store_operands(kernels, joins)
         self._store_results()
         self._find_largest_upstream()
         # The bytes that one of our kernels may add.
-        self.allowance = FREE_BYTES + FREE_SHARE * self._peak()
+        self.allowance = FREE_BYTES + FREE_SHARE * max(self._held(self._stored).values(), default=0)
+        self._held_at = self._held(self._stored | self._terms)
+        self._limit = FREE_BYTES + (1 + FREE_SHARE) * max(self._held_at.values(), default=0)
+
+    def room(self, node: Node) -> float:
+        """The bytes that may be added just while it runs."""
+        return self._limit - self._held_at[node]
 
     def is_stored(self, value: Value) -> bool:
         return before_reshapes(value) in self._stored
@@ -78,18 +95,26 @@ class Streaming:
         """By holding its operands and its result."""
         return sum(map(self.added_bytes, (*product.operands, product.result)))
 
-    def _store_operands(self) -> None:
+    def _store_operands(self, kernels: Container[Node], joins: Container[Node]) -> None:
         """Of what is not fused. A product is, unless XLA's own loops make its operand."""
         from_loops: set[Value] = set()
         for node, operands in self._steps:
             name = node.primitive.name
-            if is_product(node):
+            if node in kernels:
+                self._stored.update(operands, node.results)
+            elif node in joins or name in ("concatenate", "stack"):
+                self._stored.update(node.results)
+            elif is_product(node) or _is_streamed_window(node):
                 self._stored.update(from_loops.intersection(operands))
+            elif _is_streamed_layer(node):
+                self._stored.update(operands)
             elif node.effects or name.startswith(_UNFUSED) or list(jaxprs_in_params(node.params)):
                 self._stored.update(operands, node.results)
-            elif name in ("concatenate", "stack"):
-                self._stored.update(node.results)
-            elif name not in _REDUCTIONS:
+            elif name in _REDUCTIONS:
+                self._terms.update(
+                    from_loops.intersection(operands) if _is_in_library(node) else ()
+                )
+            else:
                 size = bytes_of(node.result)
                 whole = (v for v in operands if v not in self._stored and bytes_of(v) >= size)
                 if not _is_in_library(node) or not from_loops.isdisjoint(whole):
@@ -101,7 +126,7 @@ class Streaming:
         readers: Counter[Value] = Counter()
         for node, operands in reversed(self._steps):
             own: set[Value | None] = set()
-            is_costly = _is_costly(node) or node.primitive.name in _REDUCTIONS
+            is_costly = _is_costly(node) or node.primitive.name.startswith(_NEVER_IN_LOOPS)
             for result in node.results:
                 found = ends.pop(result, {None})
                 end = found.pop() if len(found) == 1 else None
@@ -122,16 +147,16 @@ class Streaming:
             for result in set(node.results) - self._stored:
                 self._largest_upstream[result] = max([_is_costly(node) * bytes_of(result), *sizes])
 
-    def _peak(self) -> int:
-        """The most bytes of temporaries that are needed at one time."""
+    def _held(self, stored: set[Value]) -> dict[Node, int]:
+        """The bytes of temporaries that are needed as each node runs."""
         last_reads = {v: place for place, (_, own) in enumerate(self._steps) for v in own}
         changes = [0] * (len(self._steps) + 1)
         for place, (node, _) in enumerate(self._steps):
-            for result in self._stored.intersection(node.results) - self._outputs:
+            for result in stored.intersection(node.results) - self._outputs:
                 changes[place] += bytes_of(result)
                 # Its last reader may write over it.
                 changes[last_reads.get(result, place + 1)] -= bytes_of(result)
-        return max(accumulate(changes))
+        return dict(zip((node for node, _ in self._steps), accumulate(changes), strict=False))
 
 
 def is_product(node: Node) -> bool:
@@ -146,9 +171,27 @@ def is_product(node: Node) -> bool:
     return is_pointwise and not has_groups and images == results and images[1] == x.ndim - 1
 
 
+def _is_streamed_window(node: Node) -> bool:
+    is_window = node.kind.startswith("reduce_window_")
+    return is_window and pools.is_in_library(node.primitive, node.result.dtype, node.params)
+
+
+def _is_streamed_layer(node: Node) -> bool:
+    """In another layout its result is transposed, which only a reduction can do without."""
+    if node.kind != "conv_general_dilated" or not _is_in_library(node):
+        return False
+    x, w = node.operands
+    if not layers.is_in_library(x, w, node.result, node.params):
+        return False
+    is_channels_last = node.params["dimension_numbers"].out_spec == (0, 3, 1, 2)
+    return is_channels_last or all(
+        r.primitive and r.primitive.name in _REDUCTIONS for r in readers_of(node.result)
+    )
+
+
 def _is_costly(node: Node) -> bool:
     """XLA computes none of these twice."""
-    return is_product(node) or node.primitive.name in _COSTLY
+    return node.primitive.name in _COSTLY
 
 
 def _is_in_library(node: Node) -> bool:

@@ -88,6 +88,8 @@ Estimate estimate_windows(const PoolCall& given, Work work, const Machine& host)
   if (planes) {
     const double elements = work.bytes / element_bytes(machine.element);
     (2 * channels < machine.lanes() ? work.singles : work.transposes) = elements;
+    // However short it is, each image is a run of memory to start.
+    work.rows = 1.0 * call.problems * channels;
   }
   return estimate(work, PoolTiling(call, machine, !!planes).task_count(), machine);
 }

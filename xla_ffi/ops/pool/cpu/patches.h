@@ -7,6 +7,9 @@
 
 namespace gradops::GRADOPS_ISA {
 
+// Patches of runs this short are gathered an element at a time, if they have at most so many.
+inline constexpr Index kMostGatheredRun = 4, kMostGathered = 64;
+
 // The spans' codes are places in the window.
 template <class B>
 void im2col(const PoolTile& tile) {
@@ -15,12 +18,23 @@ void im2col(const PoolTile& tile) {
   const Index w_step = w_axis.source_step();
   for_each_span_row(tile, [&](const SpanRow& row) {
     B* patch = static_cast<B*>(tile.result) + row.result;
+    Index offsets[kMostGathered], listed = 0;
     for (const Span& width : w_axis.spans) {
-      if (row.depth * row.height * width.count * channels < patch_size) {
-        fill_bits<B>(patch, 0, patch_size);
-      }
       const B* const corner =
           static_cast<const B*>(tile.source) + row.source + width.first * channels;
+      if (row.depth * row.height * width.count * channels < patch_size) {
+        fill_bits<B>(patch, 0, patch_size);
+      } else if (channels == 1 && width.count <= kMostGatheredRun && patch_size <= kMostGathered) {
+        for (Index d = 0; listed < patch_size; ++d) {
+          for (Index h = 0; h < row.height; ++h) {
+            for (Index w = 0; w < width.count; ++w) {
+              offsets[listed++] = d * row.depth_step + h * row.height_step + w * w_step;
+            }
+          }
+        }
+        for (Index i = 0; i < patch_size; ++i) *patch++ = corner[offsets[i]];
+        continue;
+      }
       for (Index d = 0; d < row.depth; ++d) {
         for (Index h = 0; h < row.height; ++h) {
           const B* from = corner + d * row.depth_step + h * row.height_step;

@@ -235,6 +235,13 @@ bool can_use_winograd(const Layer& layer) {
 bool winograd_wins(const Layer& layer) {
   double direct = 0;
   for (const Extents& phase : winograd_phases(layer)) direct += direct_work(layer, phase);
+  // Where dy is far smaller than dx, most taps see padding, which the direct kernels skip.
+  const Window& window = layer.geometry.window;
+  if (layer.pass == ConvPass::kInputGrad) {
+    double positions = window.output_pixels();
+    for (const Axis& axis : without_idle_strides(window).axes) positions *= axis.stride;
+    direct *= std::min(1.0, 2 * positions / window.input_pixels());
+  }
   // Close calls go to the direct kernels, which are more accurate.
   return work(layer) < 0.9 * direct;
 }
