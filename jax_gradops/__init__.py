@@ -13,6 +13,7 @@ from jax_gradops.padding import pad, pad_backward
 from jax_gradops.patches import col2im, im2col
 from jax_gradops.pooling import avg_pool, avg_pool_backward, max_pool, max_pool_backward
 from jax_gradops.profiling import Profile, Timing, profile
+from jax_gradops.resizing import resize, resize_backward
 from jax_gradops.separable import depthwise_conv, separable_conv
 from jax_gradops.switch import disable, enable, enabled
 from jax_gradops.unpooling import max_unpool
@@ -51,5 +52,7 @@ __all__ = [
     "pad",
     "pad_backward",
     "profile",
+    "resize",
+    "resize_backward",
     "separable_conv",
 ]

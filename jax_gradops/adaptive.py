@@ -90,7 +90,5 @@ def _parse(
 ) -> tuple[Layout, ResizeOptions]:
     form = arguments.parse_layout_by_sizes(layout, "x", x.shape, output_size=output_size)
     size = form.split("x", x.shape).spatial
-    if arguments.is_sequence(output_size) and any(entry is None for entry in output_size):
-        output_size = [n if m is None else m for n, m in zip(size, output_size, strict=True)]
-    outputs = arguments.parse_sizes("output_size", output_size, form.rank, least=0)
+    outputs = arguments.parse_output_size(output_size, size)
     return form, ResizeOptions(arguments.parse_implementation(implementation), size, outputs)

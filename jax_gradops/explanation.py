@@ -19,6 +19,7 @@ from jax_gradops._dropin.equation import Equation
 from jax_gradops._dropin.jaxprs import CONTROL_FLOW, unwrapped
 from jax_gradops._dropin.translation import choose, equations_of
 from jax_gradops._ops.loop.primitives import fused_loop_p
+from jax_gradops._ops.product_chain.primitives import product_chain_p
 from jax_gradops._program.hook import is_fusing, join_if_on_cuda, optimise_if_possible
 from jax_gradops._tools.scopes import layer_of
 from jax_gradops._tools.tables import counted, shape_text, table
@@ -28,6 +29,7 @@ _NOT_ENABLED = "a lax operation, and jax_gradops is not enabled"
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 # A longer explanation prints as a summary.
 _MOST_ROWS = 40
+_FUSING = {fused_loop_p: "loop", product_chain_p: "product_chain"}
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Step:
         route: "native" or "xla".
         kernel: The native kernel, or None on the XLA route.
         reason: Why it stays with XLA, or None on the native route.
-        fused: The names of the `lax` primitives that a "fused_loop" runs.
+        fused: The names of the `lax` primitives that a "fused_loop" or a "product_chain" runs.
         layer: From JAX's name stack, such as "Net/Block_0/Conv_1"; empty outside any scope. A
             fused loop may span layers, and has the name of its last result's.
     """
@@ -174,8 +176,8 @@ def _steps(equation: JaxprEqn, in_control_flow: bool, platform: str) -> Iterator
         yield _own_step(equation, platform)
     elif equation.primitive in route.WITH_PARTS:
         yield from _steps_of_parts(equation, platform)
-    elif equation.primitive is fused_loop_p:
-        yield replace(_step(equation, kernel="loop"), fused=equation.params["fused"])
+    elif kernel := _FUSING.get(equation.primitive):
+        yield replace(_step(equation, kernel=kernel), fused=equation.params["fused"])
     elif equation.primitive in registry.ENTRIES or equation.primitive in registry.DECLINED:
         typed = Equation.from_jaxpr(equation)
         placed = replace(typed, in_control_flow=in_control_flow)

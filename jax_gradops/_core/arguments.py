@@ -156,6 +156,13 @@ def parse_sizes(name: str, value: Any, rank: int, least: int = 1) -> Shape:
     return tuple(_integer(name, entry, value, least) for entry in on_host(value))
 
 
+def parse_output_size(output_size: Any, size: Shape) -> Shape:
+    """None keeps an axis's size."""
+    if is_sequence(output_size) and any(entry is None for entry in output_size):
+        output_size = [n if m is None else m for n, m in zip(size, output_size, strict=True)]
+    return parse_sizes("output_size", output_size, len(size), least=0)
+
+
 def _padding_pairs(padding: Any, rank: int) -> list[Shape]:
     entries = on_host(padding) if is_sequence(padding) else [padding] * rank
     pairs = [on_host(entry) if is_sequence(entry) else (entry, entry) for entry in entries]
@@ -264,15 +271,20 @@ def parse_transposed_window(
     return window
 
 
+def spelled_rank(layout: object) -> int | None:
+    """The spatial axes of a layout such as "NHWC"."""
+    return _LAYOUTS[parse_choice("layout", layout, list(_LAYOUTS))][1]
+
+
 def parse_layout(layout: object, rank: int, rank_source: str, most: int = 3) -> Layout:
     """`rank_source` names the argument, with its value, from which `rank` was read."""
     if not 1 <= rank <= most:
         allowed = "1, 2 or 3" if most == 3 else f"1 to {most}"
         raise ValueError(f"{rank_source} means {rank} spatial axes; there must be {allowed}")
-    channels_first, spelled_rank = _LAYOUTS[parse_choice("layout", layout, list(_LAYOUTS))]
-    if spelled_rank not in (None, rank):
+    channels_first, spelled = _LAYOUTS[parse_choice("layout", layout, list(_LAYOUTS))]
+    if spelled not in (None, rank):
         raise ValueError(
-            f"layout {layout!r} has {spelled_rank} spatial axes, but {rank_source} means {rank}"
+            f"layout {layout!r} has {spelled} spatial axes, but {rank_source} means {rank}"
         )
     return Layout(channels_first, rank)
 

@@ -142,6 +142,17 @@ def is_jnp_pad(name: str, jaxpr: Jaxpr) -> bool:
     return name == "_pad" and is_written_by_jax(jaxpr)
 
 
+def is_in_image_resize(equation: JaxprEqn) -> bool:
+    """For one that was inlined from `jax.image.resize`, or from its gradient."""
+    return "jit(_resize)" in str(equation.source_info.name_stack)
+
+
+def counts_elements(random_bits: JaxprEqn) -> bool:
+    """Whether Threefry's counters are the elements' places, as they are by default."""
+    with random_bits.ctx.manager:
+        return bool(jax.threefry_partitionable.value)
+
+
 def has_plain_effects(effects: Iterable[Any]) -> bool:
     return all(type(effect).__name__ in _PLAIN_EFFECTS for effect in effects)
 

@@ -27,6 +27,8 @@ class Takeover(NamedTuple):
     jvp: Jvp | None
     # Whether to step in before JAX's batching rule, when every operand is mapped.
     under_vmap: bool
+    # Whether complex operands reach the kernels, as their real parts.
+    takes_complex: bool = False
 
 
 class Rewrite(NamedTuple):

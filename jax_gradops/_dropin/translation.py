@@ -28,7 +28,10 @@ def translate(takeover: registry.Takeover, equation: Equation) -> Translation | 
         return _UNKNOWN
     result = equation.result
     for array in (*equation.operands, result):
-        if reason := route.dtype_obstacle(array.dtype, Options(implementation=None)):
+        is_split = (
+            takeover.takes_complex and array.dtype == result.dtype and array.dtype.kind == "c"
+        )
+        if reason := not is_split and route.dtype_obstacle(array.dtype, Options(None)):
             return reason
         if 0 in array.shape:
             return "an array is empty"

@@ -40,12 +40,15 @@ def _before_xla(inline: Any) -> bool:
 
 
 def _no_sampler(closed: Any) -> bool:
-    """The functions of `jax.random` stay whole, so that they give the same bits."""
-    jaxpr = unwrapped(closed)
-    if not is_written_by_jax(jaxpr):
-        return True
+    """XLA keeps the arithmetic of `jax.random`'s functions, so that they give the same bits."""
+    return not is_sampler(unwrapped(closed))
+
+
+def is_sampler(jaxpr: Any) -> bool:
     dtypes = (getattr(value.aval, "dtype", bool) for value in jaxpr.invars)
-    return not any(jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) for dtype in dtypes)
+    return is_written_by_jax(jaxpr) and any(
+        jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) for dtype in dtypes
+    )
 
 
 def _taking(names: str = "", **tests: Test) -> dict[str, Test]:
@@ -85,6 +88,7 @@ _MOVES = {
 }
 _SUMS = {
     "reduce_sum": _taking("axes out_sharding", reduction_order=_none),
+    "reduce_max": _taking("axes out_sharding"),
     "cumsum": _taking("axis reverse"),
     "scatter-add scatter-sub": _taking(_SCATTER, update_consts=lambda consts: not consts),
     "dot_general": _taking(

@@ -17,16 +17,18 @@ from jax_gradops._program.pipeline import optimise
 
 # JAX lowers bodies and helper functions through the same function as the program itself.
 _is_inside = ContextVar("is_inside", default=False)
-# Those of the inputs of the program that is being lowered.
-_shardings: ContextVar[Sequence[Any]] = ContextVar("shardings", default=())
+# For the inputs of the program that is being lowered: their shardings, and which are donated.
+_inputs: ContextVar[tuple[Sequence[Any], Sequence[bool]]] = ContextVar("inputs", default=((), ()))
 
 
 def is_fusing() -> bool:
     return taking_over.value and switches.value.fuse and not jax_internals.obstacle_to_fusion()
 
 
-def optimise_if_possible(jaxpr: Any, devices: int, shardings: Sequence[Any]) -> Any:
-    return _if_possible(optimise, jaxpr, devices, shardings)
+def optimise_if_possible(
+    jaxpr: Any, devices: int, shardings: Sequence[Any], donated: Sequence[bool] = ()
+) -> Any:
+    return _if_possible(optimise, jaxpr, devices, shardings, donated)
 
 
 def join_if_on_cuda(jaxpr: Any, platform: str) -> Any:
@@ -59,7 +61,7 @@ def _optimising(stock: Callable[..., Any]) -> Callable[..., Any]:
         before = _is_inside.set(True)
         try:
             if is_fusing() and tuple(module.platforms) == ("cpu",):
-                jaxpr = optimise_if_possible(jaxpr, devices_of(module), _shardings.get())
+                jaxpr = optimise_if_possible(jaxpr, devices_of(module), *_inputs.get())
             return stock(module, jaxpr, *args, **kwargs)
         finally:
             _is_inside.reset(before)
@@ -67,18 +69,18 @@ def _optimising(stock: Callable[..., Any]) -> Callable[..., Any]:
     return lower
 
 
-def _noting_shardings(stock: Callable[..., Any]) -> Callable[..., Any]:
+def _noting_inputs(stock: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(stock)
     def lower(*args: Any, **kwargs: Any) -> Any:
-        before = _shardings.set(kwargs.get("arg_shardings") or ())
+        before = _inputs.set((kwargs.get("arg_shardings") or (), kwargs.get("donated_args") or ()))
         try:
             return stock(*args, **kwargs)
         finally:
-            _shardings.reset(before)
+            _inputs.reset(before)
 
     return lower
 
 
 def install() -> ExitStack:
     """Closing the result removes the pass again."""
-    return jax_internals.replace_jaxpr_lowering(_noting_shardings, _optimising)
+    return jax_internals.replace_jaxpr_lowering(_noting_inputs, _optimising)

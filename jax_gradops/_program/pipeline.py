@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from jax_gradops._dropin.translation import has_operations
+from jax_gradops._program.attention.choice import take_attention
 from jax_gradops._program.ir.batches import depths_in, place_batch
 from jax_gradops._program.ir.graph import Graph
 from jax_gradops._program.ir.jaxprs import to_graph, to_jaxpr
@@ -16,6 +17,7 @@ from jax_gradops._program.rewrites import (
     agreement,
     averages,
     biases,
+    concatenations,
     flips,
     float16,
     half_sums,
@@ -25,13 +27,17 @@ from jax_gradops._program.rewrites import (
     padding,
     patches,
     products,
+    random_bits,
+    resizes,
     sharing,
+    short_sums,
     streamed,
     takeovers,
     transposes,
     variances,
     wide_layers,
 )
+from jax_gradops._program.schedule.buffers import pair_donors
 from jax_gradops._program.schedule.scheduler import schedule
 from jax_gradops._program.twins import mark_twins
 
@@ -50,7 +56,7 @@ def rules(*own: Rule) -> Pass:
 # These only find out what XLA would make of the program.
 READING: dict[str, Pass] = {
     "inline": partial(inline.open_calls, first=[jnp_pad.take_jnp_pad]),
-    "share": rules(sharing.share_duplicate),
+    "share": rules(sharing.drop_square_of_zero, sharing.share_duplicate),
     "masks": rules(*masks.RULES),
     "twins": mark_twins,
 }
@@ -70,22 +76,28 @@ IMPROVING: dict[str, Pass] = {
         float16.widen_window_sum,
     ),
     "streamed_pads": streamed.leave_streamed_pads,
+    "random_bits": random_bits.take_random_bits,
+    "resizes": resizes.take_resizes,
+    "attention": take_attention,
     "products": products.take_products,
     "layouts": rules(
         patches.copy_patches, flips.read_mirrored, flips.write_mirrored, *transposes.RULES
     ),
     "biases": rules(biases.fold_bias),
     "variances": rules(variances.take_factor_out),
+    "concatenations": rules(concatenations.reuse_sums),
     "methods": agreement.agree_on_methods,
     "schedule": schedule,
     # For what stays with XLA.
     "barriers": rules(agreement.hide_reshape),
-    "sums": rules(*half_sums.RULES),
+    "sums": rules(*half_sums.RULES, short_sums.add_slices),
 }
 
 
-def optimise(jaxpr: Any, devices: int, shardings: Sequence[Any] = ()) -> Any:
-    """For a whole CPU program, whose inputs have these shardings.
+def optimise(
+    jaxpr: Any, devices: int, shardings: Sequence[Any] = (), donated: Sequence[bool] = ()
+) -> Any:
+    """For a whole CPU program, whose inputs have these shardings and may be donated.
 
     If there is nothing to gain, the result is `jaxpr` itself.
     """
@@ -93,6 +105,7 @@ def optimise(jaxpr: Any, devices: int, shardings: Sequence[Any] = ()) -> Any:
         return jaxpr
     program = to_graph(jaxpr)
     program.is_on_one_device = devices == 1
+    pair_donors(program, donated)
     if devices > 1:
         place_batch(program, shardings)
     edits = []

@@ -14,7 +14,7 @@ A doubt joins origins, which can cost speed but never equality.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -29,6 +29,7 @@ from jax_gradops._program.ir.views import coverage_of_sum, is_square
 
 _LAYERS = {"conv_general_dilated", "gradops_conv_forward", "gradops_conv_input_grad"}
 _WINDOW_SUMS = {"reduce_window_sum", "gradops_avg_pool", "gradops_avg_pool_grad"}
+_ROUND_OR_SUM = {*ROUNDING, "reduce_sum", "dot_general"}
 
 
 @dataclass(eq=False)
@@ -58,6 +59,16 @@ def groups_of_twins(program: Graph) -> dict[Twins, list[Node]]:
     for node in (node for graph in program.with_bodies() for node in graph.nodes if node.twins):
         groups[node.twins].append(node)
     return groups
+
+
+def find_split_twins(program: Graph, taken: Collection[Node]) -> set[Node]:
+    """Those of these nodes that round, and have a twin that is not among them."""
+    split: set[Node] = set()
+    for twins, nodes in groups_of_twins(program).items():
+        rounding = {node for node in nodes if node.primitive.name in _ROUND_OR_SUM}
+        if twins.is_out_of_reach or not rounding.issubset(taken):
+            split |= rounding
+    return split.intersection(taken)
 
 
 class _Step(NamedTuple):

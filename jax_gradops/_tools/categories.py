@@ -18,9 +18,11 @@ _LAYERS = (CONVOLUTIONS, DENSE, CHAINS)
 _BY_WORD = {
     "conv": CONVOLUTIONS,
     "bias": CONVOLUTIONS,
+    "product_chain": ATTENTION,
     "chain": CHAINS,
     "loop": ELEMENTWISE,
     "pool": POOLS,
+    "resize": POOLS,
     "pad": COPIES,
     "col": COPIES,
 }
@@ -60,6 +62,8 @@ def _by_itself(own: Instruction) -> str:
     if own.target:
         if _is_our_product(own):
             return DENSE
+        if scopes.is_random(own.stack):
+            return RANDOM
         return next((found for word, found in _BY_WORD.items() if word in own.kind), OTHER)
     if scopes.is_random(own.stack) or "rng-bit-generator" in own.opcodes:
         return RANDOM

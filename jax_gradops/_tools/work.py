@@ -13,6 +13,7 @@ from jax_gradops._backend.backends import BACKENDS
 from jax_gradops._ops.chain import primitives as chain
 from jax_gradops._ops.conv import specs as conv
 from jax_gradops._ops.loop.primitives import TARGET as LOOP_TARGET
+from jax_gradops._ops.product_chain import primitives as product_chain
 from jax_gradops._tools.hlo import Array, Instruction
 
 # The places of the layer's output and of its weights, among the first two operands and the result.
@@ -25,7 +26,7 @@ _CONVOLUTIONS = {
 
 class Work(NamedTuple):
     kernel: str | None
-    # Those of the direct method. None unless it is a convolution.
+    # Those of the direct method. None unless it has convolutions or products.
     flops: int | None
     # Of its operands and results.
     bytes: int
@@ -37,6 +38,9 @@ def work_of(call: Instruction, platform: str) -> Work:
     if call.target == LOOP_TARGET:
         return Work("loop", None, _bytes(*call.operands, *call.results))
     attributes = _parse(call.attributes)
+    if call.target == product_chain.TARGET:
+        flops = 2 * product_chain.count_multiplications(attributes) if attributes else None
+        return Work("product_chain", flops, _bytes(*call.operands, *call.results))
     if call.target == chain.TARGET:
         return _work_of_chain([*call.operands, *call.results], attributes, platform)
     spec = next(spec for spec in route.SPECS.values() if spec.name == call.kind)

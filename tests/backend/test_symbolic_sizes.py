@@ -14,6 +14,7 @@ from support.runs import exported, run_on
 from support.suite import Form
 
 import jax_gradops as jg
+from jax_gradops._backend.cuda_defaults import trying_stencils
 
 SIZES = {
     "n - 300": ["n >= 1000"],
@@ -77,7 +78,7 @@ def test_an_exported_program_slices_a_constrained_batch(backend):
 
     w, x = arrays((3, 3, 1, 8), (1001, 3, 4, 8))
     shape = jax.export.symbolic_shape("n, ...", like=x.shape, constraints=["n >= 1000"])
-    with jg.enabled():
+    with jg.enabled(), trying_stencils(True):
         function = exported(jax.grad(loss), w, jax.ShapeDtypeStruct(shape, jnp.float32))
     got = run_on("native", ["conv_forward", "conv_weight_grad"], function, w, x)
     assert_equal(got, jax.jit(jax.grad(loss))(w, x))

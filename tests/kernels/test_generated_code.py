@@ -27,7 +27,7 @@ def adding(count, constant=1.0, size=64):
     for _ in range(count):
         value = code(Op.ADD, value, code.number(constant))
     loop, x = Attributes((1, 1, size), (7, 7), code.integers(), (value,)), jnp.zeros(size)
-    params = {"loop": loop, "in_place": (), "fused": (), "types": (jax.typeof(x),)}
+    params = {"loop": loop, "in_place": (), "fused": (), "shards": None, "types": (jax.typeof(x),)}
     return jax.jit(lambda x: fused_loop_p.bind(x, **params)[0]).lower(x).compile(), x
 
 

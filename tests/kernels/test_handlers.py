@@ -75,6 +75,7 @@ def test_every_handler_is_covered_here():
     names = [name for name in HANDLER_CALLS if native_extension() is _cpu or cuda_has([name])]
     # These are no operator's. test_loop_kernels.py and test_chains.py call their handlers wrongly.
     targets = set(native_extension().targets()) - {"gradops_fused_loop_v1", "gradops_chain_v1"}
+    targets.discard("gradops_product_chain_v1")  # The C++ driver does.
     targets.discard("gradops_conv_backward_v1")  # As test_cuda_gradients.py does for this one.
     assert targets == {f"gradops_{name}_v1" for name in names}
 
@@ -187,7 +188,8 @@ def mistakes(name):
         yield from ((key, wrong) for wrong in (None, "text", np.int32(value) + np.int32(2)))
         if isinstance(value, list):
             for wrong in ([], [*value, 1], [2**63 - 1] * len(value), [-(2**63)] * len(value)):
-                yield key, wrong
+                if key != "weights" or len(wrong) != len(value):  # Any bits are a weight.
+                    yield key, wrong
     for key, value in buffers.items():
         array = buffer(value) if isinstance(value, tuple) else value
         yield from ((key, array.astype(dtype)) for dtype in ("int8", "complex64"))

@@ -24,7 +24,7 @@ def shape_in(sizes, axes):
 
 def as_function(loop, types, **options):
     call = jax.ffi.ffi_call(TARGET, types, **options)
-    return jax.jit(lambda *operands: call(*operands, **ffi.encode(loop._asdict())))
+    return jax.jit(lambda *operands: call(*operands, **ffi.encode(loop.given())))
 
 
 def run_each_way(loop, types, *operands, **options):
@@ -211,6 +211,10 @@ GOOD = Attributes((1, 2, 3), (7, 1), (Op.OPERAND, 0, 0, 0, Op.EXP, 0, 0, 0), (1,
         ({"code": (*GOOD.code[:4], len(Op), 0, 0, 0)}, "unknown operation"),
         ({"result_values": (2,)}, "only 2 instructions"),
         ({"result_values": (1, 1)}, "an entry for each result"),
+        ({"maxima": (1,)}, "only 1 results"),
+        ({"pieces": (1,), "walks": (1, 3, 1, 2, 3)}, "leaves its array"),
+        ({"pieces": (1,), "walks": (0, 2, 1, 2, 3)}, "the loop has 6"),
+        ({"pieces": (2,), "walks": (0, 3, 1, 2, 3)}, "each needs an operand"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -69,7 +69,8 @@ def test_one_image_gives_every_core_a_task_that_is_worth_waking_it_for(layer):
     layer = replace(layer, batch=1)
     products = math.prod(layer.y_shape(layer.filters)) * math.prod(layer.shapes[1][:-1])
     tasks = [plan.tasks for plan in plans(layer, CORES)]
-    assert min(tasks) >= min(CORES, products // LEAST_TASK), tasks
+    # Winograd's planner leaves a few cores idle where smaller tasks would repeat more transforms.
+    assert min(tasks) >= min(CORES * 3 // 4, products // LEAST_TASK), tasks
 
 
 @each_layer

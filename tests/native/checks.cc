@@ -567,6 +567,8 @@ std::vector<Check> random_checks(Index seed) {
   for (int i = 0; i < 4; ++i) drawer.checks.push_back(random_loop(drawer.random));
   for (int i = 0; i < 2; ++i) drawer.checks.push_back(random_chain(drawer.random));
   for (auto kind : {Sliding::kLine, Sliding::kLine, Sliding::kLayer}) drawer.stencil_conv(kind);
+  drawer.checks.push_back(random_product_chain(drawer.random));
+  drawer.checks.push_back(random_resize(drawer.random));
   return drawer.checks;
 }
 

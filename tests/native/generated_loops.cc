@@ -151,6 +151,14 @@ class RandomLoop {
   Index add_instruction(Index number) {
     const auto operation = static_cast<Operation>(number);
     if (operation == kConstant) return add(kConstant, {draw_float(random_, true)}, false);
+    // The bits of a NaN are not promised, so these must not read a float that was computed.
+    if (operation > kSelect) {
+      const Index point = add(kPlace, {}, false),
+                  key = add(kConstant, {draw_float(random_, true)}, false);
+      const Index bits =
+          add(kThreefry, {point, key, add(kAddIntegers, {point, key}, false)}, false);
+      return add(kUniform, {bits}, false);
+    }
     const bool is_logic = operation == kNot || operation == kAnd || operation == kOr;
     Sizes arguments;
     for (int i = 0; i < arity(operation); ++i) {
@@ -171,6 +179,7 @@ class RandomLoop {
     // The last whole result may overwrite the first operand.
     const bool is_alike = axes == kAllAxesBits && result.dtype == call.operands[0].dtype;
     if (is_alike && !std::exchange(overwrites_, true)) result.data = call.operands[0].data;
+    if (random_.one_in(3)) call.attributes["maxima"].push_back(std::ssize(call.results));
     call.results.push_back(result);
     call.attributes["result_values"].push_back(value);
   }

@@ -120,6 +120,8 @@ std::vector<Check> random_checks(Index seed);
 
 Check random_loop(Random& random);
 Check random_chain(Random& random);
+Check random_product_chain(Random& random);
+Check random_resize(Random& random);
 
 // With shapes, types, attributes or indices changed at random, so that it may or may not be valid.
 Check mutated(Check check, Random& random);

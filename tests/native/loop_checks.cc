@@ -31,6 +31,7 @@ class LoopDrawer {
     for (Index i = random.between(0, 30); i > 0; --i) add_instruction();
     for (Index i = random.between(1, 4); i > 0; --i) add_result();
     check_.attributes["sizes"] = sizes_;
+    if (random.one_in(2)) make_first_operand_a_view();
   }
 
   Check take() { return std::move(check_); }
@@ -78,6 +79,28 @@ class LoopDrawer {
     check_.attributes["axes"].push_back(axes);
   }
 
+  // Its lines are cut into pieces, whose runs lie with gaps and with two axes swapped.
+  void make_first_operand_a_view() {
+    const Array whole = check_.operands[0];
+    const bool has_rows_in_line = random_.one_in(2);
+    const Index outer = sizes_[0], inner = has_rows_in_line ? 1 : sizes_[1],
+                line = points_ / outer / inner;
+    Sizes &pieces = check_.attributes["pieces"], &walks = check_.attributes["walks"];
+    pieces.resize(check_.operands.size());
+    for (Index start = 0, width; start < line; start += width) {
+      width = pieces[0] == 3 ? line - start : random_.between(1, line - start);
+      const Index first = random_.between(0, 2), pitch = first + width;
+      Array array({inner * outer * pitch});
+      array.dtype = whole.dtype;
+      for (Index i = 0; i < outer * inner; ++i) {
+        std::copy_n(&whole.values[i * line + start], width,
+                    &array.values[first + (i % inner * outer + i / inner) * pitch]);
+      }
+      walks.insert(walks.end(), {first, width, 2, outer, pitch, inner, outer * pitch});
+      (pieces[0]++ ? check_.operands.emplace_back(array) : check_.operands[0]) = array;
+    }
+  }
+
   // Mostly a recent one, which makes chains.
   Index pick(Values::Kind kind) {
     for (;;) {
@@ -94,7 +117,8 @@ class LoopDrawer {
     if (operation == kConstant) return void(add_constant(random_.between(-3, 3)));
     const bool is_logic = operation == kNot || operation == kAnd || operation == kOr;
     const bool compares = kEqual <= operation && operation <= kLessOrEqual;
-    const bool is_inexact = (kSqrt <= operation && operation <= kErfc) || operation == kDivide;
+    const bool is_inexact =
+        (kSqrt <= operation && operation <= kErfc) || operation == kDivide || operation > kSelect;
     Sizes arguments;
     for (int i = 0; i < arity(operation); ++i) {
       const bool takes_mask = is_logic || (operation == kSelect && i == 0);
@@ -106,6 +130,7 @@ class LoopDrawer {
                       : is_logic || compares ? Values::kMask
                                              : Values::kNumber;
     add(operation, arguments, kind, [&](Index i) -> double {
+      if (is_inexact) return 0;
       const double x = values_[arguments[0]].at[i], z = values_[arguments.back()].at[i];
       if (operation == kNegate) return -x;
       if (operation == kAbs) return std::abs(x);
@@ -136,8 +161,15 @@ class LoopDrawer {
     const Index axes = kind == Values::kMask ? 7 : random_.among({0, 1, 1, 2, 4, 5, 6, 7, 7, 7});
     Array result(shape_of(axes));
     result.dtype = kind == Values::kMask ? DType::kBool : float_type();
-    for (Index i = 0; i < points_; ++i)
-      result.values[offset_in(result.shape, i)] += values_[value].at[i];
+    const bool is_maximum = random_.one_in(3);
+    if (is_maximum) {
+      check_.attributes["maxima"].push_back(std::ssize(check_.results));
+      std::ranges::fill(result.values, -INFINITY);
+    }
+    for (Index i = 0; i < points_; ++i) {
+      double& total = result.values[offset_in(result.shape, i)];
+      total = is_maximum ? std::max(total, values_[value].at[i]) : total + values_[value].at[i];
+    }
     check_.results.push_back(result);
     check_.attributes["axes"].push_back(axes);
     check_.attributes["result_values"].push_back(value);

@@ -8,7 +8,7 @@ add_executable(threads tests/native/threads.cc xla_ffi/cpu/runtime/mapped_block.
 target_link_libraries(threads PRIVATE gradops_options Threads::Threads)
 
 add_executable(driver tests/native/checks.cc tests/native/driver.cc tests/native/loop_checks.cc
-  tests/native/chain_checks.cc tests/native/mutations.cc)
+  tests/native/chain_checks.cc tests/native/resize_checks.cc tests/native/mutations.cc)
 target_link_libraries(driver PRIVATE gradops_cpu Threads::Threads)
 # The reference loops are not under test, and would take most of the time.
 set_source_files_properties(tests/native/checks.cc tests/native/loop_checks.cc

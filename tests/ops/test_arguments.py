@@ -189,7 +189,12 @@ def test_precision_takes_the_spellings_of_lax_in_any_letter_case(name, written):
         (conv, {"layout": "NDHWC"}, ValueError, "'NDHWC'"),
         (conv, {"precision": "best"}, ValueError, "'best'"),
         (conv, {"implementation": "cudnn"}, ValueError, "'cudnn'"),
-        (conv, {"implementation": "native", "x": np.complex64(X)}, ValueError, "complex64"),
+        (
+            conv,
+            {"implementation": "native", "x": np.int32(X), "w": np.int32(W)},
+            ValueError,
+            "int32",
+        ),
         (conv_backward, {"dy": DY[:, 1:]}, ValueError, "(2, 5, 7, 6)"),
         (conv_backward, {"output_mask": (True, True)}, ValueError, "(True, True)"),
         (conv_backward, {"output_mask": ("x", "w", "")}, TypeError, "'x'"),

@@ -76,7 +76,7 @@ def test_complex_convolution_and_average():
     y, dx, dw, dbias = reference.conv(x, w, 0 * bias, dy, **CONV.options)
     inputs = np.complex64(x * (1 + 2j)), np.complex64(w * 1j), np.complex64(bias), np.complex64(dy)
     want = y * (1 + 2j) * 1j + bias, dx * 1j, dw * (1 + 2j), dbias
-    assert_equal(run_on("xla", (), jax.jit(CONV.passes(None)), *inputs), want, "complex64")
+    assert_equal(run_on("xla", (), jax.jit(CONV.passes("xla")), *inputs), want, "complex64")
     average = jg.avg_pool(np.complex64([[1 + 2j], [3 - 4j]]), (2,))
     assert_equal(average, np.complex64([[2 - 1j]]))
 

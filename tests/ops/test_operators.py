@@ -140,14 +140,15 @@ def test_integers_take_the_xla_route(name):
             operator.ours(*integers, implementation="native")
 
 
-def test_complex_numbers_take_the_xla_route(operator, name):
+def test_complex_numbers_take_the_xla_route_or_real_convolutions(operator, name):
     if not operator.takes_complex:
         with pytest.raises(TypeError, match="x must be real"):
             operator.ours(*operator.inputs("complex64"))
         return
     operator, inputs, want = expected(name, "NCW", "complex64")
     function = jax.jit(with_gradients(operator.ours))
-    operator.assert_close(run_on("xla", (), function, *inputs), want)
+    passes = set(operator.passes) - {"bias_grad"} if "conv" in name else ()
+    operator.assert_close(run_on("native", passes, function, *inputs), want)
 
 
 @on_native_routes

@@ -267,7 +267,7 @@ def test_a_small_twin_gets_a_loop_so_that_the_large_one_may():
         return jnp.tanh(y) == jnp.tanh(y.max((1, 2), keepdims=True))
 
     found, runs = run_all_fused(program, X, W)
-    assert (found.sum(), runs["fused_loop"]) == (4 * 32, 2)
+    assert (found.sum(), runs["fused_loop"]) == (4 * 32, 3)
 
 
 def test_levels_that_the_data_makes_equal_stay_equal():

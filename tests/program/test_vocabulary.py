@@ -70,6 +70,7 @@ def every_primitive(x):
             jnp.stack([x, x]),
             jnp.arange(3),
             x.sum(),
+            x.max(),
             x.cumsum(0),
         ),
         *(

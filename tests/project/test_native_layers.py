@@ -30,7 +30,9 @@ def may_include(source, header):
             return header.startswith("cuda/")
         case ["ops", family, *rest]:
             backend = (f"{rest[0]}/", f"ops/{family}/{rest[0]}/") if len(rest) > 1 else ()
-            return header.startswith(backend) or header.rpartition("/")[0] == f"ops/{family}"
+            is_link = family == "product_chain" and header.startswith("ops/loop/")
+            is_own = header.startswith(backend) or header.rpartition("/")[0] == f"ops/{family}"
+            return is_own or is_link
     return False
 
 

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 import pytest
 from support.backends import emulator
-from support.compare import assert_equal, assert_within, differing_bits
+from support.compare import assert_close, assert_equal, assert_within, differing_bits
 from support.devices import make_mesh, on_four_devices, place
 from support.inputs import allowing
 from support.paths import ROOT, TESTS
@@ -24,6 +24,7 @@ from jax_gradops._backend import native
 from jax_gradops._ops.chain.primitives import TARGET as CHAIN
 from jax_gradops._ops.loop.code import Op
 from jax_gradops._ops.loop.primitives import TARGET as LOOP
+from jax_gradops._ops.product_chain.primitives import TARGET as PRODUCT_CHAIN
 
 RECORDED = {}
 for path in sorted((TESTS / "released").glob("*.npz")):
@@ -75,7 +76,10 @@ def run_program(name, to_devices=list):
 
 
 def check_program(name, to_devices=list):
-    assert_equal(run_program(name, to_devices), recorded(name)[1])
+    got, want = (list(own) for own in (run_program(name, to_devices), recorded(name)[1]))
+    if "/two_layers-" in name:  # Its dw needs more bits than float32 has, so the sums' order shows.
+        assert_close(got.pop(), want.pop(), 1e-6)
+    assert_equal(got, want)
 
 
 @pytest.mark.parametrize("name", ON_ONE_DEVICE)
@@ -111,7 +115,8 @@ def test_a_program_of_functions_stays_within_their_errors(name):
 
 def test_cuda_serves_the_programs_targets():
     called = {target for name in NAMES for target, _ in handler_calls(name)}
-    cpu_only = {LOOP, CHAIN, "gradops_pad_repeat_v1", "gradops_pad_repeat_grad_v1"}
+    cpu_only = {LOOP, CHAIN, PRODUCT_CHAIN, "gradops_resize_v1"}
+    cpu_only |= {"gradops_pad_repeat_v1", "gradops_pad_repeat_grad_v1"}
     assert called - cpu_only <= set((native.cuda or emulator()).targets())
 
 
@@ -119,14 +124,14 @@ def test_cuda_serves_the_programs_targets():
 # and record the coming release.
 def test_the_programs_call_every_target():
     assert {target for name in NAMES for target, _ in handler_calls(name)} == set(_cpu.targets())
-    for target in set(_cpu.targets()) - {LOOP, CHAIN}:
+    for target in set(_cpu.targets()) - {LOOP, CHAIN, PRODUCT_CHAIN}:
         assert {"two_problem_axes = true" in text for text in calls_of(target)} == {False, True}
 
 
 def test_the_programs_give_each_optional_attribute_each_value():
     modes = re.search(r"enum class PaddingMode {(.*?)}", source("common/padding_mode.h"), re.S)[1]
     values = {"optional_flag": {"true"}, "padding_mode": set(re.findall(r"= ([1-9]\d*)", modes))}
-    checked = set()
+    values["has"], checked = {"dense"}, set()  # A list
     for parser in NATIVE.glob("ops/*/parse.cc"):
         calls = calls_of(*re.findall(r'"(gradops_\w+)"', source(parser)))
         for kind, name in re.findall(

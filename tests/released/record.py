@@ -72,6 +72,7 @@ PROGRAMS = {
     "patches_first": (partial(patches_and_back, **FIRST), PLANES),
     "pad": (lambda x, value: jg.pad(x, [(0, 0), (2, -1), (0, 3), (1, 0)], value), IMAGES, ()),
 }
+PROGRAMS["resize"] = partial(jg.resize, output_size=(12, 10)), IMAGES
 for mode in ("reflect", "symmetric", "edge", "wrap"):
     widths = [(0, 0), (7, -1), (0, 3), (1, 0)]
     PROGRAMS[f"pad_{mode}"] = partial(jg.pad, pad_width=widths, mode=mode), IMAGES
@@ -132,7 +133,26 @@ def inverted_residual(x, up, taps, down, scale):
     return y, *backward(jnp.sign(y))
 
 
+def views_and_bits(x, y):
+    joined = jnp.concatenate([x, y[..., 8:40]], -1)
+    kept = jax.random.bernoulli(jax.random.key(7), 0.75, joined.shape)
+    z = jnp.where(kept, joined * joined, 0)
+    return jg.max_pool(x, 32), z.sum((0, 1)), z.max(-1), (z * z).sum(-1)
+
+
+def attention(q, k, v, dy):
+    """Each query's largest score is far above all others or tied, so its weights are exact."""
+
+    def attend(q, k, v):
+        scores = jnp.where(jnp.arange(64) < 2, 256 * (q @ k.mT), -jnp.inf)
+        return jax.nn.softmax(scores) @ v
+
+    return jg.max_pool(q, 32), *with_gradients(attend)(q, k, v, dy)
+
+
 FUSED = {
+    "views": (views_and_bits, (16, 32, 64), (16, 32, 64)),
+    "attention": (attention, *[(4, 64, 32)] * 4),
     "mirrored": (upsampling, (2, 8, 8, 16), (4, 4, 16, 16), (2, 16, 16, 16)),
     "two_layers": (two_layers, (2, 16, 16, 16), (1, 1, 16, 16)),
     "operations": (lambda *a: exact_operations(*a[:3], a[3] > 0), BOX, (2, 64, 1), (64,), BOX),

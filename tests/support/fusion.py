@@ -9,12 +9,18 @@ import pytest
 from jax import lax
 
 import jax_gradops as jg
-from jax_gradops._program.rewrites import products
-from jax_gradops._program.schedule import cost, gain, regions
+from jax_gradops._program.attention import choice, scores
+from jax_gradops._program.rewrites import products, random_bits, resizes
+from jax_gradops._program.schedule import cost, gain, regions, through_views
 from support.lax_cases import at_any_size
 from support.runs import calls_per_pass, run_counting
 
 NHWC = ("NHWC", "HWIO", "NHWC")
+_LEAST_SIZES = [
+    *((products, name) for name in ("LEAST_ROWS", "LEAST_CHANNELS", "LEAST_MULTIPLICATIONS")),
+    *((scores, "LEAST_KEYS"), (scores, "LEAST_QUERIES"), (choice, "LEAST_SCORES")),
+    *((random_bits, "LEAST_ELEMENTS"), (resizes, "LEAST_ELEMENTS"), (through_views, "LEAST_RUN")),
+]
 
 
 @contextlib.contextmanager
@@ -31,8 +37,8 @@ def fusing_at_any_size(least_elements=8, weigh=gain.suits_loops, band_bytes=None
         if band_bytes:
             patch.setattr(cost, "chain_gain", lambda *_: 1)
             patch.setattr(cost, "BAND_BYTES", band_bytes)
-        for name in ("LEAST_ROWS", "LEAST_CHANNELS", "LEAST_MULTIPLICATIONS"):
-            patch.setattr(products, name, 2)
+        for module, name in _LEAST_SIZES:
+            patch.setattr(module, name, 2)
         yield
 
 

@@ -103,7 +103,22 @@ def draw_step(rng, shape, count):
         wide = jnp.promote_types(x.dtype, "float32")
         return binary(unary(x).astype(wide), y.astype(wide)).astype(x.dtype)
 
+    def joined(x, y, w):
+        both = jnp.concatenate([x, unary(y).repeat(2, axis)], axis)
+        first, _, last = jnp.split(binary(both, summed(both)), 3, axis)
+        return binary(first, last)
+
+    def attended(x, y, w):
+        scores = binary(x @ y.mT / 8, x[..., :1])
+        scores = jnp.where(np.tri(shape[2], dtype=bool), scores, -np.inf) if axis % 2 else scores
+        return jax.nn.softmax(scores) @ unary(y)
+
+    def dropped(x, y, w):
+        kept = jax.random.bernoulli(jax.random.key(axis), np.float32(0.7), shape)
+        return jnp.where(kept, binary(x, y) / 0.7, 0)
+
     of_whole_arrays = [
+        *(joined, attended, dropped),
         *(grouped, turned, reshaped, sliced, outer, widened),
         lambda x, y, w: conv(x, w),
         lambda x, y, w: x @ w[0, 0],

@@ -71,8 +71,12 @@ def _apply(equation, operands, finish):
         return [np.where(masks[0] == 0, 0, np.asarray(operands[0] * operands[1]))]
     if name == "convert_element_type" and operands[0].dtype == bool:
         return [np.asarray(operands[0]).astype(params["new_dtype"]).view(_Mask)]
-    results = jax.tree.leaves(equation.primitive.bind(*map(np.asarray, operands), **params))
-    return [finish(name, np.asarray(result)) for result in results]
+    results = jax.tree.leaves(equation.primitive.bind(*map(_on_host, operands), **params))
+    return [finish(name, _on_host(result)) for result in results]
+
+
+def _on_host(array):
+    return array if jnp.issubdtype(array.dtype, jax.dtypes.prng_key) else np.asarray(array)
 
 
 def _scan(equation, operands, finish):

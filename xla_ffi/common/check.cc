@@ -19,6 +19,17 @@ void check_shape(const char* name, Shape shape, Index least_rank, Index most_ran
   }
 }
 
+void check_reach(const char* name, Shape array, Index first, Shape sizes, Shape steps) {
+  check_shape(name, array, 0, kMostAxes);
+  check_attribute(name, sizes, sizes.size, 1);
+  check_attribute(name, steps, sizes.size, 0);
+  check_shape(name, sizes, 0, kMostAxes);
+  double last = first;
+  for (Index i = 0; i < sizes.size; ++i) last += (sizes[i] - 1.0) * steps[i];
+  require(first >= 0 && last < product(array), name, " starts at ", first, " with the sizes ",
+          sizes, " and the steps ", steps, "; that leaves its array, of shape ", array);
+}
+
 void check_problems(const char* name, Shape operand, Index problems) {
   require(operand[0] == problems || operand[0] == 1, name, " has shape ", operand,
           "; its problem axis must be 1 or the result's, ", problems);

@@ -27,6 +27,10 @@ void check_shape(const char* name, Shape shape, Index least_rank, Index most_ran
 // That an attribute has an entry for each of `rank` axes, and none under `least`.
 void check_attribute(const char* name, Shape values, Index rank, Index least);
 
+// That all elements at `first` plus multiples of the steps, each less than its size, lie in an
+// array.
+void check_reach(const char* name, Shape array, Index first, Shape sizes, Shape steps);
+
 // An operand has the result's number of problems, or one that they all share.
 void check_problems(const char* name, Shape operand, Index problems);
 

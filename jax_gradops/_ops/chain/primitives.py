@@ -70,7 +70,7 @@ def _attributes_of(chain: Chain, outer_types: list[Any]) -> Attributes:
         operands, results = ([types[place] for place in side] for side in places)
         if isinstance(options, code.Attributes):
             generate(options, operands, results)
-            own = options._asdict()
+            own = options.given()
         else:
             own = CPU.attributes(Call(spec, options, operands, results))
         own |= {"operands": places[0], "results": places[1]}

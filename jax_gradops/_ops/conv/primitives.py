@@ -6,6 +6,7 @@ from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad
 
@@ -15,6 +16,7 @@ from jax_gradops._core.spec import Spec
 from jax_gradops._ops.conv import ensembles, many_axes, padding_modes, specs
 from jax_gradops._ops.conv.bias import bias_broadcast, bias_grad
 from jax_gradops._ops.conv.checkpoint import save_like_lax
+from jax_gradops._ops.conv.complex_numbers import in_real_parts
 from jax_gradops._ops.conv.options import ConvOptions
 from jax_gradops._primitives.definition import define
 from jax_gradops._primitives.problems import broadcast_problems, sum_if_shared
@@ -27,6 +29,8 @@ def _define(
 
     def run(options: ConvOptions, *operands: jax.Array | None) -> jax.Array:
         arrays = [array for array in operands if array is not None]
+        if jnp.iscomplexobj(arrays[0]) and options.implementation != "xla":
+            return in_real_parts(run, options, *arrays)
         if options.window.rank <= many_axes.KERNEL_AXES:
             return primitive.bind(*arrays, options=options)
         if options.padding_mode != "constant":

@@ -30,5 +30,5 @@ def _jvp(
 # JAX's own rules would hide the groups and their sharding, and an axis of separate problems.
 registry.register(
     primitives.conv_general_dilated_p,
-    registry.Takeover(translate, xla_time.count_work, _jvp, under_vmap=True),
+    registry.Takeover(translate, xla_time.count_work, _jvp, under_vmap=True, takes_complex=True),
 )

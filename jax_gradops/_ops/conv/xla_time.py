@@ -5,7 +5,10 @@ XLA generates a loop, multiplies a plain layer's matrices where they lie, or gat
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from jax_gradops._dropin.costs import Work, count_bytes, count_lanes, count_loop_vectors
 from jax_gradops._dropin.equation import Equation
@@ -34,6 +37,10 @@ def is_in_library(lhs: Any, rhs: Any, result: Any, params: Mapping[str, Any]) ->
 
 def count_work(equation: Equation) -> Work:
     params, (lhs, rhs), result = equation.params, equation.operands, equation.result
+    if result.dtype.kind == "c":  # JAX makes three real layers of it.
+        *parts, made = (own.update(dtype=np.finfo(own.dtype).dtype) for own in (lhs, rhs, result))
+        each = count_work(replace(equation, operands=tuple(parts), result=made))
+        return {kind: 3 * amount for kind, amount in each.items()}
     numbers, rank = params["dimension_numbers"], lhs.ndim - 2
     groups = params["feature_group_count"] * params["batch_group_count"]
     filters, channels, *window = (rhs.shape[axis] for axis in numbers.rhs_spec)

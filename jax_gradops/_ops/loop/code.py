@@ -1,17 +1,18 @@
 """A loop's program. `xla_ffi/ops/loop/call.h` defines the format, which is a stored one."""
 
 import enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 MOST_OPERANDS, MOST_RESULTS, MOST_INSTRUCTIONS = 48, 16, 512
+MOST_PIECES, MOST_PIECE_AXES = 96, 7
 
 Op = enum.IntEnum(
     "Op",
     "OPERAND CONSTANT NEGATE ABS SQRT EXP EXPM1 LOG LOG1P LOGISTIC TANH ERF ERFC ROUND_TO_BFLOAT16 "
     "ROUND_TO_FLOAT16 NOT ADD SUBTRACT MULTIPLY DIVIDE MAXIMUM MINIMUM EQUAL LESS LESS_OR_EQUAL "
-    "AND OR SELECT",
+    "AND OR SELECT THREEFRY UNIFORM ADD_INTEGERS PLACE",
     start=0,
 )
 # An array's axes in the box are a sum of these.
@@ -26,6 +27,13 @@ class Attributes(NamedTuple):
     axes: tuple[int, ...]  # of each operand, and then of each result
     code: tuple[int, ...]
     result_values: tuple[int, ...]
+    maxima: tuple[int, ...] = ()  # the results that are not sums
+    # For views: how many pieces each operand has, and where those lie.
+    pieces: tuple[int, ...] = ()
+    walks: tuple[int, ...] = ()
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if value}
 
 
 class Code:
@@ -37,7 +45,7 @@ class Code:
     def __len__(self) -> int:
         return len(self._places)
 
-    def __call__(self, operation: int, first: int, second: int = 0, third: int = 0) -> int:
+    def __call__(self, operation: int, first: int = 0, second: int = 0, third: int = 0) -> int:
         return self._places.setdefault((operation, first, second, third), len(self._places))
 
     def number(self, value: float) -> int:

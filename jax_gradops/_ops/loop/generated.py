@@ -28,7 +28,7 @@ _engines: dict[bytes, Any] = {}
 
 def generate(loop: Attributes, operands: Sequence[Any], results: Sequence[Any]) -> None:
     given, made = ([(own.shape, own.dtype.name) for own in side] for side in (operands, results))
-    isa, key, trace = cpu.describe_loop(given, made, loop._asdict())
+    isa, key, trace = cpu.describe_loop(given, made, loop.given())
     with _lock:
         if cpu.has_loop_function(key):
             return

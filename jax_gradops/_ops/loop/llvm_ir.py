@@ -7,7 +7,8 @@ Each step is a name and its arguments, which are the places of earlier steps, ex
 |---|---|
 | `number` | Its bits |
 | `scalar`, `row`, `column`, `load_TYPE` | A place in that member of the `Block` |
-| `sum_row`, `sum_columns`, `store_TYPE` | Such a place, and a step |
+| `store_TYPE`, and `lanes_` or `columns_` with `add` or `maximum` | Such a place, and a step |
+| `point` | Unused |
 | `shift_...` | A step, and a count of bits |
 
 No optimiser runs and no flag permits fast maths, so every step keeps the interpreter's bits.
@@ -22,11 +23,15 @@ Trace = Sequence[tuple[str, Sequence[int]]]
 FUNCTION = "body"
 _STRIP = 16
 # The words of a `Block`.
-_ROWS, _LENGTH, _PITCH, _COLUMNS, _ROW_VALUES, _SCALARS, _ELEMENTS = range(7)
+_ROWS, _LENGTH, _FIRST_POINT, _ROW_POINTS, _COLUMNS, _ROW_VALUES, _SCALARS, _ELEMENTS = range(8)
+_PITCHES = _ELEMENTS + 64
 # In bytes. The hardware's own prefetching does not look far enough ahead.
 _LOOKAHEAD = 2048
 _IN_MEMORY = {"float32": "float", "bfloat16": "i16", "float16": "i16", "bool": "i8"}
-_RESULTS = ("store_", "sum_")
+_RESULTS = ("store_", "lanes_", "columns_")
+_NOT_OF_STEPS = ("number", "scalar", "row", "column", "load_", "point", *_RESULTS)
+# The bits that a sum and a maximum start from.
+_IDENTITIES = {"add": 0, "maximum": 0xFF800000}
 
 
 class _Function(Registers):
@@ -37,9 +42,11 @@ class _Function(Registers):
         self.trace, self.parts = trace, range(0, _STRIP, target.lanes)
         self.values: dict[int, list[Register]] = {}  # of each step, for each part
         self.numbers = [bits for _, _, bits in self._steps("number")]
-        self.row_sums = [
-            f"%sum{i}.{part}" for i, *_ in self._steps("sum_row") for part in self.parts
-        ]
+        self.row_sums = {
+            f"%sum{i}.{part}": _suffix(name)
+            for i, name, _ in self._steps("lanes_")
+            for part in self.parts
+        }
         self._enter()
         self._start_row()
         self._compute_strip()
@@ -62,12 +69,12 @@ class _Function(Registers):
 
     def _enter(self) -> None:
         self.lines.append("entry:")
-        self.rows, length, self.pitch = map(self._word, (_ROWS, _LENGTH, _PITCH))
+        self.rows, length = map(self._word, (_ROWS, _LENGTH))
         self.columns, self.row_values, scalars = (
             self._pointer(word, "float") for word in (_COLUMNS, _ROW_VALUES, _SCALARS)
         )
         self.arrays = {
-            place: self._pointer(_ELEMENTS + word, _IN_MEMORY[_dtype_of(name)])
+            place: self._pointer(_ELEMENTS + word, _IN_MEMORY[_suffix(name)])
             for place, name, word in self._steps("load_", "store_")
         }
         for place, _, offset in self._steps("scalar"):
@@ -86,23 +93,35 @@ class _Function(Registers):
 
     def _start_row(self) -> None:
         self.lines += ["row:", "%r = phi i64 [0, %entry], [%next_row, %row_end]"]
-        start = self.emit(f"mul i64 %r, {self.pitch}")
-        self.arrays = {place: self.moved(own, start) for place, own in self.arrays.items()}
+        for place, _, word in self._steps("load_", "store_"):
+            start = self.emit(f"mul i64 %r, {self._word(_PITCHES + word)}")
+            self.arrays[place] = self.moved(self.arrays[place], start)
+        above = self.emit(f"mul i64 %r, {self._word(_ROW_POINTS)}")
+        self.first_point = self.emit(f"add i64 {above}, {self._word(_FIRST_POINT)}")
         self.row_values = self.moved(self.row_values, "%r")
         for place, _, offset in self._steps("row"):
             self._broadcast(place, self.row_values, offset)
-        self.lines.append("br label %strip")
+        # What is the same along a row is computed once.
+        for place, (name, arguments) in enumerate(self.trace):
+            reads = arguments[:1] if name in SHIFTS else arguments
+            if not name.startswith(_NOT_OF_STEPS) and all(own in self.values for own in reads):
+                self.values[place] = [self._step(place, 0)] * len(self.parts)
+
+    def _identity(self, how: str) -> Register:
+        return self.viewed(self.integer(_IDENTITIES[how]), "float")
 
     def _compute_strip(self) -> None:
+        starts = {name: self._identity(how).name for name, how in self.row_sums.items()}
+        self.lines.append("br label %strip")
         # It is entered at the start of a row, after a whole strip, and for the ragged one.
         self.lines += [
             "strip:",
             f"%c = phi i64 [0, %row], [%next, %whole], [{self.last}, %leftover]",
             "%is_ragged = phi i1 [false, %row], [false, %whole], [true, %leftover]",
         ]
-        for name in self.row_sums:
+        for name, start in starts.items():
             later = f"[{name}.whole, %whole], [{name}.whole, %leftover]"
-            self.lines.append(f"{name} = phi {self.type('float')} [zeroinitializer, %row], {later}")
+            self.lines.append(f"{name} = phi {self.type('float')} [{start}, %row], {later}")
         self.columns = self.moved(self.columns, "%c")
         self.arrays = {place: self.moved(own, "%c") for place, own in self.arrays.items()}
         for array in self.arrays.values():
@@ -117,8 +136,11 @@ class _Function(Registers):
         (name, arguments), part = self.trace[place], self.parts[index]
         if name == "column":
             return self.load(self.columns, arguments[0] + part)
+        if name == "point":
+            first = self.emit(f"trunc i64 {self.emit(f'add i64 {self.first_point}, %c')} to i32")
+            return self.compute("add_integers", self.splat(first, "i32"), self._lane_numbers(part))
         if name.startswith("load_"):
-            return self.widened(self.load(self.arrays[place], part), _dtype_of(name))
+            return self.widened(self.load(self.arrays[place], part), _suffix(name))
         if name in SHIFTS:
             return self.compute(name, self.values[arguments[0]][index], self.integer(arguments[1]))
         return self.compute(name, *(self.values[own][index] for own in arguments))
@@ -138,37 +160,39 @@ class _Function(Registers):
 
     def _write_results(self, label: str, masks: Iterable[Register | None]) -> None:
         self.lines.append(f"{label}:")
-        zero = Register("zeroinitializer", "float")
         for index, (part, mask) in enumerate(zip(self.parts, masks, strict=True)):
             for place, name, offset in self._steps(*_RESULTS):
                 value = self.values[self.trace[place][1][1]][index]
                 if name.startswith("store_"):
-                    value, array = self.narrowed(value, _dtype_of(name)), self.arrays[place]
+                    value, array = self.narrowed(value, _suffix(name)), self.arrays[place]
                     kept = self.select(mask, value, self.load(array, part)) if mask else value
                     self.store(kept, array, part)
                     continue
-                term = self.viewed(self.select(mask, value, zero) if mask else value, "float")
-                if name == "sum_columns":
-                    total = self.compute("add", self.load(self.columns, offset + part), term)
-                    self.store(total, self.columns, offset + part)
+                how = _suffix(name)
+                term = self.select(mask, value, self._identity(how)) if mask else value
+                if name.startswith("columns_"):
+                    total = self.compute(how, self.load(self.columns, offset + part), term)
+                    self.store(self.viewed(total, "float"), self.columns, offset + part)
                 else:
                     own = f"%sum{place}.{part}"
-                    self.lines.append(f"{own}.{label} = fadd {self.typed(term, 'float')}, {own}")
+                    typed = self.typed(self.compute(how, term, Register(own, "float")), "float")
+                    self.lines.append(f"{own}.{label} = bitcast {typed} to {self.type('float')}")
+
+    def _lane_numbers(self, part: int) -> Register:
+        return Register(listed(range(part, part + self.lanes)), "i32")
 
     def _lanes_beyond_overlap(self, part: int) -> Register:
         overlap = self.splat(self.emit(f"trunc i64 {self.overlap} to i32"), "i32")
-        lanes = Register(listed(range(part, part + self.lanes)), "i32")
-        return self.apply("icmp sge", "i32", lanes, overlap, gives="i1")
+        return self.apply("icmp sge", "i32", self._lane_numbers(part), overlap, gives="i1")
 
     def _finish_row(self) -> None:
         self.lines.append("row_end:")
         for name in self.row_sums:
             either = f"[{name}.whole, %leftover], [{name}.ragged, %ragged]"
             self.lines.append(f"{name}.end = phi {self.type('float')} {either}")
-        for place, _, offset in self._steps("sum_row"):
-            total = self.sum_of_lanes(
-                [Register(f"%sum{place}.{p}.end", "float") for p in self.parts]
-            )
+        for place, name, offset in self._steps("lanes_"):
+            parts = [Register(f"%sum{place}.{part}.end", "float") for part in self.parts]
+            total = self.reduce_lanes(_suffix(name), parts)
             address = self.moved(self.row_values, offset).name
             self.lines.append(f"store float {total}, float* {address}")
         self.lines += [
@@ -180,8 +204,8 @@ class _Function(Registers):
         ]
 
 
-def _dtype_of(load_or_store: str) -> str:
-    return load_or_store.partition("_")[2]
+def _suffix(name: str) -> str:
+    return name.partition("_")[2]
 
 
 def module_for(trace: Trace, target: Target) -> str:

@@ -31,7 +31,7 @@ def _lower(ctx: Any, *operands: Any, loop: Attributes, shards: Shards | None, **
         return _lower_on_shards(ctx, operands, loop, shards, params)
     generate(loop, ctx.avals_in, ctx.avals_out)
     rule = jax.ffi.ffi_lowering(TARGET, operand_output_aliases=dict(params["in_place"]))
-    return rule(ctx, *operands, **ffi.encode(loop._asdict()))
+    return rule(ctx, *operands, **ffi.encode(loop.given()))
 
 
 def _lower_on_shards(

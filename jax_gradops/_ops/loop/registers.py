@@ -137,19 +137,17 @@ class Registers:
         self.declarations.add("declare void @llvm.prefetch.p0i8(i8*, i32, i32, i32)")
         self.lines.append(f"call void @llvm.prefetch.p0i8(i8* {ahead}, i32 0, i32 3, i32 1)")
 
-    def sum_of_lanes(self, parts: list[Register]) -> str:
-        """Adds the upper half to the lower, until one is left."""
+    def reduce_lanes(self, step: str, parts: list[Register]) -> str:
+        """Joins the upper half to the lower by that step, until one is left."""
         while half := len(parts) // 2:
-            parts = [self.compute("add", parts[i], parts[half + i]) for i in range(half)]
-        total, count = parts[0].name, self.lanes
-        while half := count // 2:
-            shuffle = f"shufflevector <{count} x float> {total}, <{count} x float> undef"
-            lower, upper = (
-                self.emit(f"{shuffle}, <{half} x i32> {listed(range(start, start + half))}")
-                for start in (0, half)
-            )
-            total, count = self.emit(f"fadd <{half} x float> {lower}, {upper}"), half
-        return self.emit(f"extractelement <1 x float> {total}, i32 0")
+            parts = [self.compute(step, parts[i], parts[half + i]) for i in range(half)]
+        total, half = parts[0], self.lanes
+        while half := half // 2:
+            others = f"{self.type('i32')} {listed(lane ^ half for lane in range(self.lanes))}"
+            both = f"{self.typed(total, 'float')}, {self.type('float')} undef"
+            upper = Register(self.emit(f"shufflevector {both}, {others}"), "float")
+            total = self.compute(step, total, upper)
+        return self.emit(f"extractelement {self.typed(total, 'float')}, i32 0")
 
     def compute(self, name: str, a: Register, *others: Register) -> Register:
         if name in _OF_FLOATS:
@@ -172,6 +170,10 @@ class Registers:
                 return self.select(self.compute("less", a, b), b, a)
             case "at_most":
                 return self.select(self.compute("less", b, a), b, a)
+            case "maximum":  # As in `functions.h`
+                p, q = self.compute("at_least", a, b), self.compute("at_least", b, a)
+                size = self.compute("and", self.compute("or", p, q), self.integer(0x7FFFFFFF))
+                return self.compute("or", size, self.compute("and", p, q))
             case "multiply_add" if self.target.has_fma:
                 return self.call(f"llvm.fma.v{self.lanes}f32", a, b, c)
             case "multiply_add":

@@ -151,13 +151,22 @@ def is_elementwise(node: Node) -> bool:
     return FLOATS.issuperset(operands) and result in {*FLOATS, _BOOL}
 
 
+def is_reduction(node: Node) -> bool:
+    """Whether it is a sum or a maximum along axes that a loop can take."""
+    is_known = node.kind in ("reduce_sum", "reduce_max") and node.result.dtype in FLOATS
+    return is_known and node.result.size != node.operands[0].size
+
+
 def write(code: Code, node: Node, values: Sequence[int], dtype: np.dtype) -> int:
     """Adds the instructions that give the node's result, rounded to `dtype`."""
     value = _WRITERS[node.kind](code, node, *values)
     # Always, so that a value is the same whether it is stored or computed again.
-    if dtype in _ROUNDINGS and (node.kind in _ARITHMETIC or node.kind == "convert_element_type"):
-        return code(_ROUNDINGS[dtype], value)
-    return value
+    rounds = node.kind in _ARITHMETIC or node.kind == "convert_element_type"
+    return rounded(code, value, dtype) if rounds else value
+
+
+def rounded(code: Code, value: int, dtype: np.dtype) -> int:
+    return code(_ROUNDINGS[dtype], value) if dtype in _ROUNDINGS else value
 
 
 def count_instructions(node: Node, dtype: np.dtype) -> int:

@@ -23,7 +23,7 @@ GIVEN, RETURN, OPAQUE = "given", "return", "opaque"
 
 @dataclass(eq=False, repr=False, slots=True)
 class Node:
-    # The primitive's name; or `OPAQUE`, which no rewrite matches, unless it is understood in full.
+    # The primitive's name, if it is understood in full. Otherwise `OPAQUE`.
     kind: str
     operands: list[Value]
     results: list[Value] = field(default_factory=list)
@@ -150,6 +150,8 @@ class Graph:
     # If its batch is sharded: over what, and where its inputs have it. See `batches.py`.
     shards: Shards | None = None
     given_depths: dict[Value, int] = field(default_factory=dict)
+    # By an output's place, the input whose buffer it gets: a donated one, or a loop's carry.
+    donors: dict[int, Value] = field(default_factory=dict)
     in_control_flow: bool = False
     freedom: Freedom = Freedom.KEEP_SHAPES
     edits: int = 0

@@ -17,7 +17,7 @@ from jax_gradops._backend import route
 from jax_gradops._dropin.vocabulary import PARAMETERS
 from jax_gradops._ops.loop.primitives import fused_loop_p
 from jax_gradops._program.ir.builder import Builder
-from jax_gradops._program.ir.graph import Freedom, Graph, Node, Value, remove_unused
+from jax_gradops._program.ir.graph import OPAQUE, Freedom, Graph, Node, Value, remove_unused
 from jax_gradops._program.ir.views import before_reshapes, is_kernel, is_reshape
 
 # For each way in which a value matches, the nodes and values that were named.
@@ -48,7 +48,7 @@ class Op:
         self.kinds, self._name, self._where = frozenset(kinds.split()), name, where
         self._operands, self._named_operands = operands, named_operands
         ours = (primitive.name for primitive in (*route.SPECS, fused_loop_p))
-        if unknown := self.kinds.difference(PARAMETERS, ours):
+        if unknown := self.kinds.difference(PARAMETERS, ours, [OPAQUE]):
             raise ValueError(f"no node is of the kind {min(unknown)}: see _dropin/vocabulary.py")
 
     def __call__(self, value: Value) -> Matches:

@@ -20,11 +20,12 @@ _COPIES = "copy name stop_gradient convert_element_type"
 # The kinds of node that may be reshapes.
 RESHAPES = f"reshape squeeze broadcast_in_dim reduce_sum slice {_COPIES}"
 _RESHAPES, _KEEPING_CONSTANTS = frozenset(RESHAPES.split()), frozenset([*_COPIES.split(), "pvary"])
+_JOINED = ("gradops_fused_loop", "gradops_chain", "gradops_product_chain")
 
 
 def is_kernel(node: Node) -> bool:
     """Whether it calls one of ours."""
-    return node.primitive in route.SPECS or node.kind in ("gradops_fused_loop", "gradops_chain")
+    return node.primitive in route.SPECS or node.kind in _JOINED
 
 
 def is_reshape(node: Node) -> bool:

@@ -79,20 +79,22 @@ def add_parts_first(build: Builder, total: Node, terms: Value) -> Value | None:
     source = before_reshapes(terms).producer
     if terms.dtype != np.float16 or total.twins or source.kind == GIVEN or is_kernel(source):
         return None
-    if terms.size < _LEAST_PARTED_TERMS:
+    if terms.size < _LEAST_PARTED_TERMS or build.graph.shards:
         return None
     return build.call(_sum_of_parts, [terms], tuple(total.params["axes"]))
 
 
 @rule(Op("reduce_sum", "terms", where=_rounds_terms))
-def add_short_runs_first(build: Builder, total: Node, terms: Value) -> Value:
+def add_short_runs_first(build: Builder, total: Node, terms: Value) -> Value | None:
+    if build.graph.shards:  # XLA's all-reduce takes only a plain addition.
+        return None
     return build.call(_sum_of_runs, [terms], tuple(total.params["axes"]))
 
 
 @rule(Op("cumsum", "terms", where=_rounds_terms))
 def accumulate_blocks(build: Builder, total: Node, terms: Value) -> Value | None:
     # Otherwise XLA stores two arrays of twice the size.
-    if total.twins or 4 * bytes_of(terms) <= cost.FREE_BYTES:
+    if total.twins or build.graph.shards or 4 * bytes_of(terms) <= cost.FREE_BYTES:
         return None
     return build.call(_cumsum_of_blocks, [terms], total.params["axis"], total.params["reverse"])
 
@@ -105,6 +107,8 @@ def widen_changed_rows(build: Builder, scatter: Node) -> Value | None:
     by_rows = scatter.params["dimension_numbers"] == (row_axes, (0,), (0,), (), ())
     is_whole = rows.shape[indices.ndim - 1 :] == table.shape[1:]
     if not (by_rows and is_whole and 0 < 4 * rows.size < table.size and table.shape[0] < 2**31 - 1):
+        return None
+    if build.graph.shards:  # XLA would gather the rows to sort them.
         return None
     clips = scatter.params["mode"] == lax.GatherScatterMode.CLIP
     return build.call(_add_rows, scatter.operands, scatter.kind == "scatter-sub", clips)

@@ -36,8 +36,17 @@ def inline_call(build: Builder, call: Node) -> list[Value] | None:
     closed = _body_that_runs_once(call)
     if closed is None or not jax_internals.has_plain_effects(call.effects):
         return None
+    operands = call.operands[call.kind == "cond" :]
+    if call.kind == "scan":  # Its operands have an axis for its one step.
+        shapes = (own.aval.shape for own in unwrapped(closed).invars)
+        operands = [*map(build.reshape, operands, shapes)]
+    return write_out(build, call, closed, operands)
+
+
+def write_out(build: Builder, call: Node, closed: Any, operands: Sequence[Value]) -> list[Value]:
+    """The results of a call's body, as new nodes."""
     scope = call.equation.source_info.name_stack
-    if call.kind == "jit":
+    if call.primitive.name == "jit":
         scope = scope.extend(f"jit({call.params['name']})")
 
     def copy(equation: Any, operands: list[Value]) -> list[Value]:
@@ -46,16 +55,13 @@ def inline_call(build: Builder, call: Node) -> list[Value] | None:
         build.made.append(jaxprs.node_of(equation.replace(source_info=source), operands, results))
         return build.made[-1].results
 
-    body, operands = unwrapped(closed), call.operands[call.kind == "cond" :]
-    if call.kind == "scan":  # Its operands have an axis for its one step.
-        operands = [*map(build.reshape, operands, (own.aval.shape for own in body.invars))]
-    return jaxprs.evaluate(body, [*jaxprs.constants_of(closed), *operands], copy)
+    return jaxprs.evaluate(unwrapped(closed), [*jaxprs.constants_of(closed), *operands], copy)
 
 
 def _body_that_runs_once(call: Node) -> Any:
     params = call.params
     match call.kind:
-        case "jit" if _says_nothing_to_xla(call):
+        case "jit" if says_nothing_to_xla(call):
             return params["jaxpr"]
         # Otherwise a barrier keeps XLA from using the forward pass's values again.
         case "remat2" if not (params["differentiated"] and np.any(params["prevent_cse"])):
@@ -68,7 +74,7 @@ def _body_that_runs_once(call: Node) -> Any:
     return params["call_jaxpr"] if call.kind in jaxprs.CALLS else None
 
 
-def _says_nothing_to_xla(jit: Node) -> bool:
+def says_nothing_to_xla(jit: Node) -> bool:
     shardings = (*jit.params["in_shardings"], *jit.params["out_shardings"])
     layouts = (*jit.params["in_layouts"], *jit.params["out_layouts"])
     is_unspecified = all(map(jax_internals.is_unspecified, shardings))
@@ -85,6 +91,11 @@ def _opened(jaxpr: Any, node: Node, outer: Graph) -> Graph:
     body = jaxprs.to_graph(jaxpr)
     body.in_control_flow = outer.in_control_flow or node.primitive in CONTROL_FLOW
     body.is_on_one_device, body.shards = outer.is_on_one_device, outer.shards
+    if node.kind == "while":
+        body.donors = dict(enumerate(body.inputs[node.params["body_nconsts"] :]))
+    if node.kind == "scan":
+        first, count = jaxprs.count_scan_operands(node)
+        body.donors = dict(enumerate(body.inputs[first:][:count]))
     if node.kind == "shard_map":
         body.shards = None
         arrays = (value.type for value in body.inputs if isinstance(value.type, ShapedArray))

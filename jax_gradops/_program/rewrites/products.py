@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 from jax import lax
-from jax.extend.core import primitives
 
 from jax_gradops._backend.route import NATIVE_DTYPES
 from jax_gradops._core.geometry import Axis, Window
@@ -16,7 +15,7 @@ from jax_gradops._program.ir.graph import Freedom, Graph, Node, Value
 from jax_gradops._program.ir.patterns import Op, rewrite, rule
 from jax_gradops._program.schedule import cost
 from jax_gradops._program.schedule.streaming import Streaming
-from jax_gradops._program.twins import groups_of_twins
+from jax_gradops._program.twins import find_split_twins
 
 # With fewer rows, packing the weights costs more than our microkernel gains.
 LEAST_ROWS = 256
@@ -27,10 +26,7 @@ LEAST_MULTIPLICATIONS = 2**20
 def take_products(program: Graph) -> None:
     """Twins are taken together, or not at all."""
     taken = {node for graph in program.with_bodies() for node in graph.nodes if _gains(graph, node)}
-    for twins, nodes in groups_of_twins(program).items():
-        products = {node for node in nodes if node.primitive is primitives.dot_general_p}
-        if twins.is_out_of_reach or not products <= taken:
-            taken -= products
+    taken -= find_split_twins(program, taken)
     for graph in program.with_bodies():
         rewrite(graph, [rule(Op("dot_general", where=taken.__contains__))(_as_convolution)])
 

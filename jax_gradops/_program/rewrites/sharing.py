@@ -5,10 +5,11 @@ from collections.abc import Hashable
 import jax
 import numpy as np
 
-from jax_gradops._program.codegen.instructions import ELEMENTWISE, is_elementwise
+from jax_gradops._program.codegen.instructions import ELEMENTWISE, FLOATS, is_elementwise
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Graph, Node, Value
 from jax_gradops._program.ir.patterns import COMMUTATIVE, Op, rule
+from jax_gradops._program.ir.views import constant_of
 
 _OTHERS = "reduce_sum reshape squeeze broadcast_in_dim transpose"
 
@@ -21,6 +22,13 @@ def share_duplicate(build: Builder, node: Node) -> Value | None:
     key = node.kind, operands, *node.params.items(), node.result.type
     first = build.graph.analysis(_first_results).setdefault(key, node.result)
     return None if first is node.result else first
+
+
+@rule(Op("square", "x"))
+def drop_square_of_zero(build: Builder, square: Node, x: Value) -> Value | None:
+    """optax adds one to each term of a norm, which would tie all tensors' loops together."""
+    zero = constant_of(x) if x.dtype in FLOATS else None
+    return x if zero == 0 and not np.signbit(zero) else None
 
 
 def _first_results(graph: Graph) -> dict[Hashable, Value]:

@@ -39,6 +39,27 @@ def ahead_of_broadcast(build: Builder, transpose: Node, inner: Node, x: Value) -
     )
 
 
+@rule(Op("transpose", Op("dot_general", "a", "b", name="product")))
+def into_product(
+    build: Builder, transpose: Node, product: Node, a: Value, b: Value
+) -> Value | None:
+    """As JAX writes a dense layer's gradient. XLA would swap the factors too."""
+    summed, batch = product.params["dimension_numbers"]
+    is_plain = a.ndim == b.ndim == product.result.ndim == 2 and not batch[0]
+    if not is_plain or _order(transpose) != (1, 0) or len(product.result.readers) > 1:
+        return None
+    precision = product.params["precision"]
+    params = {
+        "dimension_numbers": (summed[::-1], batch),
+        "precision": precision and precision[::-1],
+    }
+    return (
+        None
+        if product.twins
+        else build.again(product, b, a, shape=transpose.result.shape, **params)
+    )
+
+
 @rule(Op("transpose", "x"))
 def as_reshape(build: Builder, transpose: Node, x: Value) -> Value | None:
     return x if is_in_order(x.shape, _order(transpose)) else None
@@ -85,4 +106,12 @@ def past_elementwise(build: Builder, node: Node) -> Value | None:
     return build.transpose(moved, _order(whole[0]))
 
 
-RULES = merge, ahead_of_broadcast, as_reshape, past_reshape, past_sum, past_elementwise
+RULES = (
+    merge,
+    ahead_of_broadcast,
+    into_product,
+    as_reshape,
+    past_reshape,
+    past_sum,
+    past_elementwise,
+)

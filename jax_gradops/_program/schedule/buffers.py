@@ -1,5 +1,8 @@
 """Orders our kernels so that XLA need copy no buffer, and lets loops overwrite their operands."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+
 from jax_gradops._core.meshes import retyped
 from jax_gradops._ops.loop.code import ALL_AXES
 from jax_gradops._program.ir.builder import Builder
@@ -12,6 +15,16 @@ _LOOP, _LAYERS = "gradops_fused_loop", ("gradops_conv_forward", "gradops_conv_in
 _MOST_SEARCHED = 400
 
 
+def pair_donors(program: Graph, donated: Sequence[bool]) -> None:
+    """As JAX does: each output takes the first donated input of its type that is left."""
+    left: dict[object, list[Value]] = defaultdict(list)
+    for value, is_donated in zip(program.inputs[::-1], donated[::-1], strict=False):
+        left[value.shape, value.dtype] += [value] * is_donated
+    for place, output in enumerate(program.end.operands):
+        if alike := left[output.shape, output.dtype]:
+            program.donors[place] = alike.pop()
+
+
 def order_weight_gradients(graph: Graph) -> None:
     """Makes a layer's weight gradient wait for its input gradient.
 
@@ -19,8 +32,6 @@ def order_weight_gradients(graph: Graph) -> None:
     that the input gradient has read them by then, it first copies them all, in every step.
     """
     places = graph.analysis(_places)
-    # Some kernel needs these, so to delay them could make a cycle.
-    urgent = graph.ancestors(v.producer for n in filter(is_kernel, graph.nodes) for v in n.operands)
     # The layers whose weights may have been donated, each under the array that it reads.
     layers: dict[Value, Node] = {}
     for layer in (node for node in graph.nodes if node.kind in _LAYERS):
@@ -32,7 +43,7 @@ def order_weight_gradients(graph: Graph) -> None:
     for gradient in (n for n in graph.nodes if n.kind == "gradops_conv_weight_grad"):
         x, dy = map(before_reshapes, gradient.operands)
         # A transposed layer's input gradient is a forward pass of the first operand.
-        if gradient in urgent or not (awaited := layers.get(dy) or layers.get(x)):
+        if not (awaited := layers.get(dy) or layers.get(x)):
             continue
         # Waiting for the result itself would keep a loop from overwriting it.
         reader = min(readers_of(awaited.result), key=places.__getitem__)
@@ -42,8 +53,10 @@ def order_weight_gradients(graph: Graph) -> None:
         alike = retyped(gradient.operands[0].type, shape=smallest.shape, dtype=smallest.dtype)
         if x not in results and smallest.type == alike:
             waits[gradient] = smallest
-    for gradient, value in waits.items():
-        gradient.wait_for(value)
+    # To delay what is itself awaited could make a cycle.
+    urgent = graph.ancestors(value.producer for value in waits.values())
+    for gradient in (own for own in waits if own not in urgent):
+        gradient.wait_for(waits[gradient])
     if waits:
         graph.sort()
 
@@ -70,16 +83,27 @@ def work_in_place(graph: Graph) -> None:
 
 def _overwrites(graph: Graph, loop: Node) -> tuple[tuple[int, int], ...]:
     """The places of an operand and of the result that takes its buffer."""
-    count, axes = len(loop.operands), loop.params["loop"].axes
-    whole = (place for place in range(count) if axes[place] == ALL_AXES)
+    axes, pieces = loop.params["loop"].axes, loop.params["loop"].pieces
+    count, donors = len(axes) - len(loop.results), graph.analysis(_donors_by_value)
+    sources = list(map(before_reshapes, loop.operands))
+    whole = [i for i in range(count) if axes[i] == ALL_AXES and not (pieces and pieces[i])]
     unneeded = [place for place in whole if _is_last_reader(graph, loop, loop.operands[place])]
     pairs = []
     for place, result in enumerate(loop.results):
-        alike = [i for i in unneeded if loop.operands[i].dtype == result.dtype]
+        # XLA would copy an output that lay anywhere but in its donor.
+        if result in donors:
+            alike = [i for i in whole if sources[i] is donors[result]]
+            alike *= sources.count(donors[result]) == 1
+        else:
+            alike = [i for i in unneeded if loop.operands[i].dtype == result.dtype]
         if alike and axes[count + place] == ALL_AXES:
             pairs.append((alike[0], place))
-            unneeded.remove(alike[0])
+            unneeded = [i for i in unneeded if i != alike[0]]
     return tuple(pairs)
+
+
+def _donors_by_value(graph: Graph) -> dict[Value, Value]:
+    return {before_reshapes(graph.end.operands[i]): donor for i, donor in graph.donors.items()}
 
 
 def _is_last_reader(graph: Graph, loop: Node, value: Value) -> bool:

@@ -263,4 +263,6 @@ def _fits(loop: Loop, box: Sizes) -> bool:
         is_cut = is_by_image or box[0] == 1 if own.axes & ROWS else not (is_sum and is_by_image)
         if not (own.is_exact and is_cut):
             return False
-    return all(member.result.dtype == np.float32 for member in loop.results if member.is_sum)
+    # Bands add up their sums, in float32.
+    sums = (member for member in loop.results if member.is_sum)
+    return all(own.result.dtype == np.float32 and not own.is_maximum for own in sums)

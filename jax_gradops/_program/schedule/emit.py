@@ -87,20 +87,24 @@ def _emit(build: Builder, loop: Loop) -> list[Value]:
         else build.broadcast(build.reshape(source, own.in_program), own.in_loop)
         for (source, _), own in zip(writer.operands, fits, strict=False)
     ]
-    wanted = [(member.result, own) for member, own in zip(loop.results, fits[count:], strict=True)]
+    wanted = list(zip(loop.results, fits[count:], strict=True))
     types = tuple(
-        value.type if own.is_exact else build.type(own.in_loop, np.dtype("float32"))
-        for value, own in wanted
+        member.result.type if own.is_exact else build.type(own.in_loop, np.dtype("float32"))
+        for member, own in wanted
     )
-    attributes = Attributes(box, axes, writer.code.integers(), places)
+    maxima = tuple(place for place, member in enumerate(loop.results) if member.is_maximum)
+    attributes = Attributes(box, axes, writer.code.integers(), places, maxima)
     params = {"loop": attributes, "in_place": (), "fused": tuple(writer.fused), "types": types}
     made = build.node(fused_loop_p, types, *operands, shards=build.graph.shards, **params).results
     return [_finished(build, new, *own) for new, own in zip(made, wanted, strict=True)]
 
 
-def _finished(build: Builder, made: Value, wanted: Value, own: Fit) -> Value:
+def _finished(build: Builder, made: Value, member: Member, own: Fit) -> Value:
     """XLA adds up what a sum has more in the loop than in the program."""
     if own.is_exact:
         return made
-    axes = (axis for axis, size in enumerate(own.in_program) if size != own.in_loop[axis])
-    return build.reshape(build.convert(build.sum(made, axes), wanted.dtype), wanted.shape)
+    axes = tuple(axis for axis, size in enumerate(own.in_program) if size != own.in_loop[axis])
+    shape = [size for axis, size in enumerate(own.in_loop) if axis not in axes]
+    params = {**member.operation.params, "axes": axes}
+    total = build.add(member.operation.primitive, shape, made, **params)
+    return build.reshape(build.convert(total, member.result.dtype), member.result.shape)

@@ -16,6 +16,7 @@ from jax_gradops._program.schedule.loops import Loop
 from jax_gradops._program.schedule.regions import Read
 from jax_gradops._program.schedule.storage import count_functions
 from jax_gradops._program.schedule.streaming import Streaming, bytes_of
+from jax_gradops._program.schedule.through_views import is_part_in_place
 
 # A region with only broadcasts, such as a norm in inference, must be this many times larger.
 _LARGE_FACTOR = 64
@@ -24,7 +25,7 @@ _LARGE_FACTOR = 64
 def of_region(loops: Sequence[Loop], xla: Streaming) -> float:
     made = {member.result for loop in loops for member in loop.results}
     given = {read.source for loop in loops for read in loop.operands} - made
-    added = sum(map(xla.added_bytes, given))
+    added = sum(xla.added_bytes(value) for value in given if not is_part_in_place(value))
     if added + max(_added_bytes(loop, xla) for loop in loops) > xla.allowance:
         return -math.inf
     passed_on = _floats(filter(xla.is_streamed_once, made))
@@ -34,13 +35,13 @@ def of_region(loops: Sequence[Loop], xla: Streaming) -> float:
 
 
 def suits_loops(loops: Sequence[Loop]) -> bool:
-    """XLA is as fast on the rest: on an optimiser's step, or on nothing but broadcasts."""
+    """XLA is as fast on the rest: on plain arithmetic, or on nothing but broadcasts."""
     reads = {read for loop in loops for read in loop.operands}
     members = {member for loop in loops for member in loop.members}
     elements = loops[0].elements
     if elements < regions.LEAST_ELEMENTS or all(read.coverage for read in reads):
         return False
-    if any(gains_by_chain(read.source.producer) for read in reads):
+    if loops[0].region[0].is_update or any(gains_by_chain(read.source.producer) for read in reads):
         return True
     coverages = [member.coverage for member in members]
     if elements >= _LARGE_FACTOR * regions.LEAST_ELEMENTS:

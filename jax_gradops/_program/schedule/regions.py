@@ -34,13 +34,15 @@ class Member:
     # For each of the operation's operands: a `Read`, or the bits of a constant.
     inputs: list[Read | int]
     elements: int
-    # None unless it is a sum.
+    # None unless it is a sum. To the scheduler, a maximum along axes is one too.
     coverage: Coverage | None = None
     # The members of a region share this list of them.
     region: list["Member"] = field(default_factory=list)
+    is_update: bool = False
 
     def __post_init__(self) -> None:
         self.is_sum = self.coverage is not None
+        self.is_maximum = self.operation.kind == "reduce_max"
         self.reads = [read for read in self.inputs if isinstance(read, Read)]
         self.whole_reads = [read.source for read in self.reads if read.coverage is None]
 
@@ -54,13 +56,28 @@ def find_members(graph: Graph) -> dict[Value, Member]:
     """By their results, in the graph's order."""
     members: dict[Value, Member] = {}
     for node in graph.nodes:
-        is_sum = node.kind == "reduce_sum" and node.result.dtype in instructions.FLOATS
-        is_possible = (is_sum and not views.is_reshape(node)) or instructions.is_elementwise(node)
+        is_possible = instructions.is_reduction(node) or instructions.is_elementwise(node)
         member = _member_for(node, members) if is_possible and _is_large_enough(node) else None
         if member and (not graph.shards or _can_be_divided(graph, member)):
             members[node.result] = member
     _join_regions(list(members.values()))
+    _mark_updates(graph, members)
     return members
+
+
+def _mark_updates(graph: Graph, members: dict[Value, Member]) -> None:
+    """The members of regions like an optimiser's, which make several outputs from inputs."""
+    outputs = set(map(views.before_reshapes, graph.end.operands))
+    for region in {id(member.region): member.region for member in members.values()}.values():
+        reads = [read for member in region for read in member.reads]
+        coverages = [own.coverage for own in reads] + [own.coverage for own in region]
+        if (
+            sum(not member.is_sum and member.result in outputs for member in region) > 1
+            and any(read.source.producer.kind == GIVEN and not read.coverage for read in reads)
+            and all(len(coverage or ()) <= 1 for coverage in coverages)
+        ):
+            for member in region:
+                member.is_update = True
 
 
 def _is_large_enough(node: Node) -> bool:
@@ -77,12 +94,16 @@ def _can_be_divided(graph: Graph, member: Member) -> bool:
     sizes = [member.elements, *(coverage[0][0] for coverage in coverages)]
     whole = node.operands[0] if member.is_sum else member.result
     lie_alike = depths.get(whole) == 1 and all(depths.get(v, 1) == 1 for v in member.whole_reads)
-    return lie_alike and all(size % count_shards(graph) == 0 for size in sizes)
+    # The devices' results could only be added.
+    spans_devices = member.is_maximum and member.coverage and not member.coverage[0][1]
+    return (
+        lie_alike and not spans_devices and all(size % count_shards(graph) == 0 for size in sizes)
+    )
 
 
 def _member_for(node: Node, members: dict[Value, Member]) -> Member | None:
     first, result = node.operands[0], node.result
-    if node.kind == "reduce_sum":
+    if instructions.is_reduction(node):
         terms = [_input(first, first.shape)]
         member = Member(result, node, terms, first.size, views.coverage_of_sum(node))
         return member if member.whole_reads else None

@@ -15,6 +15,7 @@ from jax_gradops._program.schedule.recompute import recompute_for_late_readers
 from jax_gradops._program.schedule.regions import Member, find_members, rounds
 from jax_gradops._program.schedule.storage import Storage
 from jax_gradops._program.schedule.streaming import Streaming
+from jax_gradops._program.schedule.through_views import read_through_views
 from jax_gradops._program.twins import groups_of_twins
 
 # Each region, by its first member.
@@ -23,17 +24,32 @@ Gains = dict[Member, float]
 
 def schedule(program: Graph) -> None:
     graphs = [graph for graph in program.with_bodies() if graph.freedom is Freedom.FULL]
-    drafts = {graph: Loops(Storage(graph, find_members(graph))) for graph in graphs}
+    # Optimisers come second, or their loops would keep the weight gradients from being delayed.
+    _make_loops(program, _make_loops(program, graphs, for_updates=False), for_updates=True)
+    for graph in graphs:
+        read_through_views(graph)
+        buffers.order_weight_gradients(graph)
+        buffers.work_in_place(graph)
+
+
+def _make_loops(program: Graph, graphs: list[Graph], for_updates: bool) -> list[Graph]:
+    """Returns the graphs in which it has passed over some members."""
+    drafts, unfinished = {}, []
+    for graph in graphs:
+        members = find_members(graph)
+        own = {v: member for v, member in members.items() if member.is_update == for_updates}
+        drafts[graph] = Loops(Storage(graph, own))
+        unfinished += [graph] * (len(own) < len(members))
     gains = {r: own for graph, loops in drafts.items() for r, own in _weigh(graph, loops).items()}
     chosen = _choose(program, gains)
     for graph, loops in drafts.items():
         loops.keep(chosen)
-        chains = find_chains(graph, loops)
+        chains = [] if for_updates else find_chains(graph, loops)
         if chains or loops.storage.members:
             chained = (layer for chain in chains for layer in chain.layers)
-            emit(graph, loops, chains, recompute_for_late_readers(graph, loops, chained))
-        buffers.order_weight_gradients(graph)
-        buffers.work_in_place(graph)
+            delayed = [] if for_updates else recompute_for_late_readers(graph, loops, chained)
+            emit(graph, loops, chains, delayed)
+    return unfinished
 
 
 def _weigh(graph: Graph, loops: Loops) -> Gains:
@@ -44,10 +60,10 @@ def _weigh(graph: Graph, loops: Loops) -> Gains:
     gains = {member.region[0]: 0.0 for member in members}
     for region, own in by_region.items():
         gains[region] = runs * gain.of_region(own, graph.analysis(Streaming))
-    return gains | {m.region[0]: -math.inf for m in members if _xla_may_cancel(m.operation)}
+    return gains | {m.region[0]: -math.inf for m in members if xla_may_cancel(m.operation)}
 
 
-def _xla_may_cancel(node: Node) -> bool:
+def xla_may_cancel(node: Node) -> bool:
     """Whether some releases of XLA avoid an overflow here, as by `log(exp(x)) = x`."""
     if node.kind not in ("log", "sqrt", "mul", "div"):
         return False

@@ -104,6 +104,8 @@ class Streaming:
                 self._stored.update(operands, node.results)
             elif node in joins or name in ("concatenate", "stack"):
                 self._stored.update(node.results)
+            elif name == "split":  # Or else XLA would compute all that led to it for each part.
+                self._stored.update(operands)
             elif is_product(node) or _is_streamed_window(node):
                 self._stored.update(from_loops.intersection(operands))
             elif _is_streamed_layer(node):

@@ -9,8 +9,9 @@
 namespace gradops {
 
 inline constexpr Index kMostLoopOperands = 48, kMostLoopResults = 16, kMostLoopInstructions = 512;
+inline constexpr Index kMostLoopPieces = 96, kMostPieceAxes = 7;
 
-// Every value is 32 bits: a float32, or a mask, which is all ones for true and all zeros for false.
+// Every value is 32 bits: a float32, an integer, or a mask, which is all ones or all zeros.
 enum class Operation {
   kOperand,   // its argument is the operand's place
   kConstant,  // its argument is the bits
@@ -43,13 +44,19 @@ enum class Operation {
   kOr,
   // Of a mask, the value where it is false, and the value where it is true.
   kSelect,
+  kThreefry,     // of a key's two halves and a counter: JAX's 32 random bits
+  kUniform,      // of such bits: a float from 0 up to 1
+  kAddIntegers,  // of two
+  kPlace,        // of none: the low bits of the point's number in the box
 };
-inline constexpr Operation kLastOperation = Operation::kSelect;
+inline constexpr Operation kLastOperation = Operation::kPlace;
 
 // How many earlier values an operation takes.
 GRADOPS_INLINE constexpr int arity(Operation operation) {
   using enum Operation;
-  return operation <= kConstant ? 0 : operation <= kNot ? 1 : operation <= kOr ? 2 : 3;
+  if (operation <= kConstant || operation == kPlace) return 0;
+  if (operation <= kNot || operation == kUniform) return 1;
+  return operation <= kOr || operation == kAddIntegers ? 2 : 3;
 }
 
 // Its value is known by its place in the program. In the attribute it is these four integers.
@@ -59,26 +66,42 @@ struct Instruction {
 };
 
 // The box is (planes, rows, columns). An array holds, in that order, the axes whose bits it has.
-// An operand is broadcast along the others, and a result is the sum along them.
+// An operand is broadcast along the others, and a result is the sum or the maximum along them.
 enum LoopAxis { kColumnsBit = 1, kRowsBit = 2, kPlanesBit = 4, kAllAxesBits = 7 };
 
 // int32 is carried as the bits of a float32, and bool is widened to a mask.
 enum class LoopType { kBits32, kBFloat16, kFloat16, kBool };
 
+// An operand with all axes may be a view: a slice, a concatenation, a repeat or a transpose of
+// other arrays. Its elements are cut into lines, and each line is a run from each of its pieces in
+// turn. In the attribute, a piece is `first`, `width`, the count of its axes, and each one's two
+// numbers.
+struct Piece {
+  Index buffer;
+  Index first, width;  // of its run in the first line
+  Index axes;          // which count the lines, outermost first
+  Index sizes[kMostPieceAxes], steps[kMostPieceAxes];
+};
+
 struct LoopArray {
-  void* data;
+  Index buffer;  // its place among the call's operands and then results
   LoopType type;
   bool has_planes, has_rows, has_columns;  // all true for an axis of size one
-  Index value;                             // the instruction that a result takes
+  Index pitch;                             // from row to row, if it has all axes
+  Range pieces = {};                       // of a view
+  Index value = 0;                         // the instruction that a result takes
+  bool is_maximum = false;
   GRADOPS_INLINE bool has_all_axes() const { return has_planes && has_rows && has_columns; }
 };
 
-// A result that has all axes may be the very buffer of such an operand.
+// A result that has all axes may be the very buffer of such an operand, unless that is a view.
 struct LoopCall {
   Index planes, rows, columns;
   Index operand_count, result_count, instruction_count;
   LoopArray operands[kMostLoopOperands], results[kMostLoopResults];
   Instruction instructions[kMostLoopInstructions];
+  Piece pieces[kMostLoopPieces];
+  void* buffers[kMostLoopOperands + kMostLoopPieces + kMostLoopResults];
 };
 
 }  // namespace gradops

@@ -1,4 +1,6 @@
 // Checks calls of a fused loop.
+#include "ops/loop/parse.h"
+
 #include "ops/loop/targets.h"
 
 namespace gradops {
@@ -6,17 +8,9 @@ namespace {
 
 constexpr Index kInstructionSize = 4;
 
-LoopType checked_type(const char* name, DType dtype) {
-  if (dtype == DType::kBFloat16) return LoopType::kBFloat16;
-  if (dtype == DType::kFloat16) return LoopType::kFloat16;
-  if (dtype == DType::kBool) return LoopType::kBool;
-  require(dtype == DType::kFloat32 || dtype == DType::kInt32, name, " has dtype ", dtype,
-          "; it must have float32, bfloat16, float16, int32 or bool");
-  return LoopType::kBits32;
-}
-
 // Only the number of elements matters, not the buffer's shape.
-LoopArray checked_array(const char* name, const Buffer& buffer, Index axes, Shape sizes) {
+LoopArray checked_array(const char* name, const Buffer& buffer, Index place, Index axes,
+                        Shape sizes, bool is_view = false) {
   require(0 <= axes && axes <= kAllAxesBits, name, " has the axes ", axes,
           "; they must be from 0 to 7");
   check_shape(name, buffer.shape, 0, kMostAxes);
@@ -25,15 +19,61 @@ LoopArray checked_array(const char* name, const Buffer& buffer, Index axes, Shap
     if (axes & bit) elements *= size;
     return size == 1 || axes & bit;
   };
-  const LoopArray array{buffer.data,
-                        checked_type(name, buffer.dtype),
+  const LoopArray array{place,
+                        checked_loop_type(name, buffer.dtype),
                         has(sizes[0], kPlanesBit),
                         has(sizes[1], kRowsBit),
                         has(sizes[2], kColumnsBit),
-                        0};
-  require(product(buffer.shape) == elements, name, " has shape ", buffer.shape, "; with sizes ",
-          sizes, " and the axes ", axes, " it must have ", elements, " elements");
+                        sizes[2]};
+  require(!is_view || array.has_all_axes(), "a view must have all axes");
+  require(is_view || product(buffer.shape) == elements, name, " has shape ", buffer.shape,
+          "; with sizes ", sizes, " and the axes ", axes, " it must have ", elements, " elements");
   return array;
+}
+
+// Takes its numbers off the front of `walks`.
+Piece checked_piece(Shape& walks, const Call& call, Index buffer) {
+  require(walks.size >= 3 && 1 <= walks[2] && walks[2] <= kMostPieceAxes &&
+              walks.size >= 3 + 2 * walks[2],
+          "walks needs each piece's first element, width, and 1 to ", kMostPieceAxes, " axes");
+  Piece piece{buffer, walks[0], walks[1], walks[2], {}, {}};
+  Index sizes[kMostPieceAxes + 1] = {piece.width}, steps[kMostPieceAxes + 1] = {1};
+  for (Index i = 0; i < piece.axes; ++i) {
+    sizes[i + 1] = piece.sizes[i] = walks[3 + 2 * i];
+    steps[i + 1] = piece.steps[i] = walks[4 + 2 * i];
+  }
+  check_reach("a piece", call.operands[buffer].shape, piece.first, {sizes, piece.axes + 1},
+              {steps, piece.axes + 1});
+  walks = walks.slice({3 + 2 * piece.axes, walks.size});
+  return piece;
+}
+
+// `pieces` counts those of each operand, and is 0 unless that is a view. A view's first piece lies
+// in the operand's own buffer. Those of the others follow the last operand.
+void add_views(LoopCall& loop, const Call& call, Shape counts) {
+  Shape walks = call.integers("walks");
+  Index used = 0, next_buffer = loop.operand_count;
+  for (Index i = 0; i < counts.size; ++i) {
+    if (counts[i] == 0) continue;
+    require(0 < counts[i] && counts[i] <= kMostLoopPieces - used &&
+                counts[i] - 1 <= std::ssize(call.operands) - next_buffer,
+            "pieces is ", counts, "; each needs an operand, of at most ", kMostLoopPieces);
+    loop.operands[i].pieces = {used, used + counts[i]};
+    Index lines = 0, line = 0;
+    for (Index n = 0; n < counts[i]; ++n) {
+      const Piece& piece = loop.pieces[used++] = checked_piece(walks, call, n ? next_buffer++ : i);
+      const Index own = product({piece.sizes, piece.axes});
+      require(
+          (n == 0 || own == lines) && call.operands[piece.buffer].dtype == call.operands[i].dtype,
+          "the pieces of a view differ in their lines or their dtypes");
+      lines = own, line += piece.width;
+    }
+    const Index elements = loop.planes * loop.rows * loop.columns;
+    require(elements % line == 0 && elements / line == lines, "a view has ", lines, " lines of ",
+            line, " elements; the loop has ", elements);
+  }
+  require(walks.size == 0 && next_buffer == std::ssize(call.operands),
+          "there are more walks or operands than pieces");
 }
 
 Instruction checked_instruction(Shape numbers, Index place, Index operands) {
@@ -43,6 +83,7 @@ Instruction checked_instruction(Shape numbers, Index place, Index operands) {
   const Operation operation = instruction.operation;
   const Index end = operation == Operation::kOperand    ? operands
                     : operation == Operation::kConstant ? Index{1} << 32
+                    : operation == Operation::kPlace    ? 1
                                                         : place;
   for (int i = 0; i < 3; ++i) {
     const Index argument = numbers[1 + i], own_end = i < max(arity(operation), 1) ? end : 1;
@@ -61,43 +102,75 @@ void check_sum(const LoopCall& loop, const LoopArray& sum, DType dtype) {
 }
 
 LoopCall fused_loop(const Call& call) {
-  call.check_counts({0, kMostLoopOperands}, {1, kMostLoopResults});
-  const Shape sizes = call.integers("sizes"), code = call.integers("code");
+  const bool has_views = call.has("pieces");
+  call.check_counts({0, kMostLoopOperands + has_views * kMostLoopPieces}, {1, kMostLoopResults});
+  const Shape sizes = call.integers("sizes"), axes = call.integers("axes"),
+              pieces = has_views ? call.integers("pieces") : Shape{};
   check_attribute("sizes", sizes, 3, 1);
   check_shape("sizes", sizes, 3, 3);
+  const Index given = std::ssize(call.operands);
+  require(pieces.size <= min(given, kMostLoopOperands), "pieces is ", pieces,
+          "; it needs an entry for each operand");
+  LoopCall loop;
+  loop.planes = sizes[0], loop.rows = sizes[1], loop.columns = sizes[2];
+  loop.operand_count = has_views ? pieces.size : given;
+  loop.result_count = std::ssize(call.results);
+  require(axes.size == loop.operand_count + loop.result_count, "axes is ", axes,
+          "; it needs an entry for each operand and then for each result");
+  for (Index i = 0; i < given; ++i) loop.buffers[i] = call.operands[i].data;
+  for (Index i = 0; i < loop.operand_count; ++i) {
+    const bool is_view = has_views && pieces[i] != 0;
+    loop.operands[i] = checked_array("an operand", call.operands[i], i, axes[i], sizes, is_view);
+  }
+  if (has_views) add_views(loop, call, pieces);
+  for (Index i = 0; i < loop.result_count; ++i) {
+    const Buffer& result = call.results[i];
+    loop.buffers[given + i] = result.data;
+    loop.results[i] =
+        checked_array("a result", result, given + i, axes[loop.operand_count + i], sizes);
+    if (!loop.results[i].has_all_axes()) check_sum(loop, loop.results[i], result.dtype);
+  }
+  add_program(loop, call, "");
+  return loop;
+}
+
+}  // namespace
+
+LoopType checked_loop_type(const char* name, DType dtype) {
+  if (dtype == DType::kBFloat16) return LoopType::kBFloat16;
+  if (dtype == DType::kFloat16) return LoopType::kFloat16;
+  if (dtype == DType::kBool) return LoopType::kBool;
+  require(dtype == DType::kFloat32 || dtype == DType::kInt32, name, " has dtype ", dtype,
+          "; it must have float32, bfloat16, float16, int32 or bool");
+  return LoopType::kBits32;
+}
+
+void add_program(LoopCall& loop, const Call& call, const std::string& prefix) {
+  const auto list = [&](const char* name) { return call.integers((prefix + name).c_str()); };
+  const Shape code = list("code"), values = list("result_values");
   require(
       code.size % kInstructionSize == 0 && code.size <= kInstructionSize * kMostLoopInstructions,
       "code has ", code.size, " integers; it must have 4 for each of at most ",
       kMostLoopInstructions, " instructions");
-  LoopCall loop;
-  loop.planes = sizes[0], loop.rows = sizes[1], loop.columns = sizes[2];
-  loop.operand_count = std::ssize(call.operands), loop.result_count = std::ssize(call.results);
   loop.instruction_count = code.size / kInstructionSize;
   for (Index i = 0; i < loop.instruction_count; ++i) {
     const Shape numbers = code.slice(piece(i, kInstructionSize, code.size));
     loop.instructions[i] = checked_instruction(numbers, i, loop.operand_count);
   }
-
-  const Shape axes = call.integers("axes"), values = call.integers("result_values");
-  require(axes.size == loop.operand_count + loop.result_count, "axes is ", axes,
-          "; it needs an entry for each operand and then for each result");
   require(values.size == loop.result_count, "result_values is ", values,
           "; it needs an entry for each result");
-  for (Index i = 0; i < loop.operand_count; ++i) {
-    loop.operands[i] = checked_array("an operand", call.operands[i], axes[i], sizes);
-  }
   for (Index i = 0; i < loop.result_count; ++i) {
-    LoopArray& result = loop.results[i] =
-        checked_array("a result", call.results[i], axes[loop.operand_count + i], sizes);
-    result.value = values[i];
-    require(0 <= result.value && result.value < loop.instruction_count, "result_values is ", values,
+    require(0 <= values[i] && values[i] < loop.instruction_count, "result_values is ", values,
             "; there are only ", loop.instruction_count, " instructions");
-    if (!result.has_all_axes()) check_sum(loop, result, call.results[i].dtype);
+    loop.results[i].value = values[i];
   }
-  return loop;
+  const Shape maxima = call.has((prefix + "maxima").c_str()) ? list("maxima") : Shape{};
+  for (const Index result : maxima) {
+    require(0 <= result && result < loop.result_count, "maxima is ", maxima, "; there are only ",
+            loop.result_count, " results");
+    loop.results[result].is_maximum = !loop.results[result].has_all_axes();
+  }
 }
-
-}  // namespace
 
 constinit const Target<LoopCall> kFusedLoop{"gradops_fused_loop_v1", fused_loop,
                                             [](const Call&) { return Element::kFloat32; }};

@@ -44,6 +44,16 @@ inline void write_array(void* data, LoopType type, Index offset, const float* fr
   });
 }
 
+// What a result starts from, and how it takes in a term. Among maxima a NaN wins, and +0 beats -0.
+GRADOPS_INLINE float identity(bool is_maximum) { return is_maximum ? -__builtin_inff() : 0; }
+
+template <class T>
+GRADOPS_INLINE T reduced(T total, T term, bool is_maximum) {
+  if (!is_maximum) return total + term;
+  return total != total || total > term || (total == term && __builtin_signbit(term)) ? total
+                                                                                      : term;
+}
+
 // Writes whole vectors, and keeps every bit.
 GRADOPS_INLINE void fill_bits(float* to, const float* value, Index count) {
   const auto values = (Floats)(FloatBits{} + __builtin_bit_cast(std::uint32_t, *value));

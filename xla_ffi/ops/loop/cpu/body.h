@@ -30,6 +30,8 @@ struct BodyArray {
   LoopType type;       // for kElements. All others are float32.
   std::int32_t place;  // in that member of a Block
   std::int32_t value;  // the instruction that a result takes
+  // 1 for a result that takes maxima where others add. A bool would leave padding in a body's key.
+  std::int32_t is_maximum;
 };
 
 // What a body may assume of a constant.
@@ -43,9 +45,11 @@ struct Body {
 
 // Generated code reads it as an array of 64-bit words.
 struct Block {
-  Index rows, length, pitch;  // pitch: from row to row, in `elements`
+  Index rows, length;
+  Index first_point, row_points;  // the first point's number in the box, and that from row to row
   float *columns, *row_values, *scalars;
   void* elements[kMostLoopOperands + kMostLoopResults];
+  Index pitches[kMostLoopOperands + kMostLoopResults];  // of those, from row to row
 };
 
 // It needs at least one row, of at least a strip.

@@ -43,6 +43,9 @@ struct Functions {
     if constexpr (kOperation == kAnd) return x & y;
     if constexpr (kOperation == kOr) return x | y;
     if constexpr (kOperation == kSelect) return select(x, z, y);
+    if constexpr (kOperation == kThreefry) return threefry(x, y, z);
+    if constexpr (kOperation == kUniform) return (x >> 9 | F(1)) - 1;
+    if constexpr (kOperation == kAddIntegers) return add_integers(x, y);
   }
 
   GRADOPS_INLINE static F abs(F x) { return x & F::of_bits(0x7fffffff); }
@@ -69,6 +72,23 @@ struct Functions {
   GRADOPS_INLINE static F maximum(F a, F b) {
     const F p = at_least(a, b), q = at_least(b, a);
     return abs(p | q) | (p & q);
+  }
+
+  // Threefry-2x32 with 20 rounds (Salmon et al., 2011), of the words 0 and `counter`. Its two
+  // results are joined as JAX joins them.
+  GRADOPS_INLINE static F threefry(F first, F second, F counter) {
+    constexpr int kRotations[] = {13, 15, 26, 6, 17, 29, 16, 24};
+    const F keys[] = {first, second, first ^ second ^ F::of_bits(0x1bd11bda)};
+    F a = first, b = add_integers(counter, second);
+#pragma GCC unroll 20
+    for (int round = 1; round <= 20; ++round) {
+      const int bits = kRotations[(round - 1) % 8], turn = round / 4;
+      a = add_integers(a, b), b = (b << bits | b >> (32 - bits)) ^ a;
+      if (round % 4 != 0) continue;
+      a = add_integers(a, keys[turn % 3]);
+      b = add_integers(b, add_integers(keys[(turn + 1) % 3], F::of_bits(turn)));
+    }
+    return a ^ b;
   }
 
   // The coefficients ascend.
@@ -175,7 +195,7 @@ struct Functions {
 };
 
 // Calls visit.operator()<operation>(), for one that takes values.
-template <Operation kFirst = Operation::kNegate, Operation kLast = kLastOperation>
+template <Operation kFirst = Operation::kNegate, Operation kLast = Operation::kAddIntegers>
 GRADOPS_INLINE void with_operation(Operation operation, auto&& visit) {
   constexpr int kMiddle = (static_cast<int>(kFirst) + static_cast<int>(kLast)) / 2;
   if constexpr (kFirst == kLast) {

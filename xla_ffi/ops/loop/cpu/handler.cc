@@ -14,7 +14,10 @@ namespace {
 Machine spread(PlannedLoop& loop, const Machine& whole_machine) {
   const LoopPlan& plan = loop.plan;
   const double vectors = 1.0 * plan.planes * plan.rows * plan.columns / whole_machine.lanes();
-  Index work = plan.body.instructions.size;
+  Index work = 0;
+  for (const Instruction& own : plan.body.instructions) {
+    work += own.operation == Operation::kThreefry ? 80 : 1;
+  }
   for (const auto& arrays : {plan.operands, plan.results}) {
     work += kMoveWork * std::ranges::count(arrays, Spread::kEverywhere, &PlannedArray::spread);
   }
@@ -32,17 +35,14 @@ Plan plan(const LoopCall& call, const Machine& machine) {
 }
 
 void finish_sums(const PlannedLoop& loop, const Machine& machine, const ThreadPool& pool,
-                 std::byte* shared) {
-  const auto chunks_of = [](const SumPlan& sum) {
-    return sum.planes * ceil_div(sum.size, kSumChunk);
-  };
+                 void* const* buffers, std::byte* shared) {
   Index chunks = 0;
-  for (const SumPlan& sum : loop.sums) chunks += chunks_of(sum);
+  for (const SumPlan& sum : loop.sums) chunks += sum.chunks();
   const Index adders = machine.for_moving(loop.shared.bytes / sizeof(float)).threads;
   parallel_for(pool, adders, chunks, [&](Index chunk, Index) {
     auto sum = loop.sums.begin();
-    while (chunk >= chunks_of(*sum)) chunk -= chunks_of(*sum++);
-    machine.kernels<LoopKernels>().finish_sum(*sum, chunk, shared);
+    while (chunk >= sum->chunks()) chunk -= sum++->chunks();
+    machine.kernels<LoopKernels>().finish_sum(*sum, buffers, chunk, shared);
   });
 }
 
@@ -58,13 +58,14 @@ KernelName run(const LoopCall& call, const Machine& whole_machine, const ThreadP
   // A thread takes neighbouring tasks together, since they follow each other in memory.
   const Slices groups{min(loop.tasks(), workers == 1 ? 1 : machine.wanted_tasks()), loop.tasks()};
   const auto run_group = [&](Index group, Index worker) {
-    kernels.run(loop.plan, groups.tiles_of(group), scratch.shared(), scratch.of_worker(worker));
+    kernels.run(loop.plan, call.buffers, groups.tiles_of(group), scratch.shared(),
+                scratch.of_worker(worker));
   };
   // Sums come between a layer and the loop that uses them. Going backwards, they start on what the
   // layer left in cache, and leave there what that loop starts on.
   const Order order = loop.sums.empty() ? Order::kForwards : Order::kBackwards;
   parallel_for(pool, workers, groups.count, run_group, order);
-  finish_sums(loop, machine, pool, scratch.shared());
+  finish_sums(loop, machine, pool, call.buffers, scratch.shared());
   return function ? "loop" : "interpreted_loop";
 }
 

@@ -78,7 +78,9 @@ class Interpreter {
   void run() {
     for (row_ = 0; row_ < block_.rows; ++row_) {
       float row_sums[kMostLoopResults][kStrip];
-      zero(row_sums[0], body_.results.size * kStrip);
+      for (Index i = 0; i < body_.results.size; ++i) {
+        fill_with(row_sums[i], kStrip, identity(body_.results[i].is_maximum));
+      }
       for (first_ = 0; first_ < block_.length; first_ += kInterpretedTile) {
         count_ = min(kInterpretedTile, block_.length - first_);
         for (Index i = 0; i < body_.instructions.size; ++i) compute(i);
@@ -94,7 +96,14 @@ class Interpreter {
     values_[place] = to;
     if (operation == Operation::kOperand) return read(body_.operands[arguments[0]], place, to);
     if (operation == Operation::kConstant) {
-      return read({Access::kScalar, {}, static_cast<std::int32_t>(arguments[0]), 0}, place, to);
+      return read({Access::kScalar, {}, static_cast<std::int32_t>(arguments[0]), 0, 0}, place, to);
+    }
+    if (operation == Operation::kPlace) {
+      const Index first = block_.first_point + row_ * block_.row_points + first_;
+      for (Index i = 0; i < count_; i += kLanes<float>) {
+        store(to + i, (Floats)((FloatBits)lane_numbers<float>() + std::uint32_t(first + i)));
+      }
+      return;
     }
     const float *const x = values_[arguments[0]], *const y = values_[arguments[1]],
                        *const z = values_[arguments[2]];
@@ -111,12 +120,12 @@ class Interpreter {
 
   void read(const BodyArray& array, Index place, float* to) {
     if (array.access == Access::kElements) {
-      with_elements(block_.elements[array.place], array.type, offset(), [](const auto* tile) {
+      with_elements(block_.elements[array.place], array.type, offset(array), [](const auto* tile) {
         for (Index i = 0; i < kInterpretedTile * Index{sizeof *tile}; i += kCacheLine) {
           prefetch(address_of(tile, 2 * kInterpretedTile) + i);
         }
       });
-      read_array(to, block_.elements[array.place], array.type, offset(), count_);
+      read_array(to, block_.elements[array.place], array.type, offset(array), count_);
     } else if (array.access == Access::kColumns) {
       values_[place] = block_.columns + array.place + first_;
     } else if (array.access == Access::kRows && first_ == 0) {
@@ -129,34 +138,34 @@ class Interpreter {
   void finish(const BodyArray& array, float (&lanes)[kStrip]) {
     const float* const values = values_[array.value];
     if (array.access == Access::kElements) {
-      return write_array(block_.elements[array.place], array.type, offset(), values, count_);
+      return write_array(block_.elements[array.place], array.type, offset(array), values, count_);
     }
+    const bool is_maximum = array.is_maximum;
     if (array.access == Access::kColumns) {
-      return add(block_.columns + array.place + first_, values, count_);
+      return reduce(block_.columns + array.place + first_, values, count_, is_maximum);
     }
     const Index ragged = count_ % kStrip, whole = count_ - ragged;
-    for (Index lane = 0; lane < kStrip; lane += kLanes<float>) {
-      Floats sums = load(lanes + lane);
-      for (Index i = lane; i < whole; i += kStrip) sums += load(values + i);
-      store(lanes + lane, sums);
-    }
-    add(lanes + kStrip - ragged, values + whole, ragged);
+    for (Index i = 0; i < whole; i += kStrip) reduce(lanes, values + i, kStrip, is_maximum);
+    reduce(lanes + kStrip - ragged, values + whole, ragged, is_maximum);
     if (first_ + count_ < block_.length) return;
-    for (Index half = kStrip / 2; half > 0; half /= 2) {
-      for (Index i = 0; i < half; ++i) lanes[i] += lanes[i + half];
-    }
+    for (Index half = kStrip / 2; half > 0; half /= 2)
+      reduce(lanes, lanes + half, half, is_maximum);
     block_.row_values[array.place + row_] = lanes[0];
   }
 
-  GRADOPS_INLINE static void add(float* sums, const float* terms, Index count) {
+  GRADOPS_INLINE static void reduce(float* totals, const float* terms, Index count,
+                                    bool is_maximum) {
+    using F = Number<OnVectors>;
     Index i = 0;
     for (; i + kLanes<float> <= count; i += kLanes<float>) {
-      store(sums + i, load(sums + i) + load(terms + i));
+      const F a = F::of(load(totals + i)), b = F::of(load(terms + i));
+      store(totals + i,
+            (is_maximum ? Functions<OnVectors>::apply<Operation::kMaximum>(a, b, b) : a + b).value);
     }
-    for (; i < count; ++i) sums[i] += terms[i];
+    for (; i < count; ++i) totals[i] = reduced(totals[i], terms[i], is_maximum);
   }
 
-  Index offset() const { return row_ * block_.pitch + first_; }
+  Index offset(const BodyArray& array) const { return row_ * block_.pitches[array.place] + first_; }
 
   const Body& body_;
   const Block& block_;

@@ -1,14 +1,15 @@
 // A fused loop's tasks: for each block of rows, point the body at its arrays, and run it.
 #include "cpu/simd/define_kernels.h"
 #include "ops/loop/cpu/interpreter.h"
+#include "ops/loop/cpu/views.h"
 
 namespace gradops::GRADOPS_ISA {
 
 class Worker {
  public:
-  Worker(const LoopPlan& plan, std::byte* shared, std::byte* scratch)
-      : plan_(plan), shared_(shared), scratch_(scratch) {
-    block_.pitch = plan.joined_rows * plan.columns;
+  Worker(const LoopPlan& plan, void* const* buffers, std::byte* shared, std::byte* scratch)
+      : plan_(plan), buffers_(buffers), shared_(shared), scratch_(scratch) {
+    block_.row_points = plan.joined_rows * plan.columns;
     block_.columns = plan.column_buffers.in<float>(scratch);
     block_.row_values = plan.row_buffers.in<float>(scratch);
     block_.scalars = plan.scalars.in<float>(scratch);
@@ -27,8 +28,8 @@ class Worker {
     for (Index i = 0; i < plan_.operands.size; ++i) fill_buffer(plan_.operands[i], filled_from_[i]);
     for (const PlannedArray& sum : plan_.results) {
       if (sum.spread != Spread::kByColumn) continue;
-      zero(buffer_of(sum), length());
-      zero(column_totals(sum), columns_.size());
+      fill_with(buffer_of(sum), length(), identity(sum.in_body.is_maximum));
+      fill_with(column_totals(sum), columns_.size(), identity(sum.in_body.is_maximum));
     }
     for (Index row = rows.begin, terms = 0; row < rows.end;) {
       const Index whole = min(floor_div(rows.end - row, plan_.joined_rows), plan_.block_rows);
@@ -45,7 +46,7 @@ class Worker {
   Index length() const { return plan_.joined_rows * columns_.size(); }
   float* buffer_of(const PlannedArray& array) const {
     const BodyArray& own = array.in_body;
-    if (own.access == Access::kElements) return array.spread_out.in<float>(scratch_);
+    if (own.access == Access::kElements) return array.staged.in<float>(scratch_);
     return (own.access == Access::kColumns ? block_.columns : block_.row_values) + own.place;
   }
   double* column_totals(const PlannedArray& sum) const {
@@ -60,19 +61,22 @@ class Worker {
     filled_from = first;
     if (is_scalar) {
       float vector[kLanes<float>];
-      read_array(vector, operand.data, operand.type, first, 1);
+      read_array(vector, buffers_[operand.buffer], operand.type, first, 1);
       __builtin_memcpy(block_.scalars + operand.in_body.place, vector, sizeof(float));
       return;
     }
     for (Index i = 0; i < length(); i += columns_.size()) {
-      read_array(buffer_of(operand) + i, operand.data, operand.type, first, columns_.size());
+      read_array(buffer_of(operand) + i, buffers_[operand.buffer], operand.type, first,
+                 columns_.size());
     }
   }
 
   void run_block(Range rows) {
+    block_.first_point = (plane_ * plan_.rows + rows.begin) * plan_.columns + columns_.begin;
     for (const PlannedArray& operand : plan_.operands) {
       point_at(operand, rows);
       if (operand.spread == Spread::kByRow) read_rows(operand, rows);
+      if (operand.pieces.size > 0) stage(operand, rows);
     }
     for (const PlannedArray& result : plan_.results) point_at(result, rows);
     if (plan_.function && block_.length >= kStrip) {
@@ -88,21 +92,36 @@ class Worker {
   GRADOPS_INLINE void point_at(const PlannedArray& array, Range rows) {
     if (array.in_body.access != Access::kElements) return;
     void*& first = block_.elements[array.in_body.place];
-    if (array.spread == Spread::kByRow) return void(first = buffer_of(array));
-    const Index offset = plane_ * array.plane_step + rows.begin * plan_.columns + columns_.begin;
-    with_elements(array.data, array.type, offset, [&](auto* element) { first = element; });
+    Index& pitch = block_.pitches[array.in_body.place];
+    if (array.spread == Spread::kByRow || array.pieces.size > 0) {
+      first = buffer_of(array), pitch = length();
+      return;
+    }
+    pitch = plan_.joined_rows * array.pitch;
+    const Index offset = plane_ * array.plane_step + rows.begin * array.pitch + columns_.begin;
+    with_elements(buffers_[array.buffer], array.type, offset,
+                  [&](auto* element) { first = element; });
+  }
+
+  void stage(const PlannedArray& view, Range rows) {
+    const bool is_one_run = columns_.size() == plan_.columns;
+    const Index runs = is_one_run ? 1 : rows.size(), count = rows.size() / runs * columns_.size();
+    for (Index run = 0; run < runs; ++run) {
+      const Index first = block_.first_point + run * plan_.columns;
+      copy_from_view(buffer_of(view), run * count, view, buffers_, {first, first + count});
+    }
   }
 
   void read_rows(const PlannedArray& operand, Range rows) {
     const Index first = plane_ * operand.plane_step + rows.begin, count = rows.size();
     float* const to = buffer_of(operand);
     if (operand.in_body.access == Access::kRows) {
-      return read_array(to, operand.data, operand.type, first, count);
+      return read_array(to, buffers_[operand.buffer], operand.type, first, count);
     }
     for (Index row = 0; row < count; row += kLanes<float>) {
       float values[kLanes<float>];
       const Index own = min(kLanes<float>, count - row);
-      read_array(values, operand.data, operand.type, first + row, own);
+      read_array(values, buffers_[operand.buffer], operand.type, first + row, own);
       for (Index i = 0; i < own; ++i) {
         fill_bits(to + (row + i) * plan_.columns, values + i, plan_.columns);
       }
@@ -116,7 +135,7 @@ class Worker {
     const Index each = sum.in_body.access == Access::kRows ? 1 : plan_.columns;
     for (Index row = 0; row < rows.size(); ++row) {
       float total = *terms++;
-      for (Index i = 1; i < each; ++i) total += *terms++;
+      for (Index i = 1; i < each; ++i) total = reduced(total, *terms++, sum.in_body.is_maximum);
       totals[row * plan_.pieces] = total;
     }
   }
@@ -128,7 +147,12 @@ class Worker {
       if (sum.spread != Spread::kByColumn) continue;
       double* const totals = column_totals(sum);
       float* const sums = buffer_of(sum);
-      for (Index c = 0; c < columns; c += kLanes<double>) {
+      const bool is_maximum = sum.in_body.is_maximum;
+      for (Index i = 0; is_maximum && i < length(); i += columns) {
+        for (Index c = 0; c < columns; ++c)
+          totals[c] = reduced<double>(totals[c], sums[i + c], true);
+      }
+      for (Index c = 0; !is_maximum && c < columns; c += kLanes<double>) {
         Vec<double> total = load(totals + c, columns - c);
         for (Index i = c; i < length(); i += columns) {
           total +=
@@ -136,11 +160,12 @@ class Worker {
         }
         store(totals + c, total, columns - c);
       }
-      zero(sums, length());
+      fill_with(sums, length(), identity(is_maximum));
     }
   }
 
   const LoopPlan& plan_;
+  void* const* const buffers_;
   std::byte *const shared_, *const scratch_;
   Block block_;
   Index filled_from_[kMostLoopOperands];
@@ -148,23 +173,26 @@ class Worker {
   Range columns_ = {};
 };
 
-void run_loop(const LoopPlan& plan, Range tasks, std::byte* shared, std::byte* scratch) {
-  Worker worker(plan, shared, scratch);
+void run_loop(const LoopPlan& plan, void* const* buffers, Range tasks, std::byte* shared,
+              std::byte* scratch) {
+  Worker worker(plan, buffers, shared, scratch);
   for (Index task = tasks.begin; task < tasks.end; ++task) worker.run(task);
 }
 
-void finish_sum(const SumPlan& plan, Index chunk, std::byte* shared) {
+void finish_sum(const SumPlan& plan, void* const* buffers, Index chunk, std::byte* shared) {
   const Range own =
       piece(take_coordinate(chunk, ceil_div(plan.size, kSumChunk)), kSumChunk, plan.size);
   const Index count = own.size(), plane = chunk;
   double totals[kSumChunk];
-  zero(totals, kSumChunk);
+  const bool is_maximum = plan.sum.in_body.is_maximum;
+  fill_with(totals, kSumChunk, identity(is_maximum));
   for (Index p = plane; p < plane + plan.summed_planes; ++p) {
     const double* from =
         plan.sum.partial.in<double>(shared) + p * plan.plane_step + own.begin * plan.step;
     for (Index term = 0; term < plan.terms; ++term, from += plan.term_step) {
-      if (plan.step != 1) {
-        for (Index j = 0; j < count; ++j) totals[j] += from[j * plan.step];
+      if (plan.step != 1 || is_maximum) {
+        for (Index j = 0; j < count; ++j)
+          totals[j] = reduced(totals[j], from[j * plan.step], is_maximum);
         continue;
       }
       for (Index j = 0; j < count; j += kLanes<double>) {
@@ -174,7 +202,8 @@ void finish_sum(const SumPlan& plan, Index chunk, std::byte* shared) {
   }
   float rounded[kSumChunk];
   for (Index j = 0; j < kSumChunk; ++j) rounded[j] = static_cast<float>(totals[j]);
-  write_array(plan.sum.data, plan.sum.type, plane * plan.size + own.begin, rounded, count);
+  write_array(buffers[plan.sum.buffer], plan.sum.type, plane * plan.size + own.begin, rounded,
+              count);
 }
 
 // Arrays have types of their own, so there is one set for all.

@@ -17,24 +17,27 @@ enum class Spread {
 };
 
 struct PlannedArray {
-  void* data;
+  Index buffer;
   LoopType type;
   Spread spread;
-  Index plane_step;
+  Index plane_step, pitch;
+  List<Piece> pieces;  // of a view
   BodyArray in_body;
-  // Where rows are joined, the body has an array by row as floats for every point. These are they,
-  // in a worker's scratch.
-  Region spread_out;
-  Region partial;  // doubles, in the shared scratch: see SumPlan
+  // In a worker's scratch, a block's elements of a view. Also, where rows are joined, an array by
+  // row as floats for every point.
+  Region staged = {};
+  Region partial = {};  // doubles, in the shared scratch: see SumPlan
 };
+
+inline constexpr Index kSumChunk = 256;  // the elements that are finished at a time
 
 // Adds up a sum's partial sums. Element j of plane p is the sum over i < terms of
 // partial[p * plane_step + j * step + i * term_step]. Without planes, it is summed over p too.
 struct SumPlan {
   PlannedArray sum;
   Index planes, summed_planes, plane_step, size, step, terms, term_step;
+  GRADOPS_INLINE Index chunks() const { return planes * ceil_div(size, kSumChunk); }
 };
-inline constexpr Index kSumChunk = 256;  // the elements that are finished at a time
 
 // Tasks: plane x slice of rows x piece of columns.
 struct LoopPlan {
@@ -50,8 +53,9 @@ struct LoopPlan {
 };
 
 struct LoopKernels {
-  void (*run)(const LoopPlan&, Range tasks, std::byte* shared, std::byte* scratch);
-  void (*finish_sum)(const SumPlan&, Index chunk, std::byte* shared);
+  void (*run)(const LoopPlan&, void* const* buffers, Range tasks, std::byte* shared,
+              std::byte* scratch);
+  void (*finish_sum)(const SumPlan&, void* const* buffers, Index chunk, std::byte* shared);
 };
 
 }  // namespace gradops

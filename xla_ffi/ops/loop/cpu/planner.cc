@@ -15,6 +15,8 @@ constexpr Index kTaskElements = 1 << 14, kMostTasks = 256, kLeastPieceStrips = 4
 constexpr Index kLeastJoinedLength = 16 * kStrip;
 // The floats of each array that is spread out. They stay in the first cache.
 constexpr Index kSpreadOutFloats = kMostBlockColumns;
+// The same for each view.
+constexpr Index kStagedElements = 2 * kMostBlockColumns;
 
 Spread spread_of(const LoopArray& array, const LoopCall& loop, bool is_result) {
   if (array.has_rows && array.has_columns && (array.has_planes || !is_result)) {
@@ -42,14 +44,11 @@ PlannedLoop::PlannedLoop(const LoopCall& loop)
     const bool is_result = i >= results_.begin;
     const LoopArray& array = is_result ? loop.results[i - results_.begin] : loop.operands[i];
     const Index size = (array.has_rows ? loop.rows : 1) * (array.has_columns ? loop.columns : 1);
-    const BodyArray in_body{{}, LoopType::kBits32, 0, static_cast<std::int32_t>(array.value)};
-    arrays_.push_back({array.data,
-                       array.type,
-                       spread_of(array, loop, is_result),
-                       array.has_planes ? size : 0,
-                       in_body,
-                       {},
-                       {}});
+    const BodyArray in_body{
+        {}, LoopType::kBits32, 0, static_cast<std::int32_t>(array.value), array.is_maximum};
+    arrays_.push_back({array.buffer, array.type, spread_of(array, loop, is_result),
+                       array.has_planes ? size : 0, array.pitch,
+                       List<Piece>{loop.pieces, kMostLoopPieces}.slice(array.pieces), in_body});
   }
   cut_into_tasks();
   make_body();
@@ -65,8 +64,15 @@ bool PlannedLoop::has(Spread spread, Range arrays) const {
   return std::ranges::count(list_of(arrays_).slice(arrays), spread, &PlannedArray::spread) > 0;
 }
 
+bool PlannedLoop::has_views() const {
+  return std::ranges::any_of(arrays_, [](const PlannedArray& own) { return own.pieces.size > 0; });
+}
+
 // Short or ragged rows are joined into whole strips, unless their own values or sums matter more.
 bool PlannedLoop::joins_rows() const {
+  for (const PlannedArray& array : arrays_) {
+    if (array.spread == Spread::kEverywhere && array.pitch != plan.columns) return false;
+  }
   if (plan.columns < kStrip) return true;
   const bool is_by_row = has(Spread::kByRow, results_) ||
                          (has(Spread::kByRow, operands_) && !has(Spread::kByColumn, results_));
@@ -78,7 +84,9 @@ void PlannedLoop::cut_into_tasks() {
   const Index rows = plan.rows, columns = plan.columns;
   const Index elements = max(kTaskElements, plan.planes * rows * columns / kMostTasks);
   const bool has_columns = has(Spread::kByColumn, {0, results_.end});
-  const Index widest = has_columns || has(Spread::kByRow, results_) ? kMostBlockColumns : elements;
+  const Index widest = has_columns || has(Spread::kByRow, results_) ? kMostBlockColumns
+                       : has_views()                                ? kStagedElements
+                                                                    : elements;
   plan.piece_columns = columns <= widest ? columns : round_up(even_piece(columns, widest), kStrip);
   plan.pieces = ceil_div(columns, plan.piece_columns);
 
@@ -89,6 +97,10 @@ void PlannedLoop::cut_into_tasks() {
     if (has(Spread::kByRow, {0, results_.end})) {
       plan.block_rows = std::bit_floor(static_cast<std::size_t>(kSpreadOutFloats / length));
     }
+  }
+  if (has_views()) {
+    const std::size_t staged_rows = kStagedElements / (plan.joined_rows * plan.piece_columns);
+    plan.block_rows = clamp(std::bit_floor(staged_rows), 1, plan.block_rows);
   }
   // Enough rows to pay for the buffers of columns. Without those, a long row is read in its order.
   const Index least_rows = has_columns ? kMostBlockRows : 1;
@@ -135,7 +147,10 @@ void PlannedLoop::make_body() {
       own_part.access = Access::kElements, own_part.place = take(elements, 1);
       if (array.spread == Spread::kEverywhere) own_part.type = array.type;
       if (array.spread == Spread::kByRow) {
-        array.spread_out = own.add((kSpreadOutFloats + kStrip) * sizeof(float));
+        array.staged = own.add((kSpreadOutFloats + kStrip) * sizeof(float));
+      } else if (array.pieces.size > 0) {
+        array.staged =
+            own.add(plan.block_rows * plan.joined_rows * plan.piece_columns * sizeof(float));
       }
     }
     body_arrays_.push_back(own_part);

@@ -25,6 +25,7 @@ class PlannedLoop {
 
  private:
   bool has(Spread spread, Range arrays) const;
+  bool has_views() const;
   bool joins_rows() const;
   void cut_into_tasks();
   void make_body();

@@ -77,9 +77,10 @@ void write(const Body& body, const BodyArray& array, F value) {
   if (array.type == LoopType::kBFloat16 && !is_rounded) {
     value = Functions<OnSymbols>::round_to_bfloat16(value);
   }
+  const std::string how = array.is_maximum ? "maximum" : "add";
   const std::string name = array.access == Access::kElements  ? "store_" + type_name(array)
-                           : array.access == Access::kColumns ? "sum_columns"
-                                                              : "sum_row";
+                           : array.access == Access::kColumns ? "columns_" + how
+                                                              : "lanes_" + how;
   OnSymbols::add(name, {array.place, value.value});
 }
 
@@ -112,6 +113,8 @@ Trace trace_of(const Body& body) {
       values.push_back(F::of(read(body.operands[a])));
     } else if (own.operation == Operation::kConstant) {
       values.push_back(F::of(OnSymbols::add("scalar", {a})));
+    } else if (own.operation == Operation::kPlace) {
+      values.push_back(F::of(OnSymbols::add("point", {0})));
     } else if (const std::optional<F> value = bounded(body, own, values)) {
       values.push_back(*value);
     } else {

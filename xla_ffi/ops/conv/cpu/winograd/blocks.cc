@@ -34,7 +34,8 @@ class Search {
   bool is_best(Index tasks, double task, double shared_vectors) {
     // Threads start at different times and run at different speeds, which favours shorter tasks.
     const double turns = ceil_div(problems_ * plan_.groups * tasks, machine_.threads) + 0.3;
-    const double ahead = plan_.groups * shared_vectors * (kTransform + 2 * kPassOn) / machine_.threads;
+    const double ahead =
+        plan_.groups * shared_vectors * (kTransform + 2 * kPassOn) / machine_.threads;
     const double time = plan_.points * (turns * task + ahead) + (ahead > 0 ? kRound : 0);
     const bool wins = time < least_;
     if (wins) least_ = time;

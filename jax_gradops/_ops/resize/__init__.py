@@ -1,0 +1,1 @@
+"""Resizing of (P, N, *spatial, C) arrays."""

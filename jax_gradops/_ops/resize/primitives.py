@@ -1,0 +1,41 @@
+"""The one primitive of resizing. Its transpose is itself, with the taps transposed."""
+
+from typing import Any
+
+import numpy as np
+from jax.interpreters import ad
+
+from jax_gradops._core.spec import Attributes, Operand, Result, Role, Spec, Target
+from jax_gradops._ops.resize import lax_route
+from jax_gradops._ops.resize.taps import TapOptions
+from jax_gradops._primitives.definition import as_function, define
+
+
+def _attributes(options: TapOptions) -> Attributes:
+    starts, counts, weights = (
+        [entry for axis in options.axes for entry in getattr(axis, name)]
+        for name in ("starts", "counts", "weights")
+    )
+    bits = np.array(weights, np.float64).view(np.int64).tolist()
+    return {"starts": tuple(starts), "counts": tuple(counts), "weights": tuple(bits)}
+
+
+def _transpose(dy: Any, x: Any, *, options: TapOptions) -> list[Any]:
+    return [resize_p.bind(dy, options=options.transposed)]
+
+
+resize_p = define(
+    Spec(
+        "resize",
+        operands=(Operand("x", Role.PER_EXAMPLE),),
+        results=(Result("y", Role.PER_EXAMPLE, lambda own, x: (*own.output_size, x.shape[-1])),),
+        target=Target("gradops_resize_v1", _attributes),
+        lax_route=lax_route.resize,
+    )
+)
+ad.deflinear2(resize_p, _transpose)
+resize = as_function(resize_p)
+
+
+def resize_grad(options: TapOptions, dy: Any) -> Any:
+    return resize(options.transposed, dy)

@@ -1,0 +1,151 @@
+"""Makes Threefry's bits in a loop, together with the uniform floats and masks that follow exactly.
+
+The rest of each sampler stays with XLA, whose rounding decides the bits of, say, a normal.
+"""
+
+import math
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jax_gradops._core.jax_internals import counts_elements, has_plain_effects, is_annotated
+from jax_gradops._dropin.jaxprs import unwrapped
+from jax_gradops._dropin.vocabulary import MOVES, is_sampler
+from jax_gradops._ops.loop.code import ALL_AXES, ROWS, Attributes, Code
+from jax_gradops._ops.loop.code import Op as Operation
+from jax_gradops._ops.loop.primitives import fused_loop_p
+from jax_gradops._program.ir.builder import Builder
+from jax_gradops._program.ir.graph import OPAQUE, Graph, Node, Value
+from jax_gradops._program.ir.patterns import Op, rewrite, rule
+from jax_gradops._program.ir.views import before_reshapes, constant_of
+from jax_gradops._program.rewrites.inline import says_nothing_to_xla, write_out
+
+# For fewer, XLA's code takes no longer than a call.
+LEAST_ELEMENTS = 1024
+# The options of `random_bits` in newer releases of JAX.
+_DEFAULTS = {"num_streams": 1, "out_sharding": None}
+# The steps from the bits to a float from 0 up to 1, last first, each with its constant.
+_UNIFORM = (
+    *(("add", 0), ("mul", 1), ("sub", 1), ("bitcast_convert_type", None)),
+    *(("or", 0x3F800000), ("shift_right_logical", 9)),
+)
+
+
+def take_random_bits(program: Graph) -> None:
+    # A loop that is divided among devices would count each one's elements from zero.
+    for graph in (own for own in program.with_bodies() if not own.shards):
+        for rules in ([open_sampler], [take_mask], [take_uniform], [take_bits]):
+            rewrite(graph, rules)
+
+
+@cache
+def _threefry() -> Any:
+    return jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32")).dtype
+
+
+def _has_bits(equation: Any) -> bool:
+    """Whether it makes bits that a loop should, or is a sampler that does."""
+    name, params = equation.primitive.name, equation.params
+    if name == "jit" and is_sampler(body := unwrapped(params["jaxpr"])):
+        return not is_annotated(equation) and any(map(_has_bits, body.eqns))
+    if name != "random_bits" or is_annotated(equation):
+        return False
+    options = params.keys() - {"bit_width", "shape"}
+    if any(option not in _DEFAULTS or params[option] != _DEFAULTS[option] for option in options):
+        return False
+    size = equation.outvars[0].aval.size
+    is_plain = equation.invars[0].aval.dtype == _threefry() and counts_elements(equation)
+    return is_plain and params["bit_width"] <= 32 and LEAST_ELEMENTS <= size < 2**32
+
+
+def _is_taken(node: Node, name: str) -> bool:
+    is_jaxs = node.primitive is node.equation.primitive
+    return node.primitive.name == name and is_jaxs and _has_bits(node.equation)
+
+
+@rule(Op(OPAQUE, where=lambda node: _is_taken(node, "jit")))
+def open_sampler(build: Builder, call: Node) -> list[Value] | None:
+    if not (says_nothing_to_xla(call) and has_plain_effects(call.effects)):
+        return None
+    results = write_out(build, call, call.params["jaxpr"], call.operands)
+    for node in build.made:
+        is_constant = node.kind == "convert_element_type" and node.result.size == 1
+        node.kind = node.kind if node.kind in MOVES or is_constant else OPAQUE
+    return results
+
+
+def _constant(value: Value) -> Any:
+    """The sampler takes the difference of its bounds."""
+    node = before_reshapes(value).producer
+    if node.primitive is not lax.sub_p:
+        return constant_of(value)
+    high, low = map(constant_of, node.operands)
+    return None if high is None or low is None else high - low
+
+
+def _bits_of_uniform(value: Value) -> Node | None:
+    """If it is a float32 from `jax.random.uniform` with the usual bounds."""
+    node = before_reshapes(value).producer
+    if (
+        node.primitive is not lax.max_p
+        or value.dtype != np.float32
+        or constant_of(node.operands[0]) != 0
+    ):
+        return None
+    node = before_reshapes(node.operands[1]).producer
+    for name, constant in _UNIFORM:
+        if node.kind != OPAQUE or node.primitive.name != name:
+            return None
+        if constant is not None and _constant(node.operands[1]) != constant:
+            return None
+        node = before_reshapes(node.operands[0]).producer
+    is_whole = node.kind == OPAQUE and node.result.size == value.size
+    return node if is_whole and _is_taken(node, "random_bits") else None
+
+
+@rule(Op(f"lt {OPAQUE}", "x", "chance", where=lambda node: node.primitive is lax.lt_p))
+def take_mask(build: Builder, less: Node, x: Value, chance: Value) -> Value | None:
+    bits = _bits_of_uniform(x) if chance.size == 1 and len(x.readers) == 1 else None
+    return _loop(build, bits, np.dtype(bool), chance) if bits else None
+
+
+@rule(Op(OPAQUE, where=lambda node: node.primitive is lax.max_p))
+def take_uniform(build: Builder, node: Node) -> Value | None:
+    bits = _bits_of_uniform(node.result)
+    return _loop(build, bits, np.dtype("float32")) if bits else None
+
+
+@rule(Op(OPAQUE, where=lambda node: _is_taken(node, "random_bits")))
+def take_bits(build: Builder, bits: Node) -> Value:
+    return build.convert(_loop(build, bits, np.dtype("int32")), bits.result.dtype)
+
+
+def _half_of_keys(half: int, keys: jax.Array) -> jax.Array:
+    return jax.random.key_data(keys)[..., half].astype(jnp.int32)
+
+
+def _starts(rows: int, columns: int) -> jax.Array:
+    """Each key counts from zero."""
+    return (lax.iota(jnp.uint32, rows) * np.uint32(-columns % 2**32)).astype(jnp.int32)
+
+
+def _loop(build: Builder, bits: Node, dtype: np.dtype, *chance: Value) -> Value:
+    """It has a row for each key."""
+    (keys,), code = bits.operands, Code()
+    rows, columns = keys.size, math.prod(bits.params["shape"])
+    operands = [build.call(_half_of_keys, [keys], half) for half in (0, 1)]
+    operands += [build.call(_starts, [], rows, columns), *chance]
+    first, second, start, *limit = (code(Operation.OPERAND, i) for i in range(len(operands)))
+    counter = code(Operation.ADD_INTEGERS, code(Operation.PLACE), start)
+    value = code(Operation.THREEFRY, first, second, counter)
+    value = value if dtype == np.int32 else code(Operation.UNIFORM, value)
+    value = code(Operation.LESS, value, *limit) if limit else value
+    axes = (ROWS, ROWS, ROWS, *(0 for _ in limit), ALL_AXES)
+    types = (build.type(bits.result.shape, dtype),)
+    loop = Attributes((1, rows, columns), axes, code.integers(), (value,))
+    params = {"in_place": (), "fused": ("random_bits",), "types": types, "shards": None}
+    return build.node(fused_loop_p, types, *operands, loop=loop, **params).result

@@ -1,0 +1,108 @@
+"""Lets loops read slices, concatenations, repeats and transposes where their elements lie."""
+
+import math
+from itertools import chain, takewhile
+
+from jax_gradops._ops.loop.code import ALL_AXES, MOST_PIECE_AXES, MOST_PIECES
+from jax_gradops._program.ir.builder import Builder
+from jax_gradops._program.ir.graph import Graph, Node, Value
+from jax_gradops._program.ir.patterns import Op, rewrite, rule
+from jax_gradops._program.ir.strides import View, strided, views_behind, walk_behind
+from jax_gradops._program.ir.views import before_reshapes, is_reshape
+
+_LOOP = "gradops_fused_loop"
+# XLA copies shorter runs faster than a loop stages them.
+LEAST_RUN = 16
+
+
+def read_through_views(graph: Graph) -> None:
+    if graph.shards:
+        return
+    unstored = _find_unstored(graph)
+
+    @rule(Op(_LOOP, where=lambda loop: not loop.params["loop"].pieces))
+    def with_views(build: Builder, loop: Node) -> list[Value] | None:
+        attributes, views, room = loop.params["loop"], [], MOST_PIECES
+        for operand, axes in zip(loop.operands, attributes.axes, strict=False):
+            pieces = _pieces_of(before_reshapes(operand), unstored) if axes == ALL_AXES else []
+            views.append(pieces if len(pieces) <= room else [])
+            room -= len(views[-1])
+        if not any(views):
+            return None
+        operands = [
+            own[0].source if own else v for v, own in zip(loop.operands, views, strict=True)
+        ]
+        operands += (piece.source for own in views for piece in own[1:])
+        walks = tuple(number for own in views for piece in own for number in _numbers(piece))
+        params = dict(loop.params) | {
+            "loop": attributes._replace(pieces=tuple(map(len, views)), walks=walks)
+        }
+        return build.node(loop.primitive, params["types"], *operands, **params).results
+
+    rewrite(graph, [with_views])
+
+
+def is_part_in_place(value: Value) -> bool:
+    """Whether it is a result of a split that a loop could read as a view."""
+    return value.producer.kind == "split" and bool(_pieces_of(value, {value}))
+
+
+def _find_unstored(graph: Graph) -> set[Value]:
+    """The copies that nothing but loops would need."""
+    unstored: set[Value] = set()
+    for node in reversed(graph.nodes):
+        for value in node.results:
+            is_copy = value.size and (node.kind == "concatenate" or walk_behind(value))
+            if is_copy and all(r.kind == _LOOP or _is_spared(r, unstored) for r in value.readers):
+                unstored.add(value)
+    return unstored
+
+
+def _is_spared(node: Node, unstored: set[Value]) -> bool:
+    return bool(node.results) and unstored.issuperset(node.results)
+
+
+def _pieces_of(value: Value, unstored: set[Value]) -> list[View]:
+    """Each has two axes: the lines, and the run in one. None, if it is best read as it is."""
+    if value not in unstored:
+        return []
+    if value.producer.kind == "concatenate":
+        lines = math.prod(value.shape[: value.producer.params["dimension"]])
+        pieces = _parts_of(value, lines, unstored)
+    else:
+        flat = _unstored_behind(strided(value, [value.size], [1]), unstored)
+        lined = (View(v.source, v.first, (v.axes[0][:-1], v.axes[0][-1:])) for v in flat[1:])
+        pieces = list(filter(_is_piece, lined))[-1:]
+    return pieces if all(map(_is_piece, pieces)) else []
+
+
+def _parts_of(value: Value, lines: int, unstored: set[Value]) -> list[View]:
+    pieces, pending = [], [value]
+    while pending:
+        part = before_reshapes(pending.pop())
+        node, width = part.producer, part.size // lines
+        is_joined = part in unstored and node.kind == "concatenate"
+        if is_joined and math.prod(part.shape[: node.params["dimension"]]) == lines:
+            pending += (own for own in reversed(node.operands) if own.size)
+            continue
+        found = _unstored_behind(strided(part, [lines, width], [width, 1]), unstored)
+        pieces.append(next(filter(_is_piece, reversed(found)), found[0]))
+    return pieces
+
+
+def _unstored_behind(view: View, unstored: set[Value]) -> list[View]:
+    """As far back as the first array that is in memory anyway."""
+    views = list(views_behind(view))
+    spared = takewhile(lambda v: v.source in unstored or is_reshape(v.source.producer), views)
+    return views[: len(list(spared)) + 1]
+
+
+def _is_piece(view: View) -> bool:
+    lines, run = view.axes
+    is_run = len(run) == 1 and run[0][0] >= LEAST_RUN and run[0][1] == 1
+    return is_run and len(lines) <= MOST_PIECE_AXES
+
+
+def _numbers(piece: View) -> list[int]:
+    lines, ((width, _),) = piece.axes[0] or [(1, 0)], piece.axes[1]
+    return [piece.first, width, len(lines), *chain(*lines)]

@@ -1,0 +1,97 @@
+"""Loops read slices, concatenations, repeats and transposes where those lie, and take maxima."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from support.fusion import conv, errors, fresh, in_float64, lowered, normal, run_fused, with_vjp
+
+from jax_gradops._program.ir.graph import Value
+from jax_gradops._program.ir.strides import strided
+
+VIEWS = {
+    "slice": lambda y: y[1:, 2:, 1:-1, 5:30],
+    "strided": lambda y: y[:, ::2, 1::3],
+    "split": lambda y: jnp.split(y, 2, -1)[1],
+    "channels": lambda y: jnp.concatenate([jnp.concatenate([y, y[..., 3:20]], -1), y[..., 9:]], -1),
+    "rows": lambda y: jnp.concatenate([y[:, :3], y], 1),
+    "examples": lambda y: jnp.concatenate([y, y[:1]]),
+    "skip": lambda y: jnp.concatenate([y[:, :4, :6], y[:, :2, :3].repeat(2, 1).repeat(2, 2)], -1),
+    "transpose": lambda y: y[:, :, :7].swapaxes(1, 2) + y[:, :, 2:],
+    "long lines": lambda y: jnp.tile(y.reshape(3, 1, 1, -1), (1, 2, 1, 3))[..., 7:],
+}
+MOVES = r"stablehlo\.(concatenate|slice|transpose)"
+
+
+def norm(y):
+    centred = y - y.mean((0, 1, 2))
+    return jnp.tanh(centred * lax.rsqrt(jnp.square(centred).mean((0, 1, 2)) + 1))
+
+
+@pytest.mark.parametrize("name", VIEWS)
+def test_a_view_is_not_copied(name):
+    def layers(x, w):
+        return norm(VIEWS[name](conv(x, w)))
+
+    arrays = normal((3, 7, 9, 4), (1, 1, 4, 40))
+    text = lowered(layers, *arrays)
+    assert "pieces" in text and not re.search(MOVES, text)
+    got, _ = run_fused(with_vjp(layers), *arrays)
+    assert errors(got, in_float64(fresh(with_vjp(layers)), *arrays)).max() < 5e-6
+
+
+def test_a_dense_block_joins_nothing_and_sums_each_channel_once():
+    def block(x, *weights):
+        for w in weights:
+            mean, square = x.mean((0, 1, 2)), jnp.square(x).mean((0, 1, 2))
+            y = conv(jax.nn.relu((x - mean) * lax.rsqrt(square - mean**2 + 1)), w / 8)
+            x = jnp.concatenate([x, y], -1)
+        return jnp.tanh(x * x.mean((0, 1, 2)))
+
+    arrays = normal((2, 6, 6, 32), *((1, 1, 32 + 16 * n, 16) for n in range(3)))
+    text = lowered(block, *arrays)
+    assert not re.search(r"concatenate.*x6x6x", text)
+    assert len(re.findall(r"fused_loop.*-> \(?tensor<16xf32>", text)) == 3
+    got, _ = run_fused(with_vjp(block), *arrays)
+    assert errors(got, in_float64(fresh(with_vjp(block)), *arrays)).max() < 5e-6
+
+
+def test_a_moved_view_has_the_elements_that_numpy_finds():
+    rng, found = np.random.default_rng(0), 0
+
+    def places(first, loops):
+        return first + sum(np.ix_(*(np.arange(length) * step for length, step in [(1, 0), *loops])))
+
+    for _ in range(3000):
+        walk = [(int(rng.choice([1, 2, 3, 4, 6])), int(rng.integers(0, 50))) for _ in range(3)]
+        sizes, steps = (
+            rng.choice(own, 2).tolist() for own in ([1, 2, 3, 4, 6], [0, 1, 2, 3, 4, 6, 12])
+        )
+        view, elements = (
+            strided(Value, sizes, steps)._replace(first=int(rng.integers(4))),
+            places(7, walk).ravel(),
+        )
+        wanted = places(view.first, zip(sizes, steps, strict=True)).ravel()
+        if wanted.max() < elements.size and (moved := view.moved(Value, walk, 7)):
+            got = places(moved.first, [loop for axis in moved.axes for loop in axis])
+            assert got.ravel().tolist() == elements[wanted].tolist()
+            found += 1
+    assert found > 500
+
+
+@pytest.mark.parametrize("axes", [(3,), (1, 2), (0, 1, 2), (0, 2), None], ids=str)
+def test_maxima_keep_ties_and_nan(axes):
+    def softmax(x, w):
+        y = jnp.tanh(conv(x, w))
+        return jnp.exp(y - y.max(axes, keepdims=True))
+
+    x, w = np.round(normal((3, 7, 9, 20))[0]), np.eye(20, dtype=np.float32)[None, None]
+    assert "maxima" in lowered(softmax, x, w)
+    assert (
+        errors(run_fused(with_vjp(softmax), x, w)[0], fresh(with_vjp(softmax))(x, w)).max() < 5e-6
+    )
+    x[1, 2, 3] = np.nan
+    assert errors(run_fused(softmax, x, w)[0], fresh(softmax)(x, w)).max() < 5e-6
