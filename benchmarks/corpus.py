@@ -19,9 +19,13 @@ from benchmarks.programs.draw import draw_programs
 from benchmarks.programs.kinds import TOLERANCES, Program
 from benchmarks.programs.listed import LISTED
 
-STEPS = ("resnet18", "mobilenetv2", "efficientnet_b0", "convnext_t", "unet")
+CLASSIC = ("resnet18", "mobilenetv2", "efficientnet_b0", "convnext_t", "unet")
+MODERN = ("diffusion", "vit", "densenet121", "deeplab")
+STEPS = (*CLASSIC, *MODERN)
 GROUPS = {
     "steps": STEPS,
+    "classic": CLASSIC,
+    "modern": MODERN,
     "variants": (
         *("mobilenetv2-equinox", "mobilenetv2-keras", "resnet18-bfloat16", "unet-bfloat16"),
         "convnext_t-forward",
@@ -43,8 +47,12 @@ class Subject(NamedTuple):
     # How far two builds' results may differ, as a share of their norm. For a training step, there
     # is one for the loss and one for the gradients.
     tolerances: Sequence[float]
-    # A training step takes its state first, and returns the next one and the loss.
-    trains: bool = False
+    # Of a training step, which takes its state first, and returns the next one and the loss.
+    optimiser: Any = None
+
+    @property
+    def trains(self) -> bool:
+        return self.optimiser is not None
 
     def lower(self) -> jax.stages.Lowered:
         return jax.jit(self.function, donate_argnums=(0,) * self.trains).lower(*self.arrays)
@@ -52,8 +60,9 @@ class Subject(NamedTuple):
     def comparable(self, results: Any) -> list[tuple[np.ndarray, float]]:
         """The results of the first call, each with its tolerance."""
         if self.trains:
-            (_, _, momenta), loss = results  # After one step, those are the gradients.
-            results = loss, np.concatenate([np.ravel(own) for own in jax.tree.leaves(momenta)])
+            (_, _, state), loss = results
+            gradients = jax.tree.leaves(self.optimiser.first_gradients(state))
+            results = loss, np.concatenate([np.ravel(own) for own in gradients])
         arrays = [np.array(own, np.float64) for own in jax.tree.leaves(results)]
         if not self.trains:  # Some graphs hold a NaN, and long sums overflow float16.
             arrays = [np.nan_to_num(own, posinf=0, neginf=0) for own in arrays]
@@ -107,7 +116,7 @@ def _network(name: str, variants: Sequence[str], batch: int | None, size: int | 
     if "forward" in variants:
         arrays, tolerance = [*state[:2], images], TOLERANCES[2 if task.mixed else 4]
         return Subject(title, lambda *own: task.forward(model, *own)[0], arrays, [tolerance])
-    return Subject(title, step, [state, images, labels], tolerances(task.mixed), trains=True)
+    return Subject(title, step, [state, images, labels], tolerances(task.mixed), network.optimiser)
 
 
 def _program(program: Program) -> Subject:

@@ -107,8 +107,8 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("commit", type=builds.short_name, help="what the working tree is compared with")
     corpus.add_names(parser, default=["steps"])
-    add("--batch", type=positive, help="of a network (default: 8, and 4 for the U-Net)")
-    add("--size", type=positive, help="of its images (default: 224, and 96 for the U-Net)")
+    add("--batch", type=positive, help="of a network (default: the network's own)")
+    add("--size", type=positive, help="of its images (default: the network's own)")
     add("--rounds", type=positive, default=16, help="turns each (default: %(default)s)")
     add("--keep-memory", action="store_true", help="make malloc keep freed memory: no page faults")
     add("--markdown", action="store_true", help="print a Markdown table")

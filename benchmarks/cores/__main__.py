@@ -118,8 +118,8 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     default = ["resnet18", "mobilenetv2", "unet"]
     add("--networks", nargs="+", choices=NETWORKS, default=default, help=f"(default: {default})")
-    add("--batch", type=positive, help="(default: 8, and 4 for the U-Net)")
-    add("--size", type=positive, help="of the images (default: 224, and 96 for the U-Net)")
+    add("--batch", type=positive, help="(default: the network's own)")
+    add("--size", type=positive, help="of the images (default: the network's own)")
     add("--threads", nargs="+", type=positive, default=[16, 64], help="to simulate")
     add("--pools", nargs="+", type=positive, default=[], help="sizes to measure on all cores")
     add("--bandwidth", type=positive, default=200, help="in GB/s (default: %(default)s)")

@@ -16,9 +16,11 @@ from benchmarks import timing
 from benchmarks.case import CHANNELS_LAST, LAYOUTS
 from benchmarks.check import WrongResultError
 from benchmarks.contenders import OURS, STOCK, TORCH
+from benchmarks.limits import measure_limits
 from benchmarks.options import positive
 from benchmarks.report import LAYOUT_LETTERS, describe_versions, number
 from benchmarks.steps import chart
+from benchmarks.steps.limit import least_seconds
 from benchmarks.steps.training import (
     COMPILED_TORCH,
     NETWORKS,
@@ -37,7 +39,7 @@ STEP_NUMBERS = (
     *("enabled, ms", "stock JAX, ms", "PyTorch, ms", "torch.compile, ms"),
     *("stock/enabled", "PyTorch/enabled"),
     *("faults, enabled", "faults, PyTorch", "temporaries, MB", "stock's, MB"),
-    *("compiling, s", "stock's, s", "gradients differ"),
+    *("compiling, s", "stock's, s", "of the limit", "gradients differ"),
 )
 
 
@@ -51,12 +53,16 @@ class Cost(NamedTuple):
 
 def main(argv: Sequence[str] | None = None) -> None:
     options = parse_options(argv)
-    memory_is_kept = options.keep_memory and keep_freed_memory()
+    memory_is_kept = not options.page_faults and keep_freed_memory()
     print(describe_versions())
     print(
-        f"{'Mixed precision' if options.bfloat16 else 'float32'}, SGD with momentum. "
+        f"{'Mixed precision' if options.bfloat16 else 'float32'}. "
         f"Times {'leave out' if memory_is_kept else 'include'} the page faults of fresh buffers."
     )
+    limits = measure_limits() if options.limit else None
+    if limits:
+        peak, copy = limits.flops_per_second / 1e9, limits.bytes_per_second / 1e9
+        print(f"{limits.cores} cores peak at {peak:.0f} GFLOP/s, and copy {copy:.0f} GB/s.")
     table = Table([("network", 15), ("images", 10), *STEP_NUMBERS], options.markdown)
     print("", table.header(), sep="\n", flush=True)
     breakdowns, drawn = [], {}
@@ -81,16 +87,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         except WrongResultError as error:
             sys.exit(f"Wrong result: {error}")
         costs = time_in_turns(trainers, options.rounds, options.stock_rounds)
-        tqdm.write(
-            table.row(
-                [
-                    name,
-                    "x".join(map(str, task.images.shape[:3])),
-                    *_step_cells(costs),
-                    f"{difference:.0e}",
-                ]
-            )
-        )
+        images = "x".join(map(str, task.images.shape[:3]))
+        share = f"{least_seconds(task, limits) / costs[enabled].seconds:.0%}" if limits else "-"
+        tqdm.write(table.row([name, images, *_step_cells(costs), share, f"{difference:.0e}"]))
         sys.stdout.flush()
         drawn[name] = {t.library: costs[t].seconds for t in _fastest(costs).values()}
         for trainer in (trainer for trainer in trainers if trainer.library in OTHER_LIBRARIES):
@@ -186,8 +185,8 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.steps", description=__doc__)
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help=f"of {', '.join(NETWORKS)} (default: all)")
-    add("--batch", type=positive, help="(default: 8, and 4 for the U-Net)")
-    add("--size", type=positive, help="of the images (default: 224, and 96 for the U-Net)")
+    add("--batch", type=positive, help="(default: the network's own)")
+    add("--size", type=positive, help="of the images (default: the network's own)")
     add("--rounds", type=positive, default=5, help="steps each (default: %(default)s)")
     add("--stock-rounds", type=positive, default=1, help="stock JAX's (default: %(default)s)")
     add("--no-stock", action="store_true", help="skip stock JAX, which takes most of the time")
@@ -195,7 +194,8 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--bfloat16", action="store_true", help="mixed precision, beside PyTorch's autocast")
     add("--no-fuse", action="store_true", help="use enable(fuse=False)")
     add("--torch-compile", action="store_true", help="also time torch.compile, channels last")
-    add("--keep-memory", action="store_true", help="make malloc keep freed memory: no page faults")
+    add("--page-faults", action="store_true", help="let malloc return freed memory, as by default")
+    add("--limit", action="store_true", help="show each step's share of the machine's limit")
     add("--breakdown", action="store_true", help="show where the enabled step's time goes")
     add("--slowest", type=positive, default=0, help="with --breakdown, list this many operations")
     add("--chart", type=Path, metavar="FILE", help="also draw the times as an SVG")

@@ -13,6 +13,10 @@ TITLES = {
     "efficientnet_b0": "EfficientNet-B0",
     "convnext_t": "ConvNeXt-T",
     "unet": "U-Net",
+    "diffusion": "Diffusion U-Net",
+    "vit": "ViT-Ti",
+    "densenet121": "DenseNet-121",
+    "deeplab": "DeepLabV3+",
 }
 LONGEST = WIDTH - LEFT - 130
 

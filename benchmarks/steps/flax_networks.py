@@ -14,6 +14,7 @@ class ConvNorm(nn.Module):
     window: int
     stride: int = 1
     groups: int = 1
+    dilation: int = 1
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -21,7 +22,8 @@ class ConvNorm(nn.Module):
             self.channels,
             (self.window, self.window),
             self.stride,
-            padding=self.window // 2,
+            padding=self.window // 2 * self.dilation,
+            kernel_dilation=self.dilation,
             feature_group_count=self.groups,
             use_bias=False,
         )(x)

@@ -47,48 +47,48 @@ class LayerScale(nn.Module):
 
 def resnet(tiers: Sequence[Tier]) -> nn.Module:
     width = 64
-    layers = [_conv_norm(3, width, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, padding=1)]
+    layers = [conv_norm(3, width, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, padding=1)]
     for tier in tiers:
         for stride in tier.strides:
             branch = [
-                _conv_norm(width, tier.channels, 3, stride),
+                conv_norm(width, tier.channels, 3, stride),
                 nn.ReLU(inplace=True),
-                _conv_norm(tier.channels, tier.channels, 3),
+                conv_norm(tier.channels, tier.channels, 3),
             ]
             keeps_shape = stride == 1 and width == tier.channels
-            shortcut = [] if keeps_shape else [_conv_norm(width, tier.channels, 1, stride)]
+            shortcut = [] if keeps_shape else [conv_norm(width, tier.channels, 1, stride)]
             layers += [Residual(branch, shortcut), nn.ReLU(inplace=True)]
             width = tier.channels
-    return nn.Sequential(*layers, _global_mean(), nn.Linear(width, CLASSES))
+    return nn.Sequential(*layers, global_mean(), nn.Linear(width, CLASSES))
 
 
 def mobilenet_v2(tiers: Sequence[Tier]) -> nn.Module:
     width = 32
-    layers = [_conv_norm(3, width, 3, 2), nn.ReLU6(inplace=True)]
+    layers = [conv_norm(3, width, 3, 2), nn.ReLU6(inplace=True)]
     for tier in tiers:
         for stride in tier.strides:
             wide = width * tier.expansion
             branch = [
-                *([_conv_norm(width, wide, 1), nn.ReLU6(inplace=True)] if wide > width else []),
-                _conv_norm(wide, wide, 3, stride, groups=wide),
+                *([conv_norm(width, wide, 1), nn.ReLU6(inplace=True)] if wide > width else []),
+                conv_norm(wide, wide, 3, stride, groups=wide),
                 nn.ReLU6(inplace=True),
-                _conv_norm(wide, tier.channels, 1),
+                conv_norm(wide, tier.channels, 1),
             ]
             layers += [Residual(branch)] if stride == 1 and width == tier.channels else branch
             width = tier.channels
-    layers += [_conv_norm(width, 1280, 1), nn.ReLU6(inplace=True)]
-    return nn.Sequential(*layers, _global_mean(), nn.Linear(1280, CLASSES))
+    layers += [conv_norm(width, 1280, 1), nn.ReLU6(inplace=True)]
+    return nn.Sequential(*layers, global_mean(), nn.Linear(1280, CLASSES))
 
 
 def efficientnet(tiers: Sequence[Tier]) -> nn.Module:
     width = 32
-    layers = [_conv_norm(3, width, 3, 2), nn.SiLU(inplace=True)]
+    layers = [conv_norm(3, width, 3, 2), nn.SiLU(inplace=True)]
     for tier in tiers:
         for stride in tier.strides:
             wide, squeezed = width * tier.expansion, width // 4
             branch = [
-                *([_conv_norm(width, wide, 1), nn.SiLU(inplace=True)] if wide > width else []),
-                _conv_norm(wide, wide, tier.window, stride, groups=wide),
+                *([conv_norm(width, wide, 1), nn.SiLU(inplace=True)] if wide > width else []),
+                conv_norm(wide, wide, tier.window, stride, groups=wide),
                 nn.SiLU(inplace=True),
                 Gated(
                     nn.AdaptiveAvgPool2d(1),
@@ -97,12 +97,12 @@ def efficientnet(tiers: Sequence[Tier]) -> nn.Module:
                     nn.Conv2d(squeezed, wide, 1),
                     nn.Sigmoid(),
                 ),
-                _conv_norm(wide, tier.channels, 1),
+                conv_norm(wide, tier.channels, 1),
             ]
             layers += [Residual(branch)] if stride == 1 and width == tier.channels else branch
             width = tier.channels
-    layers += [_conv_norm(width, 1280, 1), nn.SiLU(inplace=True)]
-    return nn.Sequential(*layers, _global_mean(), nn.Linear(1280, CLASSES))
+    layers += [conv_norm(width, 1280, 1), nn.SiLU(inplace=True)]
+    return nn.Sequential(*layers, global_mean(), nn.Linear(1280, CLASSES))
 
 
 def unet(tiers: Sequence[Tier]) -> nn.Module:
@@ -128,31 +128,32 @@ def convnext(tiers: Sequence[Tier]) -> nn.Module:
     width, layers = 3, []
     for index, tier in enumerate(tiers):
         shrink = nn.Conv2d(width, tier.channels, tier.stride, tier.stride)
-        norm = AlongChannels(_layer_norm(width if index else tier.channels))
+        norm = AlongChannels(layer_norm(width if index else tier.channels))
         layers += [norm, shrink] if index else [shrink, norm]
         width = tier.channels
         for _ in range(tier.blocks):
             mix = AlongChannels(
-                _layer_norm(width),
+                layer_norm(width),
                 nn.Linear(width, width * tier.expansion),
                 nn.GELU(),
                 nn.Linear(width * tier.expansion, width),
                 LayerScale(width),
             )
             layers.append(Residual([nn.Conv2d(width, width, 7, padding=3, groups=width), mix]))
-    return nn.Sequential(*layers, _global_mean(), _layer_norm(width), nn.Linear(width, CLASSES))
+    return nn.Sequential(*layers, global_mean(), layer_norm(width), nn.Linear(width, CLASSES))
 
 
-def _conv_norm(
-    inputs: int, outputs: int, window: int, stride: int = 1, groups: int = 1
+def conv_norm(
+    inputs: int, outputs: int, window: int, stride: int = 1, groups: int = 1, dilation: int = 1
 ) -> nn.Module:
-    conv = nn.Conv2d(inputs, outputs, window, stride, window // 2, groups=groups, bias=False)
+    padding = window // 2 * dilation
+    conv = nn.Conv2d(inputs, outputs, window, stride, padding, dilation, groups, bias=False)
     return nn.Sequential(conv, nn.BatchNorm2d(outputs))
 
 
-def _layer_norm(channels: int) -> nn.Module:
+def layer_norm(channels: int) -> nn.Module:
     return nn.LayerNorm(channels, eps=LAYER_NORM_EPSILON)
 
 
-def _global_mean() -> nn.Module:
+def global_mean() -> nn.Module:
     return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())

@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -20,11 +21,11 @@ import jax_gradops as jg
 from benchmarks.case import CHANNELS_FIRST, CHANNELS_LAST, Role
 from benchmarks.check import WrongResultError
 from benchmarks.contenders import STOCK, TORCH, from_layout
-from benchmarks.steps import flax_networks, sizes, torch_networks
+from benchmarks.steps import flax_modern, flax_networks, sizes, torch_modern, torch_networks
 from benchmarks.steps.model import Model
+from benchmarks.steps.optimisers import AdamW, Momentum
 
 COMPILED_TORCH = "torch.compile"
-LEARNING_RATE, MOMENTUM = 1e-3, 0.9
 LOSS_TOLERANCE = 1e-4
 # Over the norm of all the gradients. Rounding flips a few ReLUs, and batch norm spreads that.
 GRADIENT_TOLERANCE = 0.05
@@ -40,6 +41,9 @@ class Network:
     batch: int = 8
     size: int = 224
     labels_pixels: bool = False
+    # It predicts an image, by the mean squared error.
+    denoises: bool = False
+    optimiser: type[Momentum | AdamW] = Momentum
 
 
 NETWORKS = {
@@ -53,6 +57,28 @@ NETWORKS = {
     "convnext_t": Network(flax_networks.ConvNeXt, torch_networks.convnext, sizes.CONVNEXT_T),
     "unet": Network(
         flax_networks.UNet, torch_networks.unet, sizes.UNET, batch=4, size=96, labels_pixels=True
+    ),
+    "diffusion": Network(
+        flax_modern.DiffusionUNet,
+        torch_modern.diffusion_unet,
+        sizes.DIFFUSION_UNET,
+        batch=4,
+        size=32,
+        denoises=True,
+        optimiser=AdamW,
+    ),
+    "vit": Network(flax_modern.ViT, torch_modern.vit, sizes.VIT_TI, optimiser=AdamW),
+    "densenet121": Network(
+        flax_modern.DenseNet, torch_modern.densenet, sizes.DENSENET_121, size=96, optimiser=AdamW
+    ),
+    "deeplab": Network(
+        flax_modern.DeepLab,
+        torch_modern.deeplab,
+        sizes.RESNET_50,
+        batch=2,
+        size=128,
+        labels_pixels=True,
+        optimiser=AdamW,
     ),
 }
 
@@ -81,19 +107,24 @@ class Task:
         self.network, self.mixed = network, mixed
         rng = np.random.default_rng(0)
         self.images = rng.standard_normal((batch, size, size, 3), np.float32)
-        if network.labels_pixels:
+        self.labels: np.ndarray
+        if network.denoises:
+            self.labels = rng.standard_normal(self.images.shape, np.float32)
+        elif network.labels_pixels:
             self.labels = rng.integers(sizes.PIXEL_CLASSES, size=(batch, size, size))
         else:
             self.labels = rng.integers(sizes.CLASSES, size=batch)
         with torch.random.fork_rng():
             torch.manual_seed(0)
             self.torch_model = network.in_torch(network.tiers)
+            torch_modern.fit_to_images(self.torch_model, size)
         self.flax_model = network.in_flax(network.tiers)
         self.shapes, self.paths = _trace_parameters(self.flax_model, self.images)
         in_flax = [flatten_dict(self.shapes["params"])[path].shape for path in self.paths]
-        self.weights = [_in_flax_layout(weight) for weight in self.torch_model.parameters()]
-        if in_flax != [weight.shape for weight in self.weights]:
+        weights = [_in_flax_layout(weight) for weight in self.torch_model.parameters()]
+        if list(map(math.prod, in_flax)) != [weight.size for weight in weights]:
             raise WrongResultError("the Flax and PyTorch networks have different parameters")
+        self.weights = list(map(np.reshape, weights, in_flax))  # Flax gives heads an axis.
 
     def in_flax(self) -> Model:
         def apply(params: Any, statistics: Any, images: jax.Array) -> Any:
@@ -122,21 +153,23 @@ class Task:
 
     def jax_step(self, model: Model) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         """A training step, and its first state, images and labels."""
-        optimizer = optax.sgd(LEARNING_RATE, MOMENTUM)
+        optimiser = self.network.optimiser
 
         def train_step(state: Any, images: jax.Array, labels: jax.Array) -> tuple[Any, jax.Array]:
             params, statistics, optimizer_state = state
 
             def loss_of(params: Any) -> tuple[jax.Array, Any]:
                 logits, updated = self.forward(model, params, statistics, images)
+                if self.network.denoises:
+                    return optax.squared_error(logits, labels).mean(), updated
                 losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
                 return losses.mean(), updated
 
             (loss, statistics), grads = jax.value_and_grad(loss_of, has_aux=True)(params)
-            updates, optimizer_state = optimizer.update(grads, optimizer_state)
-            return (optax.apply_updates(params, updates), statistics, optimizer_state), loss
+            params, optimizer_state = optimiser.update(params, grads, optimizer_state)
+            return (params, statistics, optimizer_state), loss
 
-        first = model.params, model.statistics, _zeros(jax.eval_shape(optimizer.init, model.params))
+        first = model.params, model.statistics, _zeros(jax.eval_shape(optimiser.init, model.params))
         images = self.images.transpose(0, 3, 1, 2) if model.channels_first else self.images
         return train_step, (first, images, self.labels)
 
@@ -155,7 +188,7 @@ class Task:
             return float(loss)
 
         def first_gradients() -> list[np.ndarray]:
-            return list(model.in_flax_form(state[2][0].trace))  # The momentum.
+            return list(model.in_flax_form(self.network.optimiser.first_gradients(state[2])))
 
         memory: Any = compiled.memory_analysis()
         program = Program(compiled.as_text() or "", compile_seconds, memory.temp_size_in_bytes)
@@ -166,15 +199,18 @@ class Task:
         model = copy.deepcopy(self.torch_model).to(memory_format=order)
         images = torch.from_numpy(self.images).permute(0, 3, 1, 2).clone(memory_format=order)
         labels = torch.from_numpy(self.labels)
-        optimizer = torch.optim.SGD(model.parameters(), LEARNING_RATE, MOMENTUM)
+        loss_of: Callable[..., torch.Tensor] = torch.nn.functional.cross_entropy
+        if self.network.denoises:
+            labels, loss_of = labels.permute(0, 3, 1, 2), torch.nn.functional.mse_loss
+        update = self.network.optimiser.in_torch(list(model.parameters()))
         forward = torch.compile(model) if compiled else model
 
         def step() -> float:
-            optimizer.zero_grad()
+            model.zero_grad()
             with torch.autocast("cpu", torch.bfloat16, enabled=self.mixed):
-                loss = torch.nn.functional.cross_entropy(forward(images), labels)
+                loss = loss_of(forward(images), labels)
             loss.backward()
-            optimizer.step()
+            update()
             return loss.item()
 
         def first_gradients() -> list[np.ndarray]:

@@ -13,7 +13,13 @@ SHORT_TIERS = {
     "convnext_t": [Tier(4, 1, 4, 2), Tier(8, 1, 2, 2)],
     "unet": [Tier(8, 1, 1), Tier(16, 1, 2)],
 }
+MODERN_TIERS = {
+    "diffusion": [Tier(16, 1, 1), Tier(64, 1, 2)],
+    "vit": [Tier(64, 1, 8, 2)],
+    "densenet121": [Tier(16, 2, 1, 2), Tier(16, 1, 2, 2)],
+    "deeplab": [Tier(8, 1, 1, 2), Tier(8, 1, 2, 2)],
+}
 
 
 def shortened(name):
-    return dataclasses.replace(NETWORKS[name], tiers=SHORT_TIERS[name])
+    return dataclasses.replace(NETWORKS[name], tiers=(SHORT_TIERS | MODERN_TIERS)[name])

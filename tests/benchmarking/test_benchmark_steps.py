@@ -11,7 +11,9 @@ import torch
 from benchmarking.networks import shortened
 from benchmarks.case import CHANNELS_LAST
 from benchmarks.check import WrongResultError
+from benchmarks.limits import Limits
 from benchmarks.steps import __main__ as command_line
+from benchmarks.steps.limit import least_seconds
 from benchmarks.steps.sizes import Tier
 from benchmarks.steps.training import NETWORKS, Task, check_first_steps
 
@@ -23,6 +25,7 @@ from benchmarks.steps.training import NETWORKS, Task, check_first_steps
         ("mobilenetv2", 3_504_872),
         ("efficientnet_b0", 5_288_548),
         ("convnext_t", 28_589_128),
+        ("densenet121", 7_978_856),
     ],
 )
 def test_networks_have_their_published_sizes(name, published):
@@ -31,11 +34,19 @@ def test_networks_have_their_published_sizes(name, published):
     assert sum(math.prod(weight.shape) for weight in model.parameters()) == published
 
 
+@pytest.mark.parametrize(("name", "published"), [("resnet18", 1.81), ("convnext_t", 4.46)])
+def test_the_limit_counts_the_published_multiplications(name, published):
+    limits = Limits(cores=1, flops_per_second=2e9, bytes_per_second=math.inf)
+    passes = least_seconds(Task(NETWORKS[name], batch=1, size=224), limits) / published
+    assert 2.9 < passes < 3
+
+
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_step_agrees_with_pytorch_and_is_broken_down(name, monkeypatch, capsys):
     monkeypatch.setitem(NETWORKS, name, shortened(name))
     stock = [] if name == "convnext_t" else ["--no-stock"]
-    options = ["--batch", "4", "--size", "64", "--rounds", "1", "--breakdown", "--slowest", "2"]
+    size = "16" if name == "diffusion" else "64"
+    options = f"--page-faults --batch 4 --size {size} --rounds 1 --breakdown --slowest 2".split()
     command_line.main([name, *options, *stock, "--libraries", "--markdown"])
     text = capsys.readouterr().out
     row = next(line for line in text.splitlines() if line.startswith(f"| {name}")).split("|")
@@ -48,10 +59,9 @@ def test_a_step_agrees_with_pytorch_and_is_broken_down(name, monkeypatch, capsys
 
 def test_a_mixed_precision_step_agrees_with_autocast_and_is_drawn(monkeypatch, capsys, tmp_path):
     monkeypatch.setitem(NETWORKS, "unet", shortened("unet"))
-    options = ["--batch", "2", "--size", "32", "--rounds", "1", "--breakdown", "--slowest", "30"]
-    command_line.main(
-        ["unet", *options, "--bfloat16", "--no-stock", "--chart", f"{tmp_path}/a.svg"]
-    )
+    options = f"--page-faults --batch 2 --size 32 --rounds 1 --chart {tmp_path}/a.svg".split()
+    options += ["--breakdown", "--slowest", "30", "--bfloat16", "--no-stock", "--limit"]
+    command_line.main(["unet", *options])
     assert "U-Net" in ElementTree.parse(tmp_path / "a.svg").getroot().itertext()
     assert re.search(r"bfloat16 \S+ gradops_conv_forward", capsys.readouterr().out)
 

@@ -12,7 +12,7 @@ from support.fusion import fresh, fusing_at_any_size, in_float64
 from support.runs import calls_per_pass, run_counting
 
 import jax_gradops as jg
-from benchmarking.networks import shortened
+from benchmarking.networks import SHORT_TIERS, shortened
 from benchmarks.steps.training import NETWORKS, Task
 
 BATCHES, LONG_BATCHES = 5, 15
@@ -69,7 +69,7 @@ def with_planted_fault(gradients):
     return jax.tree.map(lambda a: 1.001 * a if a is largest else a, gradients)
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize("name", SHORT_TIERS)
 def test_each_batchs_gradients_are_within_twice_the_noise_floor(name, request):
     """The floor is stock JAX's error when each weight moves by one unit in the last place."""
     is_long = request.config.getoption("long")
