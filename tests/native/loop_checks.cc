@@ -32,6 +32,7 @@ class LoopDrawer {
     for (Index i = random.between(1, 4); i > 0; --i) add_result();
     check_.attributes["sizes"] = sizes_;
     if (random.one_in(2)) make_first_operand_a_view();
+    if (random.one_in(2)) write_last_result_twice();
   }
 
   Check take() { return std::move(check_); }
@@ -99,6 +100,24 @@ class LoopDrawer {
       walks.insert(walks.end(), {first, width, 2, outer, pitch, inner, outer * pitch});
       (pieces[0]++ ? check_.operands.emplace_back(array) : check_.operands[0]) = array;
     }
+  }
+
+  // As both parts of a concatenation, along the rows or the columns.
+  void write_last_result_twice() {
+    Sizes &axes = check_.attributes["axes"], &values = check_.attributes["result_values"];
+    if (axes.back() != kAllAxesBits) return;
+    const Array part = check_.results.back();
+    const Index last = std::ssize(values) - 1, plane = sizes_[1] * sizes_[2];
+    const bool by_row = random_.one_in(2);
+    const Index run = by_row ? sizes_[2] : plane, pitch = (1 + by_row) * sizes_[2];
+    Array& whole = check_.results.back() = Array({2 * points_});
+    whole.dtype = part.dtype;
+    for (Index i = 0; i < 2 * points_; ++i)
+      whole.values[i] = part.values[i / run / 2 * run + i % run];
+    Sizes& parts = check_.attributes["parts"];
+    for (Index i = 0; i < last; ++i) parts.insert(parts.end(), {i, 0, 0, 0});
+    parts.insert(parts.end(), {last, 0, pitch, 2 * plane, last, run, pitch, 2 * plane});
+    axes.push_back(kAllAxesBits), values.push_back(values[last]);
   }
 
   // Mostly a recent one, which makes chains.

@@ -131,14 +131,14 @@ def test_the_programs_call_every_target():
 def test_the_programs_give_each_optional_attribute_each_value():
     modes = re.search(r"enum class PaddingMode {(.*?)}", source("common/padding_mode.h"), re.S)[1]
     values = {"optional_flag": {"true"}, "padding_mode": set(re.findall(r"= ([1-9]\d*)", modes))}
-    values["has"], checked = {"dense"}, set()  # A list
+    values["has"], checked = set(), set()
     for parser in NATIVE.glob("ops/*/parse.cc"):
         calls = calls_of(*re.findall(r'"(gradops_\w+)"', source(parser)))
         for kind, name in re.findall(
             r'call\.(optional_\w+|padding_mode|has)\("(\w+)', source(parser)
         ):
             found = {value for text in calls for value in re.findall(rf"\b{name} = (\w+)", text)}
-            assert found >= values[kind], (parser, name)
+            assert found >= values[kind] and found, (parser, name)
             checked.add(kind)
     assert checked == set(values)
 

@@ -140,6 +140,18 @@ def views_and_bits(x, y):
     return jg.max_pool(x, 32), z.sum((0, 1)), z.max(-1), (z * z).sum(-1)
 
 
+def joined_for_a_layer(x, up, down):
+    """Two loops write the parts of a concatenation, and a third copies one."""
+
+    def layers(x):
+        a, b, c = (jg.conv(jnp.tile(x, (1, 8, 8, 1)), own) for own in up)
+        parts = (jax.nn.relu(own - own.mean((0, 1, 2))) for own in (a, b))
+        return jg.conv(jnp.concatenate([*parts, c], -1), down)[:, ::7, ::5]
+
+    y, backward = jax.vjp(layers, x)
+    return y, *backward(jnp.sign(y))
+
+
 def attention(q, k, v, dy):
     """Each query's largest score is far above all others or tied, so its weights are exact."""
 
@@ -152,6 +164,7 @@ def attention(q, k, v, dy):
 
 FUSED = {
     "views": (views_and_bits, (16, 32, 64), (16, 32, 64)),
+    "parts": (joined_for_a_layer, (2, 8, 8, 2), (3, 1, 1, 2, 32), (1, 1, 96, 2)),
     "attention": (attention, *[(4, 64, 32)] * 4),
     "mirrored": (upsampling, (2, 8, 8, 16), (4, 4, 16, 16), (2, 16, 16, 16)),
     "two_layers": (two_layers, (2, 16, 16, 16), (1, 1, 16, 16)),

@@ -31,6 +31,14 @@ class Attributes(NamedTuple):
     # For views: how many pieces each operand has, and where those lie.
     pieces: tuple[int, ...] = ()
     walks: tuple[int, ...] = ()
+    # For results that are parts of their buffers: see `call.h`.
+    parts: tuple[int, ...] = ()
+    carried: int = 0
+
+    @property
+    def buffers(self) -> tuple[int, ...]:
+        """For each result, its place among the call's."""
+        return self.parts[::4] or tuple(range(len(self.result_values)))
 
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in self._asdict().items() if value}

@@ -34,12 +34,20 @@ def _lower(ctx: Any, *operands: Any, loop: Attributes, shards: Shards | None, **
     return rule(ctx, *operands, **ffi.encode(loop.given()))
 
 
+def divided_arrays(loop: Attributes, operands: int) -> list[bool]:
+    """Devices divide the box along its outermost axis. For each buffer, whether it has that."""
+    axis = next((axis for axis, size in enumerate(loop.sizes) if size > 1), 0)
+    has_axis = [bool(own & (PLANES, ROWS, COLUMNS)[axis]) for own in loop.axes]
+    count = len(has_axis) - len(loop.result_values)
+    results = sorted(dict(zip(loop.buffers, has_axis[count:], strict=True)).items())
+    return [*has_axis[:count], *[True] * (operands - count), *(own for _, own in results)]
+
+
 def _lower_on_shards(
     ctx: Any, operands: Sequence[Any], loop: Attributes, shards: Shards, params: dict[str, Any]
 ) -> Any:
-    """Divides the box along its outermost axis."""
-    axis = next(axis for axis, size in enumerate(loop.sizes) if size > 1)
-    are_divided = [bool(own & (PLANES, ROWS, COLUMNS)[axis]) for own in loop.axes]
+    """`loop.walks` is one device's already."""
+    are_divided = divided_arrays(loop, len(operands))
     own = loop._replace(sizes=shard_shape(loop.sizes, shards.devices))  # type: ignore[arg-type]
 
     def run(*arrays: jax.Array) -> Sequence[jax.Array]:

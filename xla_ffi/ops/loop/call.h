@@ -91,10 +91,16 @@ struct LoopArray {
   Range pieces = {};                       // of a view
   Index value = 0;                         // the instruction that a result takes
   bool is_maximum = false;
+  Index first = 0, plane_step = 0;  // of a result that is a part of its buffer
   GRADOPS_INLINE bool has_all_axes() const { return has_planes && has_rows && has_columns; }
 };
 
 // A result that has all axes may be the very buffer of such an operand, unless that is a view.
+//
+// It may also be a part of its buffer, as of a concatenation. The attribute `parts` then has four
+// numbers for each result: its buffer, its first element, and its steps from row to row and from
+// plane to plane. Steps of 0 mean the whole buffer. Other loops write the other parts: the last
+// `carried` operands are such buffers, which XLA hands on as results and which nothing here reads.
 struct LoopCall {
   Index planes, rows, columns;
   Index operand_count, result_count, instruction_count;

@@ -6,7 +6,7 @@
 namespace gradops {
 namespace {
 
-constexpr Index kInstructionSize = 4;
+constexpr Index kInstructionSize = 4, kPartSize = 4;
 
 // Only the number of elements matters, not the buffer's shape.
 LoopArray checked_array(const char* name, const Buffer& buffer, Index place, Index axes,
@@ -50,13 +50,13 @@ Piece checked_piece(Shape& walks, const Call& call, Index buffer) {
 
 // `pieces` counts those of each operand, and is 0 unless that is a view. A view's first piece lies
 // in the operand's own buffer. Those of the others follow the last operand.
-void add_views(LoopCall& loop, const Call& call, Shape counts) {
+void add_views(LoopCall& loop, const Call& call, Shape counts, Index given) {
   Shape walks = call.integers("walks");
   Index used = 0, next_buffer = loop.operand_count;
   for (Index i = 0; i < counts.size; ++i) {
     if (counts[i] == 0) continue;
     require(0 < counts[i] && counts[i] <= kMostLoopPieces - used &&
-                counts[i] - 1 <= std::ssize(call.operands) - next_buffer,
+                counts[i] - 1 <= given - next_buffer,
             "pieces is ", counts, "; each needs an operand, of at most ", kMostLoopPieces);
     loop.operands[i].pieces = {used, used + counts[i]};
     Index lines = 0, line = 0;
@@ -72,8 +72,7 @@ void add_views(LoopCall& loop, const Call& call, Shape counts) {
     require(elements % line == 0 && elements / line == lines, "a view has ", lines, " lines of ",
             line, " elements; the loop has ", elements);
   }
-  require(walks.size == 0 && next_buffer == std::ssize(call.operands),
-          "there are more walks or operands than pieces");
+  require(walks.size == 0 && next_buffer == given, "there are more walks or operands than pieces");
 }
 
 Instruction checked_instruction(Shape numbers, Index place, Index operands) {
@@ -101,20 +100,45 @@ void check_sum(const LoopCall& loop, const LoopArray& sum, DType dtype) {
           "a result is a sum along the planes alone; it must be along the rows or columns too");
 }
 
+LoopArray checked_result(const LoopCall& loop, const Call& call, Shape part, Index first_buffer,
+                         Index axes) {
+  require(0 <= part[0] && part[0] < std::ssize(call.results), "a part is ", part,
+          "; there are only ", call.results.size(), " results");
+  const Buffer& buffer = call.results[part[0]];
+  const Index sizes[] = {loop.planes, loop.rows, loop.columns}, steps[] = {part[3], part[2], 1};
+  const bool is_part = part[1] != 0 || part[2] != 0 || part[3] != 0;
+  LoopArray array =
+      checked_array("a result", buffer, first_buffer + part[0], axes, {sizes, 3}, is_part);
+  if (!array.has_all_axes()) check_sum(loop, array, buffer.dtype);
+  if (!is_part) return array;
+  check_reach("a part", buffer.shape, part[1], {sizes, 3}, {steps, 3});
+  require(part[2] >= loop.columns && part[3] >= (loop.rows - 1) * part[2] + loop.columns,
+          "a part is ", part, "; its rows or its planes overlap");
+  array.first = part[1], array.pitch = part[2], array.plane_step = part[3];
+  return array;
+}
+
 LoopCall fused_loop(const Call& call) {
   const bool has_views = call.has("pieces");
-  call.check_counts({0, kMostLoopOperands + has_views * kMostLoopPieces}, {1, kMostLoopResults});
+  const Index carried = call.has("carried") ? call.integer("carried") : 0;
+  require(0 <= carried && carried <= kMostLoopResults, "carried is ", carried,
+          "; it must be from 0 to ", kMostLoopResults);
+  call.check_counts({carried, carried + kMostLoopOperands + has_views * kMostLoopPieces},
+                    {1, kMostLoopResults});
+  const Shape parts = call.has("parts") ? call.integers("parts") : Shape{};
+  require(parts.size % kPartSize == 0 && parts.size <= kPartSize * kMostLoopResults, "parts has ",
+          parts.size, " integers; it must have 4 for each of at most ", kMostLoopResults);
   const Shape sizes = call.integers("sizes"), axes = call.integers("axes"),
               pieces = has_views ? call.integers("pieces") : Shape{};
   check_attribute("sizes", sizes, 3, 1);
   check_shape("sizes", sizes, 3, 3);
-  const Index given = std::ssize(call.operands);
+  const Index given = std::ssize(call.operands) - carried;
   require(pieces.size <= min(given, kMostLoopOperands), "pieces is ", pieces,
           "; it needs an entry for each operand");
   LoopCall loop;
   loop.planes = sizes[0], loop.rows = sizes[1], loop.columns = sizes[2];
   loop.operand_count = has_views ? pieces.size : given;
-  loop.result_count = std::ssize(call.results);
+  loop.result_count = parts.size > 0 ? parts.size / kPartSize : std::ssize(call.results);
   require(axes.size == loop.operand_count + loop.result_count, "axes is ", axes,
           "; it needs an entry for each operand and then for each result");
   for (Index i = 0; i < given; ++i) loop.buffers[i] = call.operands[i].data;
@@ -122,13 +146,14 @@ LoopCall fused_loop(const Call& call) {
     const bool is_view = has_views && pieces[i] != 0;
     loop.operands[i] = checked_array("an operand", call.operands[i], i, axes[i], sizes, is_view);
   }
-  if (has_views) add_views(loop, call, pieces);
+  if (has_views) add_views(loop, call, pieces, given);
+  for (Index i = 0; i < std::ssize(call.results); ++i)
+    loop.buffers[given + i] = call.results[i].data;
   for (Index i = 0; i < loop.result_count; ++i) {
-    const Buffer& result = call.results[i];
-    loop.buffers[given + i] = result.data;
-    loop.results[i] =
-        checked_array("a result", result, given + i, axes[loop.operand_count + i], sizes);
-    if (!loop.results[i].has_all_axes()) check_sum(loop, loop.results[i], result.dtype);
+    const Index whole[kPartSize] = {i};
+    const Shape part =
+        parts.size > 0 ? parts.slice(piece(i, kPartSize, parts.size)) : Shape{whole, kPartSize};
+    loop.results[i] = checked_result(loop, call, part, given, axes[loop.operand_count + i]);
   }
   add_program(loop, call, "");
   return loop;

@@ -98,7 +98,8 @@ class Worker {
       return;
     }
     pitch = plan_.joined_rows * array.pitch;
-    const Index offset = plane_ * array.plane_step + rows.begin * array.pitch + columns_.begin;
+    const Index offset =
+        array.first + plane_ * array.plane_step + rows.begin * array.pitch + columns_.begin;
     with_elements(buffers_[array.buffer], array.type, offset,
                   [&](auto* element) { first = element; });
   }

@@ -20,7 +20,7 @@ struct PlannedArray {
   Index buffer;
   LoopType type;
   Spread spread;
-  Index plane_step, pitch;
+  Index first, plane_step, pitch;
   List<Piece> pieces;  // of a view
   BodyArray in_body;
   // In a worker's scratch, a block's elements of a view. Also, where rows are joined, an array by

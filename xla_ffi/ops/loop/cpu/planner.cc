@@ -46,8 +46,8 @@ PlannedLoop::PlannedLoop(const LoopCall& loop)
     const Index size = (array.has_rows ? loop.rows : 1) * (array.has_columns ? loop.columns : 1);
     const BodyArray in_body{
         {}, LoopType::kBits32, 0, static_cast<std::int32_t>(array.value), array.is_maximum};
-    arrays_.push_back({array.buffer, array.type, spread_of(array, loop, is_result),
-                       array.has_planes ? size : 0, array.pitch,
+    arrays_.push_back({array.buffer, array.type, spread_of(array, loop, is_result), array.first,
+                       array.has_planes ? max(array.plane_step, size) : 0, array.pitch,
                        List<Piece>{loop.pieces, kMostLoopPieces}.slice(array.pieces), in_body});
   }
   cut_into_tasks();
