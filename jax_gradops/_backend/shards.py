@@ -20,7 +20,13 @@ class Shards(NamedTuple):
 
     @property
     def devices(self) -> int:
-        return self.mesh.size
+        """Those that share the work."""
+        return math.prod(self.mesh.shape[name] for name in self.names)
+
+    @property
+    def undivided(self) -> "Shards":
+        """For a call that each device makes on whole arrays."""
+        return self._replace(names=())
 
     def axis_in(self, sharding: Any) -> int | None:
         """The array's axis that this sharding divides as the batch is divided."""
@@ -91,5 +97,9 @@ def lower_on_shards(
         made = zip(mapped(*map(lax.reshape, arrays, shapes)), ctx.avals_out, strict=True)
         return [own.reshape(wanted.shape).astype(wanted.dtype) for own, wanted in made]
 
+    # What a node that no rule understands makes or reads may still have an explicit type.
+    plain = NamedSharding(shards.mesh, PartitionSpec())
+    types = ([own.update(sharding=plain) for own in side] for side in (ctx.avals_in, ctx.avals_out))
+    ctx = ctx.replace(avals_in=next(types), avals_out=next(types))
     with jax.sharding.use_abstract_mesh(shards.mesh):
         return mlir.lower_fun(on_all)(ctx, *operands)

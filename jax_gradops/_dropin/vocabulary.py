@@ -88,7 +88,7 @@ _MOVES = {
 }
 _SUMS = {
     "reduce_sum": _taking("axes out_sharding", reduction_order=_none),
-    "reduce_max": _taking("axes out_sharding"),
+    "reduce_max": _taking("axes out_sharding", reduction_order=_none),
     "cumsum": _taking("axis reverse"),
     "scatter-add scatter-sub": _taking(_SCATTER, update_consts=lambda consts: not consts),
     "dot_general": _taking(

@@ -8,6 +8,7 @@ from collections import Counter
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from jax import lax
 from jax.sharding import PartitionSpec as P
@@ -19,6 +20,7 @@ from support.runs import calls_per_pass, run_counting
 import jax_gradops as jg
 
 OPTIONS = {"least_elements": 300, "band_bytes": 2000}
+ADAM = optax.adam(1e-2, eps=1e-2)
 
 
 def norm(y, axes):
@@ -102,3 +104,63 @@ def test_other_shardings_get_no_loop(spec):
     with fusing_at_any_size(**OPTIONS):
         text = fresh(step).lower(*arrays).as_text()
     assert "gradops_conv" in text and not re.search("gradops_(fused_loop|chain)", text)
+
+
+def two_views(weights, x):
+    return step(weights, jnp.concatenate([x, -x]))
+
+
+@pytest.mark.parametrize("program", [in_scan, two_views])
+@on_four_devices
+def test_users_get_as_many_loops_on_either_kind_of_axis(program):
+    weights, x = inputs()[0], normal((8, 40, 40, 4))[0]
+
+    def count_loops(*arrays):
+        with jg.enabled():
+            return fresh(program).lower(*arrays).as_text().count("@gradops_fused_loop")
+
+    alone = count_loops(weights, x)
+    for kind in ("Auto", "Explicit"):
+        with jax.set_mesh(mesh := make_mesh(kind)):
+            arrays = place(mesh, weights, [P()] * 4), *place(mesh, [x], [P("data")])
+            assert count_loops(*arrays) == alone > 0, kind
+
+
+def modern_step(state, x, key):
+    """With dropout, views, a concatenation that a layer reads, and Adam."""
+
+    def loss(weights):
+        a, b = jnp.split(conv(x, weights[0]), 2, -1)
+        kept = jax.random.bernoulli(key, 0.75, a.shape)
+        y = jnp.concatenate([jnp.where(kept, jnp.tanh(a), 0), norm(b, (0, 1, 2))], -1)
+        return jnp.square(conv(y, weights[1]) - 0.5).mean()
+
+    weights, moments = state
+    updates, moments = ADAM.update(jax.grad(loss)(weights), moments)
+    return optax.apply_updates(weights, updates), moments
+
+
+@pytest.mark.parametrize("kind", ["Auto", "Explicit", "sharded state"])
+@on_four_devices
+def test_so_do_random_bits_views_and_the_optimiser(kind):
+    *weights, x = normal((4, 4, 4, 32), (4, 4, 32, 4), (8, 10, 6, 4))
+    arrays = (weights, ADAM.init(weights)), x, jax.random.key(1)
+    with fusing_at_any_size(least_elements=300):
+        alone = fresh(modern_step).lower(*arrays).as_text()
+    want, mesh = fresh(modern_step)(*arrays), make_mesh(kind.replace("sharded state", "Auto"))
+
+    def spread(array):
+        is_sharded = array is x or (kind == "sharded state" and array.ndim)
+        return place(mesh, [array], [P("data") if is_sharded else P()])[0]
+
+    arrays = jax.tree.map(spread, arrays)
+    context = jax.set_mesh(mesh) if kind == "Explicit" else contextlib.nullcontext()
+    with context, fusing_at_any_size(least_elements=300):
+        lowered = fresh(modern_step).lower(*arrays)
+    compiled = lowered.compile()
+    assert errors(compiled(*arrays), want).max() < 1e-4
+    if kind != "sharded state":
+        assert {name for name, _ in exchanges(compiled)} == {"all-reduce"}
+        for word in ("gradops_fused_loop", "pieces =", "parts ="):
+            assert lowered.as_text().count(word) == alone.count(word) > 0, word
+        assert "threefry" not in lowered.as_text()

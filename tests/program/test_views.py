@@ -1,4 +1,4 @@
-"""Loops read slices, concatenations, repeats and transposes where those lie, and take maxima."""
+"""Loops read views where their elements lie, write into concatenations, and take maxima."""
 
 import re
 
@@ -57,6 +57,51 @@ def test_a_dense_block_joins_nothing_and_sums_each_channel_once():
     assert len(re.findall(r"fused_loop.*-> \(?tensor<16xf32>", text)) == 3
     got, _ = run_fused(with_vjp(block), *arrays)
     assert errors(got, in_float64(fresh(with_vjp(block)), *arrays)).max() < 5e-6
+
+
+def branches(y, w):
+    return [norm(y), norm(conv(y, w[:, :, :, :24])), conv(y, w[:, :, :, :16])]
+
+
+def channels_first(y, w):
+    layers = (
+        lax.conv(y, own.reshape(-1, 7, 1, 1), (1, 1), "SAME")
+        for own in (w[0, 0, :7, :4], w[0, 0, :7, 4:7])
+    )
+    return [jnp.tanh(own - own.mean((0, 2, 3), keepdims=True)) for own in layers]
+
+
+JOINS = {
+    "branches": (branches, -1),
+    "rows": (lambda y, w: [norm(y), norm(conv(y, w))], 1),
+    "examples": (lambda y, w: [norm(conv(y, w)), y], 0),
+    "channels first": (channels_first, 1),
+}
+
+
+@pytest.mark.parametrize("name", JOINS)
+def test_loops_write_a_concatenation_that_a_layer_reads(name):
+    parts_of, axis = JOINS[name]
+
+    def layers(x, up, w):
+        joined = jnp.concatenate(parts_of(conv(x, up), w / 6), axis)
+        return conv(joined, jnp.ones((1, 1, joined.shape[-1], 2)))
+
+    arrays = normal((3, 7, 9, 4), (1, 1, 4, 40), (1, 1, 40, 40))
+    text = lowered(layers, *arrays)
+    assert "parts" in text and "concatenate" not in re.findall(MOVES, text)
+    got, _ = run_fused(with_vjp(layers), *arrays)
+    assert errors(got, in_float64(fresh(with_vjp(layers)), *arrays)).max() < 5e-6
+
+
+def test_a_gates_gradient_is_written_where_the_layer_reads_it():
+    def gated(x, w):
+        return jax.nn.glu(conv(x, w) + 1)
+
+    arrays = normal((3, 7, 9, 4), (1, 1, 4, 48))
+    assert not re.search(MOVES, lowered(with_vjp(gated), *arrays))
+    got, _ = run_fused(with_vjp(gated), *arrays)
+    assert errors(got, in_float64(fresh(with_vjp(gated)), *arrays)).max() < 5e-6
 
 
 def test_a_moved_view_has_the_elements_that_numpy_finds():

@@ -11,7 +11,7 @@ from jax import lax
 import jax_gradops as jg
 from jax_gradops._program.attention import choice, scores
 from jax_gradops._program.rewrites import products, random_bits, resizes
-from jax_gradops._program.schedule import cost, gain, regions, through_views
+from jax_gradops._program.schedule import cost, gain, joins, regions, rows, through_views
 from support.lax_cases import at_any_size
 from support.runs import calls_per_pass, run_counting
 
@@ -20,6 +20,7 @@ _LEAST_SIZES = [
     *((products, name) for name in ("LEAST_ROWS", "LEAST_CHANNELS", "LEAST_MULTIPLICATIONS")),
     *((scores, "LEAST_KEYS"), (scores, "LEAST_QUERIES"), (choice, "LEAST_SCORES")),
     *((random_bits, "LEAST_ELEMENTS"), (resizes, "LEAST_ELEMENTS"), (through_views, "LEAST_RUN")),
+    *((joins, "LEAST_RUN"), (rows, "LEAST_ROWS")),
 ]
 
 

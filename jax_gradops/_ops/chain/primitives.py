@@ -46,7 +46,8 @@ class Chain(NamedTuple):
 
 
 # Beside `chain`, its parameters are `types`, those of its results; `replaced`, the equations that
-# its links stand for; and `shards`, if its batch is sharded. `chain` is then one device's part.
+# its links stand for; `in_place`, as for a loop; and `shards`, if its batch is sharded. `chain` is
+# then one device's part.
 chain_p = Primitive(ffi.PREFIX + "chain")
 chain_p.multiple_results = True
 chain_p.def_abstract_eval(lambda *operands, types, **others: types)
@@ -106,19 +107,22 @@ def on_one_device(chain: Chain, arrays: Sequence[Any], devices: int) -> list[Any
     ]
 
 
-def _lower(ctx: Any, *operands: Any, chain: Chain, shards: Shards | None, **others: Any) -> Any:
+def _lower(ctx: Any, *operands: Any, chain: Chain, shards: Shards | None, **params: Any) -> Any:
     if shards:
         parts = on_one_device(chain, [*ctx.avals_in, *ctx.avals_out], shards.devices)
 
         def run(*arrays: jax.Array) -> Sequence[jax.Array]:
             like = partial(retyped, jax.typeof(arrays[0]))
             types = tuple(like(shape=own.shape, dtype=own.dtype) for own in parts[len(arrays) :])
-            return chain_p.bind(*arrays, chain=chain, shards=None, types=types, replaced=())
+            return chain_p.bind(
+                *arrays, chain=chain, shards=None, **params | {"types": types, "replaced": ()}
+            )
 
         are_divided = [cut is not Cut.WHOLE for cut in chain.cuts[: len(parts)]]
         return lower_on_shards(ctx, operands, shards, are_divided, run)
     attributes = _attributes_of(chain, [*ctx.avals_in, *ctx.avals_out])
-    return jax.ffi.ffi_lowering(TARGET)(ctx, *operands, **ffi.encode(attributes))
+    rule = jax.ffi.ffi_lowering(TARGET, operand_output_aliases=dict(params["in_place"]))
+    return rule(ctx, *operands, **ffi.encode(attributes))
 
 
 mlir.register_lowering(chain_p, _lower, platform="cpu")

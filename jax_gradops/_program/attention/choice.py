@@ -17,8 +17,7 @@ from jax_gradops._program.attention.terms import (
     with_saved_rows,
 )
 from jax_gradops._program.ir.graph import Freedom, Graph, Node, Value, remove_unused
-from jax_gradops._program.schedule.scheduler import xla_may_cancel
-from jax_gradops._program.schedule.streaming import Streaming, bytes_of
+from jax_gradops._program.schedule.streaming import Streaming, bytes_of, xla_may_cancel
 from jax_gradops._program.twins import find_split_twins
 
 # With fewer, XLA's own code is as fast.

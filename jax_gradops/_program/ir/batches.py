@@ -6,19 +6,23 @@ among the devices only there. A mistake here would make XLA move data, but chang
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
 from jax_gradops._backend import route
-from jax_gradops._backend.shards import shards_of
+from jax_gradops._backend.shards import Shards, is_replicated, shards_of
 from jax_gradops._core.spec import Role
 from jax_gradops._dropin.jaxprs import equations_in
+from jax_gradops._ops.chain.primitives import Cut, chain_p
+from jax_gradops._ops.loop.primitives import divided_arrays, fused_loop_p
 from jax_gradops._program.ir.graph import Graph, Node, Value
 from jax_gradops._program.ir.views import is_reshape
 
 # Values that every device holds whole have none.
 Depths = dict[Value, int]
+# That of a value that is declared to be sharded, but not as the batch is.
+OTHERWISE = -1
 
 
 def count_shards(graph: Graph) -> int:
@@ -28,6 +32,13 @@ def count_shards(graph: Graph) -> int:
 def is_batch_first(graph: Graph, value: Value) -> bool:
     """Whether a kernel can take it as it lies. On one device, that holds for all."""
     return not graph.shards or graph.analysis(depths_in).get(value) == 1
+
+
+def shards_for(graph: Graph, arrays: Iterable[Value]) -> Shards | None:
+    """How a loop over these arrays runs: divided, unless each device has all of them whole."""
+    if graph.shards and graph.analysis(depths_in).keys().isdisjoint(arrays):
+        return graph.shards.undivided
+    return graph.shards
 
 
 def place_batch(program: Graph, shardings: Sequence[object]) -> None:
@@ -45,8 +56,10 @@ def _declared_sharding(step: Any, result_type: Any) -> object:
 
 
 def _depth_by(graph: Graph, value: Value, sharding: object) -> int | None:
-    axis = graph.shards and graph.shards.axis_in(sharding)
-    return None if axis is None else math.prod(value.shape[:axis])
+    if not graph.shards or is_replicated(sharding):
+        return None
+    axis = graph.shards.axis_in(sharding)
+    return OTHERWISE if axis is None else math.prod(value.shape[:axis])
 
 
 def depths_in(graph: Graph) -> Depths:
@@ -72,7 +85,7 @@ def _of_results(graph: Graph, node: Node, depths: Depths) -> Iterator[int | None
 def _through_bodies(node: Node, depths: Depths) -> Iterator[int | None]:
     def moved(depth: int | None, old: Value, new: Value) -> int | None:
         """A `scan` takes slices along a first axis, and stacks them again."""
-        if not depth or old.ndim == new.ndim:
+        if not depth or depth == OTHERWISE or old.ndim == new.ndim:
             return depth
         return depth * new.shape[0] if new.ndim > old.ndim else depth // old.shape[0]
 
@@ -93,6 +106,8 @@ def _inherited(node: Node, place: int, depths: Depths) -> int | None:
     result, found = node.results[place], []
     if is_reshape(node):
         return depths.get(node.operands[0])
+    if node.primitive in (fused_loop_p, chain_p):
+        return 1 if _is_divided(node, len(node.operands) + place) else None
     spec = route.SPECS.get(node.primitive)
     if spec and spec.results[place].role is Role.BATCH_SUM:
         return None
@@ -101,9 +116,19 @@ def _inherited(node: Node, place: int, depths: Depths) -> int | None:
         axis = sum(start <= depths.get(value, 0) for start in starts) - 1
         if 0 <= axis < value.ndim and (new := _moved_axis(node, number, axis)) is not None:
             within = depths[value] // math.prod(value.shape[:axis])
-            if result.shape[new : new + 1] == (value.shape[axis],):
+            # XLA shards a joined batch, or a part of one, anew along the same axis.
+            is_cut = within == 1 and node.kind in ("concatenate", "slice", "split")
+            if is_cut or result.shape[new : new + 1] == (value.shape[axis],):
                 found.append(math.prod(result.shape[:new]) * within)
     return min(found, default=None)
+
+
+def _is_divided(node: Node, array: int) -> bool:
+    """For one of the operands and then results of a loop or a chain."""
+    if node.primitive is chain_p:
+        return node.params["chain"].cuts[array] is not Cut.WHOLE
+    is_shared = node.params["shards"].devices > 1
+    return is_shared and divided_arrays(node.params["loop"], len(node.operands))[array]
 
 
 def _moved_axis(node: Node, operand: int, axis: int) -> int | None:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from jax_gradops._backend import route
 from jax_gradops._dropin.vocabulary import PARAMETERS
+from jax_gradops._ops.chain.primitives import chain_p
 from jax_gradops._ops.loop.primitives import fused_loop_p
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import OPAQUE, Freedom, Graph, Node, Value, remove_unused
@@ -47,7 +48,7 @@ class Op:
     ) -> None:
         self.kinds, self._name, self._where = frozenset(kinds.split()), name, where
         self._operands, self._named_operands = operands, named_operands
-        ours = (primitive.name for primitive in (*route.SPECS, fused_loop_p))
+        ours = (primitive.name for primitive in (*route.SPECS, fused_loop_p, chain_p))
         if unknown := self.kinds.difference(PARAMETERS, ours, [OPAQUE]):
             raise ValueError(f"no node is of the kind {min(unknown)}: see _dropin/vocabulary.py")
 

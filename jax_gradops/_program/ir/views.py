@@ -7,6 +7,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import primitives
 
 from jax_gradops._backend import route
 from jax_gradops._program.ir.graph import Node, Value
@@ -65,6 +66,17 @@ def is_square(node: Node) -> bool:
 
 def before_reshapes(value: Value) -> Value:
     while is_reshape(value.producer):
+        value = value.producer.operands[0]
+    return value
+
+
+def is_alias(node: Node) -> bool:
+    """Whether XLA gives its result the operand's buffer. Explicit meshes add opaque copies."""
+    return is_reshape(node) or node.primitive is primitives.copy_p
+
+
+def before_aliases(value: Value) -> Value:
+    while is_alias(value.producer):
         value = value.producer.operands[0]
     return value
 

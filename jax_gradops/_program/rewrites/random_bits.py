@@ -3,7 +3,6 @@
 The rest of each sampler stays with XLA, whose rounding decides the bits of, say, a normal.
 """
 
-import math
 from functools import cache
 from typing import Any
 
@@ -18,6 +17,7 @@ from jax_gradops._dropin.vocabulary import MOVES, is_sampler
 from jax_gradops._ops.loop.code import ALL_AXES, ROWS, Attributes, Code
 from jax_gradops._ops.loop.code import Op as Operation
 from jax_gradops._ops.loop.primitives import fused_loop_p
+from jax_gradops._program.ir.batches import count_shards, depths_in
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import OPAQUE, Graph, Node, Value
 from jax_gradops._program.ir.patterns import Op, rewrite, rule
@@ -26,6 +26,7 @@ from jax_gradops._program.rewrites.inline import says_nothing_to_xla, write_out
 
 # For fewer, XLA's code takes no longer than a call.
 LEAST_ELEMENTS = 1024
+_MOST_SEARCHED = 64
 # The options of `random_bits` in newer releases of JAX.
 _DEFAULTS = {"num_streams": 1, "out_sharding": None}
 # The steps from the bits to a float from 0 up to 1, last first, each with its constant.
@@ -36,8 +37,7 @@ _UNIFORM = (
 
 
 def take_random_bits(program: Graph) -> None:
-    # A loop that is divided among devices would count each one's elements from zero.
-    for graph in (own for own in program.with_bodies() if not own.shards):
+    for graph in program.with_bodies():
         for rules in ([open_sampler], [take_mask], [take_uniform], [take_bits]):
             rewrite(graph, rules)
 
@@ -120,25 +120,49 @@ def take_uniform(build: Builder, node: Node) -> Value | None:
 
 
 @rule(Op(OPAQUE, where=lambda node: _is_taken(node, "random_bits")))
-def take_bits(build: Builder, bits: Node) -> Value:
-    return build.convert(_loop(build, bits, np.dtype("int32")), bits.result.dtype)
+def take_bits(build: Builder, bits: Node) -> Value | None:
+    made = _loop(build, bits, np.dtype("int32"))
+    return made and build.convert(made, bits.result.dtype)
 
 
-def _half_of_keys(half: int, keys: jax.Array) -> jax.Array:
-    return jax.random.key_data(keys)[..., half].astype(jnp.int32)
+def _goes_with_the_batch(graph: Graph, bits: Value) -> bool:
+    """Whether XLA would divide it along its outermost axis, to suit what it is used with."""
+    depths, pending = graph.analysis(depths_in), [bits]
+    for value in pending:
+        if value in depths or len(pending) > _MOST_SEARCHED:
+            return depths.get(value) == 1
+        results = (
+            v for reader in value.readers if reader.kind != "transpose" for v in reader.results
+        )
+        pending += (result for result in results if result.size == bits.size)
+    return False
 
 
-def _starts(rows: int, columns: int) -> jax.Array:
-    """Each key counts from zero."""
-    return (lax.iota(jnp.uint32, rows) * np.uint32(-columns % 2**32)).astype(jnp.int32)
+def _half_of_keys(half: int, parts: int, keys: jax.Array) -> jax.Array:
+    return jax.random.key_data(keys)[..., half].astype(jnp.int32).ravel().repeat(parts)
 
 
-def _loop(build: Builder, bits: Node, dtype: np.dtype, *chance: Value) -> Value:
-    """It has a row for each key."""
-    (keys,), code = bits.operands, Code()
-    rows, columns = keys.size, math.prod(bits.params["shape"])
-    operands = [build.call(_half_of_keys, [keys], half) for half in (0, 1)]
-    operands += [build.call(_starts, [], rows, columns), *chance]
+def _starts(rows: int, columns: int, parts: int, devices: int) -> jax.Array:
+    """What makes a row's counters of its points' numbers, which start at zero on each device."""
+    row = lax.iota(jnp.uint32, rows)
+    ahead = row % np.uint32(parts) - row % np.uint32(rows // devices)
+    return (ahead * np.uint32(columns)).astype(jnp.int32)
+
+
+def _loop(build: Builder, bits: Node, dtype: np.dtype, *chance: Value) -> Value | None:
+    """It has a row for each key; or for each device, if those share one key."""
+    (keys,), code, devices = bits.operands, Code(), count_shards(build.graph)
+    parts = devices if keys.size == 1 else 1
+    rows = keys.size * parts
+    columns, rest = divmod(bits.result.size, rows)
+    if (
+        rest
+        or rows % devices
+        or (devices > 1 and not _goes_with_the_batch(build.graph, bits.result))
+    ):
+        return None
+    operands = [build.call(_half_of_keys, [keys], half, parts) for half in (0, 1)]
+    operands += [build.call(_starts, [], rows, columns, parts, devices), *chance]
     first, second, start, *limit = (code(Operation.OPERAND, i) for i in range(len(operands)))
     counter = code(Operation.ADD_INTEGERS, code(Operation.PLACE), start)
     value = code(Operation.THREEFRY, first, second, counter)
@@ -147,5 +171,10 @@ def _loop(build: Builder, bits: Node, dtype: np.dtype, *chance: Value) -> Value:
     axes = (ROWS, ROWS, ROWS, *(0 for _ in limit), ALL_AXES)
     types = (build.type(bits.result.shape, dtype),)
     loop = Attributes((1, rows, columns), axes, code.integers(), (value,))
-    params = {"in_place": (), "fused": ("random_bits",), "types": types, "shards": None}
+    params = {
+        "in_place": (),
+        "fused": ("random_bits",),
+        "types": types,
+        "shards": build.graph.shards,
+    }
     return build.node(fused_loop_p, types, *operands, loop=loop, **params).result

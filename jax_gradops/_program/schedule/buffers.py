@@ -8,9 +8,10 @@ from jax_gradops._ops.loop.code import ALL_AXES
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import GIVEN, OPAQUE, Graph, Node, Value
 from jax_gradops._program.ir.patterns import Op, rewrite, rule
-from jax_gradops._program.ir.views import before_reshapes, is_kernel, readers_of
+from jax_gradops._program.ir.views import before_aliases, before_reshapes, is_kernel, readers_of
 
 _LOOP, _LAYERS = "gradops_fused_loop", ("gradops_conv_forward", "gradops_conv_input_grad")
+_CHAIN = "gradops_chain"
 # How many nodes are searched for an operand's other readers. It keeps the pass linear.
 _MOST_SEARCHED = 400
 
@@ -47,7 +48,7 @@ def order_weight_gradients(graph: Graph) -> None:
             continue
         # Waiting for the result itself would keep a loop from overwriting it.
         reader = min(readers_of(awaited.result), key=places.__getitem__)
-        results = (reader if reader.kind == _LOOP else awaited).results
+        results = (reader if _is_plain_loop(reader) else awaited).results
         smallest = min(results, key=lambda value: value.size)
         # In a `shard_map`, the operands must vary along the same axes.
         alike = retyped(gradient.operands[0].type, shape=smallest.shape, dtype=smallest.dtype)
@@ -63,7 +64,8 @@ def order_weight_gradients(graph: Graph) -> None:
 
 def work_in_place(graph: Graph) -> None:
     """A loop overwrites an operand that nothing reads afterwards, and which is still in cache."""
-    chosen = {loop: _overwrites(graph, loop) for loop in graph.nodes if loop.kind == _LOOP}
+    chosen = {loop: _overwrites(graph, loop) for loop in graph.nodes if _is_plain_loop(loop)}
+    chosen |= {n: _chain_overwrites(graph, n) for n in graph.nodes if n.kind == _CHAIN}
 
     @rule(Op(_LOOP, where=chosen.get))
     def overwrite(build: Builder, loop: Node) -> list[Value]:
@@ -78,14 +80,48 @@ def work_in_place(graph: Graph) -> None:
         params = {**loop.params, "in_place": chosen[loop], "types": types}
         return build.node(loop.primitive, types, *operands, **params).results
 
-    rewrite(graph, [overwrite])
+    @rule(Op(_CHAIN, where=chosen.get))
+    def overwrite_in_chain(build: Builder, chain: Node) -> list[Value]:
+        params = {**chain.params, "in_place": chosen[chain]}
+        return build.node(chain.primitive, params["types"], *chain.operands, **params).results
+
+    rewrite(graph, [overwrite, overwrite_in_chain])
+
+
+def _is_plain_loop(node: Node) -> bool:
+    """One that writes parts of a concatenation has its buffer already, and hands it on."""
+    return node.kind == _LOOP and not node.params["loop"].parts
+
+
+def _chain_overwrites(graph: Graph, chain: Node) -> tuple[tuple[int, int], ...]:
+    """Loops alone stay in their band, so each may overwrite what no later one reads."""
+    links, operands = chain.params["chain"].links, chain.operands
+    if any(link.spec for link in links):
+        return ()
+    last_reads = {place: i for i, link in enumerate(links) for place in link.operands}
+    largest = max(operands, key=lambda value: value.size)
+    # They are reshaped for the chain. So XLA would copy one of several results, or a shared one.
+    unneeded = [
+        place
+        for place, source in enumerate(map(before_reshapes, operands))
+        if source.size == largest.size and is_kernel(source.producer)
+        if len(source.producer.results) == 1 and readers_of(source) == [chain]
+    ]
+    pairs = []
+    for place, result in enumerate(chain.results):
+        writer = next(i for i, link in enumerate(links) if len(operands) + place in link.results)
+        alike = (i for i in unneeded if operands[i].type == result.type and last_reads[i] <= writer)
+        if (found := next(alike, None)) is not None:
+            pairs.append((found, place))
+            unneeded.remove(found)
+    return tuple(pairs)
 
 
 def _overwrites(graph: Graph, loop: Node) -> tuple[tuple[int, int], ...]:
     """The places of an operand and of the result that takes its buffer."""
     axes, pieces = loop.params["loop"].axes, loop.params["loop"].pieces
     count, donors = len(axes) - len(loop.results), graph.analysis(_donors_by_value)
-    sources = list(map(before_reshapes, loop.operands))
+    sources = list(map(before_aliases, loop.operands))
     whole = [i for i in range(count) if axes[i] == ALL_AXES and not (pieces and pieces[i])]
     unneeded = [place for place in whole if _is_last_reader(graph, loop, loop.operands[place])]
     pairs = []
@@ -103,7 +139,7 @@ def _overwrites(graph: Graph, loop: Node) -> tuple[tuple[int, int], ...]:
 
 
 def _donors_by_value(graph: Graph) -> dict[Value, Value]:
-    return {before_reshapes(graph.end.operands[i]): donor for i, donor in graph.donors.items()}
+    return {before_aliases(graph.end.operands[i]): donor for i, donor in graph.donors.items()}
 
 
 def _is_last_reader(graph: Graph, loop: Node, value: Value) -> bool:

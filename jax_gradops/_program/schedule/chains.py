@@ -19,9 +19,11 @@ from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Graph, Node, Value
 from jax_gradops._program.ir.views import before_reshapes, readers_of
 from jax_gradops._program.schedule import cost
+from jax_gradops._program.schedule.joins import is_part
 from jax_gradops._program.schedule.loops import Loop, Loops
 from jax_gradops._program.schedule.storage import is_twin_sum
 from jax_gradops._program.schedule.streaming import bytes_of
+from jax_gradops._program.schedule.through_views import is_part_in_place
 
 WEIGHT_GRAD = "gradops_conv_weight_grad"
 _LAYERS = ("gradops_conv_forward", "gradops_conv_input_grad", WEIGHT_GRAD)
@@ -254,7 +256,10 @@ def box_of(images: Value) -> Sizes:
 
 
 def _fits(loop: Loop, box: Sizes) -> bool:
-    if loop.elements != math.prod(box):
+    # In a chain, it could not read or write these where they lie.
+    has_views = any(is_part_in_place(read.source) for read in loop.operands)
+    has_views |= any(is_part(member.result) for member in loop.results)
+    if has_views or loop.elements != math.prod(box):
         return False
     for coverage, is_sum in loop.arrays(loop.operands):
         own = fit(coverage, box, is_sum)

@@ -8,6 +8,7 @@ from jax_gradops._ops.loop.code import ALL_AXES, Attributes, Code, Op
 from jax_gradops._ops.loop.primitives import fused_loop_p
 from jax_gradops._program.codegen import instructions
 from jax_gradops._program.codegen.box import Fit, fit
+from jax_gradops._program.ir.batches import shards_for
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Graph, Node, Value, remove_unused
 from jax_gradops._program.schedule.chains import Draft
@@ -95,7 +96,10 @@ def _emit(build: Builder, loop: Loop) -> list[Value]:
     maxima = tuple(place for place, member in enumerate(loop.results) if member.is_maximum)
     attributes = Attributes(box, axes, writer.code.integers(), places, maxima)
     params = {"loop": attributes, "in_place": (), "fused": tuple(writer.fused), "types": types}
-    made = build.node(fused_loop_p, types, *operands, shards=build.graph.shards, **params).results
+    shards = build.graph.shards
+    if loop.results[0].is_update:
+        shards = shards_for(build.graph, (member.result for member in loop.region))
+    made = build.node(fused_loop_p, types, *operands, shards=shards, **params).results
     return [_finished(build, new, *own) for new, own in zip(made, wanted, strict=True)]
 
 

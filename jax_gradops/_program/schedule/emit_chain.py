@@ -51,7 +51,8 @@ class _Views:
     """Gives each array one shape, which all of a chain's links take it in."""
 
     def __init__(self, layers: Sequence[Node], devices: int) -> None:
-        self.images, self.devices = layers[0].operands[0].shape[1], devices
+        # Without a layer, each device's rows count as one image.
+        self.images, self.devices = layers[0].operands[0].shape[1] if layers else devices, devices
         self.window = next(
             (own.params["options"].window for own in filter(has_window, layers)), None
         )
@@ -167,13 +168,13 @@ def emit_chain(graph: Graph, given_nodes: Sequence[Node]) -> list[Node]:
         bands=bands,
         slices=min(bands, _MOST_SLICES, max(_LEAST_SLICES, _SLICES_BYTES // max(sums, 1))),
     )
-    build = Builder(graph, layers[0])
+    build = Builder(graph, (layers or nodes)[0])
     types = tuple(build.type(shape, value.dtype) for value, shape, _ in results)
     given = [build.reshape(value, shape) for value, shape, _ in operands]
     parts = on_one_device(chain, [*given, *types], devices)
     check(chain, parts[: len(given)], parts[len(given) :])
     params = {"chain": chain, "types": types, "replaced": tuple(map(to_equation, nodes))}
-    new = build.node(chain_p, types, *given, shards=graph.shards, **params).results
+    new = build.node(chain_p, types, *given, shards=graph.shards, in_place=(), **params).results
     for (old, *_), value in zip(results, new, strict=True):
         old.replace_by(build.reshape(value, old.shape))
     for node in reversed(nodes):

@@ -12,6 +12,7 @@ from jax_gradops._program.codegen.box import fit
 from jax_gradops._program.ir.graph import Value
 from jax_gradops._program.schedule import cost, regions
 from jax_gradops._program.schedule.chains import gains_by_chain
+from jax_gradops._program.schedule.joins import is_part
 from jax_gradops._program.schedule.loops import Loop
 from jax_gradops._program.schedule.regions import Read
 from jax_gradops._program.schedule.storage import count_functions
@@ -28,7 +29,7 @@ def of_region(loops: Sequence[Loop], xla: Streaming) -> float:
     added = sum(xla.added_bytes(value) for value in given if not is_part_in_place(value))
     if added + max(_added_bytes(loop, xla) for loop in loops) > xla.allowance:
         return -math.inf
-    passed_on = _floats(filter(xla.is_streamed_once, made))
+    passed_on = _floats(v for v in made if xla.is_streamed_once(v) and not is_part(v))
     edges = cost.EDGE_IN * cost.floats_in(added) + cost.EDGE_OUT * passed_on
     gain = _xla_time(loops, xla) - sum(map(_time, loops)) - edges
     return gain if suits_loops(loops) else min(gain, -cost.CALL * len(loops))
@@ -49,12 +50,16 @@ def suits_loops(loops: Sequence[Loop]) -> bool:
     return count_functions(members) > 0 or any(own and len(own) > 1 for own in coverages)
 
 
+def _is_written(value: Value, xla: Streaming) -> bool:
+    return xla.is_stored(value) or is_part(value)
+
+
 def _floats(values: Iterable[Value]) -> float:
     return cost.floats_in(sum(map(bytes_of, values)))
 
 
 def _added_bytes(loop: Loop, xla: Streaming) -> int:
-    results = (member.result for member in loop.results if not xla.is_stored(member.result))
+    results = (m.result for m in loop.results if not _is_written(m.result, xla))
     box = loop.box()
     fits = (fit(own, box, is_sum) for own, is_sum in loop.arrays(loop.operands))
     return sum(map(bytes_of, results)) + sum(
@@ -85,7 +90,7 @@ def _xla_time(loops: Sequence[Loop], xla: Streaming) -> float:
         members = {inner for member in results for inner in recipes[member].members}
         reads = {read for member in results for read in recipes[member].reads}
         arrays = [read.source for read in reads - {Read(member.result) for member in results}]
-        arrays += [member.result for member in results if xla.is_stored(member.result)]
+        arrays += [member.result for member in results if _is_written(member.result, xla)]
         time += cost.XLA_CALL + cost.XLA_MOVE * _floats(arrays)
         time += cost.FUNCTION * loops[0].elements * count_functions(members)
     return time

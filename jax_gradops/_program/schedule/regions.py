@@ -1,7 +1,9 @@
 """Finds the nodes that a loop could run, and joins those that share whole arrays into regions."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from jax_gradops._dropin.vocabulary import MOVES
@@ -54,11 +56,23 @@ def rounds(node: Node) -> bool:
 
 def find_members(graph: Graph) -> dict[Value, Member]:
     """By their results, in the graph's order."""
+    members = _members_if(graph, lambda member: True)
+    if not graph.shards:
+        return members
+    # Each device takes all of an optimiser's step, unless its state is sharded.
+    depths = graph.analysis(depths_in)
+    sharded = {m.region[0] for m in members.values() if depths.keys() & {m.result, *m.whole_reads}}
+    whole = {v: m for v, m in members.items() if m.is_update and m.region[0] not in sharded}
+    allowed = _members_if(graph, partial(_can_be_divided, graph)) | whole
+    return {value: allowed[value] for value in members if value in allowed}
+
+
+def _members_if(graph: Graph, is_allowed: Callable[[Member], bool]) -> dict[Value, Member]:
     members: dict[Value, Member] = {}
     for node in graph.nodes:
         is_possible = instructions.is_reduction(node) or instructions.is_elementwise(node)
         member = _member_for(node, members) if is_possible and _is_large_enough(node) else None
-        if member and (not graph.shards or _can_be_divided(graph, member)):
+        if member and is_allowed(member):
             members[node.result] = member
     _join_regions(list(members.values()))
     _mark_updates(graph, members)
@@ -67,13 +81,14 @@ def find_members(graph: Graph) -> dict[Value, Member]:
 
 def _mark_updates(graph: Graph, members: dict[Value, Member]) -> None:
     """The members of regions like an optimiser's, which make several outputs from inputs."""
-    outputs = set(map(views.before_reshapes, graph.end.operands))
+    outputs = set(map(views.before_aliases, graph.end.operands))
     for region in {id(member.region): member.region for member in members.values()}.values():
         reads = [read for member in region for read in member.reads]
+        whole = (views.before_aliases(read.source) for read in reads if not read.coverage)
         coverages = [own.coverage for own in reads] + [own.coverage for own in region]
         if (
             sum(not member.is_sum and member.result in outputs for member in region) > 1
-            and any(read.source.producer.kind == GIVEN and not read.coverage for read in reads)
+            and any(value.producer.kind == GIVEN for value in whole)
             and all(len(coverage or ()) <= 1 for coverage in coverages)
         ):
             for member in region:

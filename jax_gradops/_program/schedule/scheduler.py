@@ -5,16 +5,17 @@ the rates of `cost.py`, chains them with layers, and orders all of our kernels.
 import math
 from collections import defaultdict
 
-from jax_gradops._program.ir.graph import Freedom, Graph, Node
-from jax_gradops._program.ir.views import before_reshapes, is_square
+from jax_gradops._program.ir.graph import Freedom, Graph
 from jax_gradops._program.schedule import buffers, cost, gain
 from jax_gradops._program.schedule.chains import find_chains
 from jax_gradops._program.schedule.emit import emit
+from jax_gradops._program.schedule.joins import write_concatenations
 from jax_gradops._program.schedule.loops import Loops
 from jax_gradops._program.schedule.recompute import recompute_for_late_readers
 from jax_gradops._program.schedule.regions import Member, find_members, rounds
+from jax_gradops._program.schedule.rows import chain_rows
 from jax_gradops._program.schedule.storage import Storage
-from jax_gradops._program.schedule.streaming import Streaming
+from jax_gradops._program.schedule.streaming import Streaming, xla_may_cancel
 from jax_gradops._program.schedule.through_views import read_through_views
 from jax_gradops._program.twins import groups_of_twins
 
@@ -27,7 +28,9 @@ def schedule(program: Graph) -> None:
     # Optimisers come second, or their loops would keep the weight gradients from being delayed.
     _make_loops(program, _make_loops(program, graphs, for_updates=False), for_updates=True)
     for graph in graphs:
+        write_concatenations(graph)
         read_through_views(graph)
+        chain_rows(graph)
         buffers.order_weight_gradients(graph)
         buffers.work_in_place(graph)
 
@@ -61,20 +64,6 @@ def _weigh(graph: Graph, loops: Loops) -> Gains:
     for region, own in by_region.items():
         gains[region] = runs * gain.of_region(own, graph.analysis(Streaming))
     return gains | {m.region[0]: -math.inf for m in members if xla_may_cancel(m.operation)}
-
-
-def xla_may_cancel(node: Node) -> bool:
-    """Whether some releases of XLA avoid an overflow here, as by `log(exp(x)) = x`."""
-    if node.kind not in ("log", "sqrt", "mul", "div"):
-        return False
-    makers = (before_reshapes(value).producer for value in node.operands)
-    names = ("square" if is_square(m) else m.primitive and m.primitive.name for m in makers)
-    match node.kind, *names:
-        case (
-            ("log", "exp" | "pow") | ("sqrt", "square") | ("mul", "exp", "exp") | ("div", _, "exp")
-        ):
-            return True
-    return False
 
 
 def _choose(program: Graph, gains: Gains) -> set[Member]:

@@ -21,7 +21,7 @@ from jax_gradops._ops.conv import xla_time as layers
 from jax_gradops._ops.pool import xla_time as pools
 from jax_gradops._program.codegen.instructions import FUNCTIONS
 from jax_gradops._program.ir.graph import GIVEN, Graph, Node, Value
-from jax_gradops._program.ir.views import before_reshapes, is_reshape, readers_of
+from jax_gradops._program.ir.views import before_aliases, is_alias, is_square, readers_of
 from jax_gradops._program.schedule.cost import FREE_BYTES, FREE_SHARE
 
 # By the starts of their names, the primitives that read and write memory.
@@ -49,10 +49,10 @@ class Streaming:
     def __init__(
         self, graph: Graph, kernels: Container[Node] = (), joins: Container[Node] = ()
     ) -> None:
-        nodes = (node for node in graph.nodes if not is_reshape(node))
+        nodes = (node for node in graph.nodes if not is_alias(node))
         # Each node that does anything, with its operands.
-        self._steps = [(node, list(map(before_reshapes, node.operands))) for node in nodes]
-        self._outputs = set(map(before_reshapes, graph.end.operands))
+        self._steps = [(node, list(map(before_aliases, node.operands))) for node in nodes]
+        self._outputs = set(map(before_aliases, graph.end.operands))
         given = {v for _, operands in self._steps for v in operands if v.producer.kind == GIVEN}
         self._stored = given | self._outputs
         # The stored array into which each streamed one flows; None if there are several.
@@ -75,7 +75,7 @@ class Streaming:
         return self._limit - self._held_at[node]
 
     def is_stored(self, value: Value) -> bool:
-        return before_reshapes(value) in self._stored
+        return before_aliases(value) in self._stored
 
     def is_streamed_once(self, value: Value) -> bool:
         """Otherwise XLA stores it, or computes it several times."""
@@ -89,7 +89,7 @@ class Streaming:
         """By holding the value in memory."""
         if self.is_stored(value):
             return 0
-        return max(bytes_of(value), self._largest_upstream.get(before_reshapes(value), 0))
+        return max(bytes_of(value), self._largest_upstream.get(before_aliases(value), 0))
 
     def added_by_product(self, product: Node) -> int:
         """By holding its operands and its result."""
@@ -159,6 +159,20 @@ class Streaming:
                 # Its last reader may write over it.
                 changes[last_reads.get(result, place + 1)] -= bytes_of(result)
         return dict(zip((node for node, _ in self._steps), accumulate(changes), strict=False))
+
+
+def xla_may_cancel(node: Node) -> bool:
+    """Whether some releases of XLA avoid an overflow here, as by `log(exp(x)) = x`."""
+    if node.kind not in ("log", "sqrt", "mul", "div"):
+        return False
+    makers = (before_aliases(value).producer for value in node.operands)
+    names = ("square" if is_square(m) else m.primitive and m.primitive.name for m in makers)
+    match node.kind, *names:
+        case (
+            ("log", "exp" | "pow") | ("sqrt", "square") | ("mul", "exp", "exp") | ("div", _, "exp")
+        ):
+            return True
+    return False
 
 
 def is_product(node: Node) -> bool:

@@ -4,6 +4,7 @@ import math
 from itertools import chain, takewhile
 
 from jax_gradops._ops.loop.code import ALL_AXES, MOST_PIECE_AXES, MOST_PIECES
+from jax_gradops._program.ir.batches import depths_in, is_batch_first
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Graph, Node, Value
 from jax_gradops._program.ir.patterns import Op, rewrite, rule
@@ -16,27 +17,32 @@ LEAST_RUN = 16
 
 
 def read_through_views(graph: Graph) -> None:
-    if graph.shards:
-        return
-    unstored = _find_unstored(graph)
+    unstored = find_unstored(graph)
 
     @rule(Op(_LOOP, where=lambda loop: not loop.params["loop"].pieces))
     def with_views(build: Builder, loop: Node) -> list[Value] | None:
         attributes, views, room = loop.params["loop"], [], MOST_PIECES
-        for operand, axes in zip(loop.operands, attributes.axes, strict=False):
+        count = len(loop.operands) - attributes.carried
+        devices = loop.params["shards"].devices if graph.shards else 1
+        for operand, axes in zip(loop.operands[:count], attributes.axes, strict=False):
             pieces = _pieces_of(before_reshapes(operand), unstored) if axes == ALL_AXES else []
-            views.append(pieces if len(pieces) <= room else [])
+            fits = len(pieces) <= room and all(_is_divided(graph, own, devices) for own in pieces)
+            views.append(pieces if fits else [])
             room -= len(views[-1])
         if not any(views):
             return None
         operands = [
-            own[0].source if own else v for v, own in zip(loop.operands, views, strict=True)
+            own[0].source if own else v for v, own in zip(loop.operands, views, strict=False)
         ]
         operands += (piece.source for own in views for piece in own[1:])
-        walks = tuple(number for own in views for piece in own for number in _numbers(piece))
+        walks = tuple(n for own in views for piece in own for n in _numbers(piece, devices))
         params = dict(loop.params) | {
-            "loop": attributes._replace(pieces=tuple(map(len, views)), walks=walks)
+            "loop": attributes._replace(pieces=tuple(map(len, views)), walks=walks),
+            "in_place": tuple(
+                (i + len(operands) - count, own) for i, own in loop.params["in_place"]
+            ),
         }
+        operands += loop.operands[count:]
         return build.node(loop.primitive, params["types"], *operands, **params).results
 
     rewrite(graph, [with_views])
@@ -47,7 +53,7 @@ def is_part_in_place(value: Value) -> bool:
     return value.producer.kind == "split" and bool(_pieces_of(value, {value}))
 
 
-def _find_unstored(graph: Graph) -> set[Value]:
+def find_unstored(graph: Graph) -> set[Value]:
     """The copies that nothing but loops would need."""
     unstored: set[Value] = set()
     for node in reversed(graph.nodes):
@@ -103,6 +109,16 @@ def _is_piece(view: View) -> bool:
     return is_run and len(lines) <= MOST_PIECE_AXES
 
 
-def _numbers(piece: View) -> list[int]:
-    lines, ((width, _),) = piece.axes[0] or [(1, 0)], piece.axes[1]
-    return [piece.first, width, len(lines), *chain(*lines)]
+def _is_divided(graph: Graph, piece: View, devices: int) -> bool:
+    """Whether each device finds its lines in its own part of the array."""
+    if devices == 1:
+        return not graph.shards or piece.source not in graph.analysis(depths_in)
+    (size, step), *inner = piece.axes[0] or [(1, 0)]
+    end = piece.first + sum((n - 1) * own for n, own in (*inner, *piece.axes[1]))
+    is_even = size * step == piece.source.size and size % devices == 0 and end < step
+    return is_even and is_batch_first(graph, piece.source)
+
+
+def _numbers(piece: View, devices: int) -> list[int]:
+    ((size, step), *inner), ((width, _),) = piece.axes[0] or [(1, 0)], piece.axes[1]
+    return [piece.first, width, 1 + len(inner), size // devices, step, *chain(*inner)]
