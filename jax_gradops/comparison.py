@@ -23,8 +23,9 @@ _FLOOR_RUNS, _SECONDS, _MOST_REPEATS = 3, 1.0, 16
 _ROUGH_UNITS, _ROUGH_RUNS = 64, 8
 # A result may differ by these multiples of its floor, and of what the rougher moves do.
 _FLOORS, _ROUGH_FLOORS = 4, 2
-# And in any case by this many epsilons of its type, or of a half type.
-_EPSILONS, _HALF_EPSILONS = 256, 2
+# And in any case by this many epsilons of itself, or of its change if it updates an argument; and
+# by a few of itself, which is all for a half type.
+_EPSILONS, _LEAST_EPSILONS = 256, 2
 _ROWS = 8
 
 # A new value misses all of jit's caches, so that a function that has run shows its time to compile.
@@ -212,6 +213,17 @@ class _Judge:
         # In mixed precision, a float32 weight's last place would be lost in its conversion.
         self._least_unit = noise.epsilon_of_layers(text)
         self.movable = noise.movable(stock.watch.inputs)
+        # The weights in an updated result would hide a fault in the update.
+        origins = {name: noise.origin_of(own, self.movable) for name, own in self._wanted.items()}
+        self._origins = {name: own for name, own in origins.items() if own is not None}
+        self._updates = {
+            name: noise.distance(np.asarray(own), self._wanted[name])
+            for name, own in self._origins.items()
+        }
+        self.count_not_finite = sum(
+            bool(noise.epsilon(own.dtype) and own.size) and not np.isfinite(own).any()
+            for own in self._wanted.values()
+        )
         self._floors, self._rough = (dict.fromkeys(self._wanted, 0.0) for _ in range(2))
         self._rng, self.rough_runs = np.random.default_rng(0), 0
 
@@ -243,7 +255,8 @@ class _Judge:
 
     def _allowed(self, name: tuple[int, str]) -> float:
         dtype = self._wanted[name].dtype
-        least = noise.epsilon(dtype) * (_HALF_EPSILONS if dtype.itemsize <= 2 else _EPSILONS)
+        epsilons = _EPSILONS * self._updates.get(name, 1) if dtype.itemsize > 2 else 0
+        least = noise.epsilon(dtype) * max(epsilons, _LEAST_EPSILONS)
         return max(_FLOORS * self._floors[name], _ROUGH_FLOORS * self._rough[name], least)
 
     def _move(self, units: int, farthest: dict[tuple[int, str], float]) -> None:
@@ -254,6 +267,8 @@ class _Judge:
 
         changed = {id(own): noise.nudged(own, step(own.dtype), self._rng) for own in self.movable}
         for name, moved in self._stock.run(changed).items():
+            if units > 1 and (origin := self._origins.get(name)) is not None:
+                moved = moved - (np.asarray(changed[id(origin)]) - np.asarray(origin))
             farthest[name] = max(farthest[name], noise.distance(self._wanted[name], moved))
 
 
@@ -267,6 +282,11 @@ def _remedies(options: list[str], cures: Callable[..., bool]) -> tuple[str, ...]
 def _notes(report: Comparison, judge: _Judge, ours: _Side) -> Iterator[str]:
     if f'custom_call_target="{PREFIX}' not in ours.watch.program:
         yield "None of our kernels ran: explain says why."
+    if judge.count_not_finite:
+        yield (
+            f"In stock JAX, {judge.count_not_finite} of {len(report)} results hold nothing but NaN "
+            "or inf, so none of their numbers were compared."
+        )
     if not judge.movable:
         yield "No float argument could be moved, so there is no noise floor. Pass the weights."
     if report.agrees:

@@ -28,8 +28,8 @@ _CONVOLUTIONS = {"conv_forward": "y", "conv_input_grad": "dx", "conv_weight_grad
 # Memory sets the speed of a depthwise layer, and of most with few channels.
 _BOUND_BY_MEMORY = ("depthwise", "depthwise_rows", "depthwise_stencil", "along_width", "chain")
 _UNRELIABLE = (
-    "UNRELIABLE: the rows add up to {:.0%} of the step, so their shares may mislead. Either the "
-    "machine is busy, or the operations are so short that calling and tracing them dominates."
+    "UNRELIABLE: the operations add up to {:.0%} of the step, so their shares may mislead. Either "
+    "the machine is busy, or they are so short that calling and tracing them dominates."
 )
 
 
@@ -226,7 +226,8 @@ def _rows(
         category = category_of.get(instruction.name, categories.OTHER)
         row = _untimed(instruction, category, known.get(instruction.caller))
         if work:
-            row = replace(row, operation=instruction.kind, route="native")
+            operation = row.operation if category == categories.RANDOM else instruction.kind
+            row = replace(row, operation=operation, route="native")
             row = replace(row, kernel=work.kernel, links=work.links)
         flops, size = (calls * (work.flops or 0), calls * work.bytes) if work else (0, 0)
         # Nameless layers of different shapes stay apart.

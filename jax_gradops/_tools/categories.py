@@ -3,6 +3,7 @@
 Many libraries name nothing, so attention and the optimiser are found from the flow of data.
 """
 
+import re
 from collections.abc import Mapping
 
 from jax_gradops._tools import scopes
@@ -64,6 +65,8 @@ def _by_itself(own: Instruction) -> str:
             return DENSE
         if scopes.is_random(own.stack):
             return RANDOM
+        if re.search(r"\blinks = dense<0>", own.attributes) and own.kind == "chain":  # Loops alone
+            return ELEMENTWISE
         return next((found for word, found in _BY_WORD.items() if word in own.kind), OTHER)
     if scopes.is_random(own.stack) or "rng-bit-generator" in own.opcodes:
         return RANDOM

@@ -11,6 +11,8 @@ import numpy as np
 _LAYER = re.compile(r"(?:stablehlo\.convolution|stablehlo\.dot_general|@gradops_conv_)(.*)")
 _FLOATS = {"bf16": jnp.bfloat16, "f16": jnp.float16, "f32": jnp.float32}
 
+_SAMPLE, _LARGEST_UPDATE = 256, 0.1
+
 
 def epsilon(dtype: Any) -> float:
     return float(jnp.finfo(dtype).eps) if jnp.issubdtype(dtype, jnp.inexact) else 0.0
@@ -57,6 +59,14 @@ def distance(a: np.ndarray, b: np.ndarray) -> float:
         return 0.0
     a, b = a / scale, b / scale
     return float(np.linalg.norm(a - b) / max(np.linalg.norm(a), np.linalg.norm(b)))
+
+
+def origin_of(result: np.ndarray, inputs: Sequence[jax.Array]) -> jax.Array | None:
+    """The input that it is an update of, if any is near enough."""
+    alike = [own for own in inputs if (own.shape, own.dtype) == (result.shape, result.dtype)]
+    sample = result.ravel()[:_SAMPLE]
+    distances = [distance(np.asarray(own).ravel()[:_SAMPLE], sample) for own in alike]
+    return alike[np.argmin(distances)] if min(distances, default=1) < _LARGEST_UPDATE else None
 
 
 def are_finite_alike(a: np.ndarray, b: np.ndarray) -> bool:

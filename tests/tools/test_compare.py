@@ -83,6 +83,19 @@ def test_a_fault_in_one_layer_of_a_smooth_network_is_found(factor, is_planted, r
     assert f"enable({remedies[0]})" in str(report)
 
 
+@pytest.mark.parametrize("factor", [0, 1, 1.5])
+def test_updated_weights_do_not_hide_a_fault(factor):
+    def step(w, x):
+        gradient = jax.grad(lambda w: (jnp.tanh(conv(x, w)) ** 2).mean())(w)
+        return w - 1e-3 * gradient * (factor if taking_over.value else 1)
+
+    assert jg.compare(step, WEIGHTS[0], X).agrees == (factor == 1)
+
+
+def test_results_that_are_all_nan_are_pointed_out():
+    assert "1 of 1 results hold nothing but NaN" in str(jg.compare(conv, X * np.nan, WEIGHTS[0]))
+
+
 def test_mixed_precision_agrees_but_for_stock_jaxs_sums():
     def loss(w, table, x):
         y = conv(x.astype(jnp.bfloat16), w.astype(jnp.bfloat16))

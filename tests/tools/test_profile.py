@@ -176,7 +176,8 @@ def test_totals_follow_the_flow_of_data_and_need_no_names(switch, monkeypatch):
     wanted = ["convolutions", "dense layers", "attention", "dense layers", "random numbers"]
     assert found >= {*zip("abcde", wanted, strict=True), ("f", "optimiser")}
     on_scores = {row.category for row in report if row.shape[-2:] == (256, 256)}
-    assert on_scores - {"copies"} == {"attention"}
+    # A product chain keeps its scores to itself.
+    assert on_scores - {"copies"} == (set() if switch is jg.enabled else {"attention"})
     for category, layer in (("attention", "c"), ("optimiser", "f"), ("random numbers", "e")):
         assert {own for own, its in found if its == category} <= {layer, ""}
     assert {row.direction for row in report if row.category == "optimiser"} == {"update"}
