@@ -19,7 +19,8 @@ def least_seconds(task: Task, limits: Limits) -> float:
         is_layer = equation.primitive.name in ("conv_general_dilated", "dot_general")
         if is_layer and not is_in_image_resize(equation):
             # Forward, `dx` and `dw`; but the images need no gradient.
-            passes = 2 if equation.invars[0].aval.shape == task.images.shape else 3
+            x: Any = equation.invars[0].aval
+            passes = 2 if x.shape == task.images.shape else 3
             total += passes * limits.seconds(*_work(equation))
     return total
 

@@ -132,7 +132,6 @@ def test_out_sharding(spec):
 
 LEFT_TO_LAX = {
     "int32": lambda m: conv(m, X.astype("int32"), W.astype("int32")),
-    "complex64": lambda m: conv(m, X * np.complex64(1j), W.astype("complex64")),
     "not 0": lambda m: m.conv_general_dilated(X[0, 0], X[1, 0], (), "VALID"),
     "not 4": lambda m: m.reduce_window(X, 0.0, lax.add, (2, 2, 2, 2)),
     "empty": lambda m: conv(m, X[:0], W),

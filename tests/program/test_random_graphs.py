@@ -48,6 +48,14 @@ def check_graph(seed, case):
             return [~(abs(a - b) <= share * bound) for a, b, bound in triples]
 
     if any((off & own).any() for off, own in zip(is_off(got), sure, strict=True)):
+        # A near-tie that has tipped the same way for us and for stock JAX.
+        with np.errstate(invalid="ignore"):
+            alike = [
+                abs(a - b) <= bound / 4 for a, b, bound in zip(got, stock, bounds, strict=True)
+            ]
+        sure = [
+            own & ~(off & same) for own, off, same in zip(sure, is_off(got), alike, strict=True)
+        ]
         for run in range(DISTURBED_RUNS):
             disturbed = in_steps(graph.derivatives, *graph.arrays, dtype=dtype, seed=run)
             sure = [own & ~off for own, off in zip(sure, is_off(disturbed, 1 / 2), strict=True)]
@@ -56,6 +64,8 @@ def check_graph(seed, case):
         ours, theirs = np.isfinite(got[place]), np.isfinite(stock[place])
         # XLA's weight gradient also spreads a NaN to the taps that pair it with padding.
         agrees = ours >= theirs if place in WEIGHT_GRADIENTS else ours == theirs
+        # Its gradient of a maximum is NaN where it rounds two copies of the operand differently.
+        agrees |= ours & np.isfinite(want[place])
         assert agrees.all(), f"result {place} is finite in other places"
     return "fused_loop" in runs, 1 - sum(own.sum() for own in sure) / max(total, 1)
 

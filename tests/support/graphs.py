@@ -108,7 +108,20 @@ def draw_step(rng, shape, count):
         first, _, last = jnp.split(binary(both, summed(both)), 3, axis)
         return binary(first, last)
 
+    def branched(x, y, w):
+        both = jnp.concatenate([unary(x - summed(x)), binary(x, unary(y))], axis)
+        if axis == 3:
+            return conv(both, jnp.concatenate([w, w[::-1]], 2) / 2)
+        return binary(*jnp.split(conv(both, w), 2, axis))
+
+    def by_rows(x, y, w):
+        centred = x - x.sum(-1, keepdims=True) / 16
+        scales = lax.rsqrt(jnp.square(centred).sum(-1, keepdims=True) / 8 + 1)
+        return binary(jax.nn.softmax(centred) if axis % 2 else centred * scales, y)
+
     def attended(x, y, w):
+        # Scores in the hundreds would leave no digit of a second derivative, in stock JAX too.
+        x, y = jnp.clip(x, -3, 3), jnp.clip(y, -3, 3)
         scores = binary(x @ y.mT / 8, x[..., :1])
         scores = jnp.where(np.tri(shape[2], dtype=bool), scores, -np.inf) if axis % 2 else scores
         return jax.nn.softmax(scores) @ unary(y)
@@ -118,7 +131,7 @@ def draw_step(rng, shape, count):
         return jnp.where(kept, binary(x, y) / 0.7, 0)
 
     of_whole_arrays = [
-        *(joined, attended, dropped),
+        *(joined, branched, by_rows, attended, dropped),
         *(grouped, turned, reshaped, sliced, outer, widened),
         lambda x, y, w: conv(x, w),
         lambda x, y, w: x @ w[0, 0],
