@@ -28,6 +28,7 @@ from jax_gradops._program.rewrites import (
     patches,
     products,
     random_bits,
+    repeats,
     resizes,
     sharing,
     short_sums,
@@ -86,6 +87,7 @@ IMPROVING: dict[str, Pass] = {
     "biases": rules(biases.fold_bias),
     "variances": rules(variances.take_factor_out),
     "concatenations": rules(concatenations.reuse_sums),
+    "repeats": rules(repeats.add_parts),
     "methods": agreement.agree_on_methods,
     "schedule": schedule,
     # For what stays with XLA.

@@ -94,6 +94,30 @@ def test_loops_write_a_concatenation_that_a_layer_reads(name):
     assert errors(got, in_float64(fresh(with_vjp(layers)), *arrays)).max() < 5e-6
 
 
+REPEATS = {
+    "rows, then columns": lambda y: y.repeat(2, 1).repeat(2, 2),
+    "columns, then rows": lambda y: y.repeat(3, 2).repeat(2, 1),
+    "at once": lambda y: jnp.tile(y[:, :, None, :, None], (2, 1, 2, 1)).reshape(3, 8, 10, -1),
+    "columns": lambda y: y.repeat(3, 2),
+}
+
+
+@pytest.mark.parametrize("name", REPEATS)
+def test_a_u_nets_repeat_is_written_into_its_join_and_summed_from_there(name):
+    def decoder(x, up, w):
+        repeated = REPEATS[name](norm(conv(x, up)))
+        skip = jnp.broadcast_to(x[:, :1, :1], (*repeated.shape[:3], 4))
+        return conv(jnp.concatenate([norm(conv(skip, up[..., :16])), repeated], -1), w)
+
+    arrays = normal((3, 4, 5, 4), (1, 1, 4, 40), (1, 1, 56, 2))
+    text = lowered(with_vjp(decoder), *arrays)
+    # The repeats are an axis of their own in any array that XLA would make or sum.
+    assert "concatenate" not in re.findall(MOVES, text)
+    assert not re.search(r"<3x(\d+x){3,}40xf32", text)
+    got, _ = run_fused(with_vjp(decoder), *arrays)
+    assert errors(got, in_float64(fresh(with_vjp(decoder)), *arrays)).max() < 5e-6
+
+
 def test_a_gates_gradient_is_written_where_the_layer_reads_it():
     def gated(x, w):
         return jax.nn.glu(conv(x, w) + 1)

@@ -13,7 +13,7 @@ from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import GIVEN, Graph, Node, Value
 from jax_gradops._program.ir.views import before_reshapes, is_kernel, readers_of
 from jax_gradops._program.schedule.boxes import with_box
-from jax_gradops._program.schedule.through_views import LEAST_RUN, find_unstored
+from jax_gradops._program.schedule.through_views import LEAST_RUN, find_unstored, is_repeat_in_place
 
 # For each of a loop's results that is a part, where it starts in the concatenation's first line.
 _Starts = dict[Value, int]
@@ -47,14 +47,18 @@ def _write(graph: Graph, join: Node, lines: int) -> None:
     """One loop after another gets the array, and fills in its parts."""
     made: dict[Node, _Starts] = defaultdict(dict)
     copied, starts = [], accumulate((part.size // lines for part in join.operands), initial=0)
+    extra = 0  # A repeat has to be written somewhere, so it adds nothing to these elements.
     for part, start in zip(map(before_reshapes, join.operands), starts, strict=False):
         if _can_be_written(graph, part, join, lines):
             made[part.producer][part] = start
         elif is_kernel(part.producer) or part.producer.kind == GIVEN:
             copied.append((part, start))
+            extra += part.size
+        elif is_repeat_in_place(part):
+            copied.append((part, start))
         else:  # XLA may compute it as it joins.
             return
-    if 2 * sum(part.size for part, _ in copied) > join.result.size:
+    if 2 * extra > join.result.size:
         return
     build, so_far = Builder(graph, join), list[Value]()
     writers = {loop: made[loop] for loop in graph.nodes if loop in made}

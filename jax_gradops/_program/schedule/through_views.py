@@ -9,7 +9,7 @@ from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Graph, Node, Value
 from jax_gradops._program.ir.patterns import Op, rewrite, rule
 from jax_gradops._program.ir.strides import View, strided, views_behind, walk_behind
-from jax_gradops._program.ir.views import before_reshapes, is_reshape
+from jax_gradops._program.ir.views import before_reshapes, is_kernel, is_reshape, readers_of
 
 _LOOP = "gradops_fused_loop"
 # XLA copies shorter runs faster than a loop stages them.
@@ -51,6 +51,16 @@ def read_through_views(graph: Graph) -> None:
 def is_part_in_place(value: Value) -> bool:
     """Whether it is a result of a split that a loop could read as a view."""
     return value.producer.kind == "split" and bool(_pieces_of(value, {value}))
+
+
+def is_repeat_in_place(value: Value) -> bool:
+    """Whether it repeats a kernel's result, and a loop could read it as a view."""
+    behind = views_behind(strided(value, [value.size], [1]))
+    *copies, source = (view.source for view in behind)
+    is_private = all(len(readers_of(own)) == 1 for own in copies if own.size > source.size)
+    is_repeat = is_kernel(source.producer) and source.size < value.size and is_private
+    pieces = _pieces_of(value, set(copies)) if is_repeat else []
+    return any(before_reshapes(piece.source) is source for piece in pieces)
 
 
 def find_unstored(graph: Graph) -> set[Value]:
