@@ -4,7 +4,7 @@ Rules cannot make up such types, and XLA finds the same shardings from those of 
 that no rule understands keep their types.
 """
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from jax.core import ShapedArray
@@ -39,21 +39,23 @@ def keeps_types(node: Node) -> bool:
     return node.kind in (OPAQUE, RETURN, *BODIES)
 
 
+def without_explicit_axes(shards: Shards, own: Any) -> Any:
+    automatic = NamedSharding(shards.mesh, PartitionSpec())
+    return own.update(sharding=automatic) if _is_explicit(own) else own
+
+
 def make_automatic(graph: Graph) -> bool:
     """Returns whether it has."""
     types = {value.type for node in graph.nodes for value in (*node.operands, *node.results)}
     shards, explicit = graph.shards, list(filter(_is_explicit, types))
     if not (shards and explicit and all(_shards_only_the_batch(shards, own) for own in explicit)):
         return False
-    automatic = NamedSharding(shards.mesh, PartitionSpec())
+    plain = partial(without_explicit_axes, shards)
     context_for = cache(lambda context: context_on_mesh(context, shards.mesh))
     nodes: list[Node] = []
     # The types that JAX gave to the values that have lost them.
     declared: dict[Value, Any] = {}
     views: dict[tuple[Value, Any], Value] = {}
-
-    def plain(own: Any) -> Any:
-        return own.update(sharding=automatic) if _is_explicit(own) else own
 
     def typed(value: Value, wanted: Any, reader: Node) -> Value:
         if value.type != wanted and value.literal is not None:

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.core import Var
 
 from jax_gradops._core.jax_internals import counts_elements, has_plain_effects, is_annotated
 from jax_gradops._dropin.jaxprs import unwrapped
@@ -21,7 +22,8 @@ from jax_gradops._program.ir.batches import count_shards, depths_in
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import OPAQUE, Graph, Node, Value
 from jax_gradops._program.ir.patterns import Op, rewrite, rule
-from jax_gradops._program.ir.views import before_reshapes, constant_of
+from jax_gradops._program.ir.views import before_reshapes, constant_of, is_alias
+from jax_gradops._program.rewrites.explicit_mesh import keeps_types, without_explicit_axes
 from jax_gradops._program.rewrites.inline import says_nothing_to_xla, write_out
 
 # For fewer, XLA's code takes no longer than a call.
@@ -128,9 +130,19 @@ def take_bits(build: Builder, bits: Node) -> Value | None:
 def _goes_with_the_batch(graph: Graph, bits: Value) -> bool:
     """Whether XLA would divide it along its outermost axis, to suit what it is used with."""
     depths, pending = graph.analysis(depths_in), [bits]
+
+    def holds_to_type(reader: Node) -> bool:
+        if not keeps_types(reader) or is_alias(reader):
+            return False
+        is_reshard = reader.primitive and reader.primitive.name == "reshard"
+        return not (is_reshard and depths.get(reader.result) == 1)
+
     for value in pending:
         if value in depths or len(pending) > _MOST_SEARCHED:
             return depths.get(value) == 1
+        # On explicit axes its type says that each device has all of it.
+        if value.type.sharding.mesh.explicit_axes and any(map(holds_to_type, value.readers)):
+            return False
         results = (
             v for reader in value.readers if reader.kind != "transpose" for v in reader.results
         )
@@ -158,11 +170,16 @@ def _loop(build: Builder, bits: Node, dtype: np.dtype, *chance: Value) -> Value 
     if (
         rest
         or rows % devices
-        or (devices > 1 and not _goes_with_the_batch(build.graph, bits.result))
+        or (devices > 1 and not _goes_with_the_batch(build.graph, build.like.result))
     ):
         return None
     operands = [build.call(_half_of_keys, [keys], half, parts) for half in (0, 1)]
     operands += [build.call(_starts, [], rows, columns, parts, devices), *chance]
+    # An explicit type would say that each device has all of the keys, and XLA would gather them.
+    if shards := build.graph.shards:
+        for made in (made for node in build.made for made in node.results):
+            made.type = without_explicit_axes(shards, made.type)
+            made.atom = Var(made.type)
     first, second, start, *limit = (code(Operation.OPERAND, i) for i in range(len(operands)))
     counter = code(Operation.ADD_INTEGERS, code(Operation.PLACE), start)
     value = code(Operation.THREEFRY, first, second, counter)

@@ -9,6 +9,8 @@ from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Node, Value
 from jax_gradops._program.ir.patterns import Op, rule
 from jax_gradops._program.ir.views import coverage_of_sum
+from jax_gradops._program.schedule.cost import FREE_BYTES
+from jax_gradops._program.schedule.streaming import Streaming
 
 MOST_ROWS, _LEAST_COLUMNS = 16, 2**12
 
@@ -21,7 +23,9 @@ def add_slices(build: Builder, total: Node, terms: Value) -> Value | None:
         case ((rows, False), (columns, True)) if (
             0 < rows <= MOST_ROWS and columns >= _LEAST_COLUMNS
         ):
-            return build.call(sum_of_rows, [terms], rows)
+            # XLA's library streams what a sum reads, but not what slices do.
+            is_free = build.graph.analysis(Streaming).added_bytes(terms) <= FREE_BYTES
+            return build.call(sum_of_rows, [terms], rows) if is_free else None
     return None
 
 

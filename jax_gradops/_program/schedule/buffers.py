@@ -120,7 +120,7 @@ def _chain_overwrites(graph: Graph, chain: Node) -> tuple[tuple[int, int], ...]:
 def _overwrites(graph: Graph, loop: Node) -> tuple[tuple[int, int], ...]:
     """The places of an operand and of the result that takes its buffer."""
     axes, pieces = loop.params["loop"].axes, loop.params["loop"].pieces
-    count, donors = len(axes) - len(loop.results), graph.analysis(_donors_by_value)
+    count, donors = len(axes) - len(loop.results), graph.analysis(donors_by_value)
     sources = list(map(before_aliases, loop.operands))
     whole = [i for i in range(count) if axes[i] == ALL_AXES and not (pieces and pieces[i])]
     unneeded = [place for place in whole if _is_last_reader(graph, loop, loop.operands[place])]
@@ -138,7 +138,7 @@ def _overwrites(graph: Graph, loop: Node) -> tuple[tuple[int, int], ...]:
     return tuple(pairs)
 
 
-def _donors_by_value(graph: Graph) -> dict[Value, Value]:
+def donors_by_value(graph: Graph) -> dict[Value, Value]:
     return {before_aliases(graph.end.operands[i]): donor for i, donor in graph.donors.items()}
 
 

@@ -18,6 +18,7 @@ from jax_gradops._program.ir.batches import count_shards, is_batch_first
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Graph, Node, Value
 from jax_gradops._program.ir.views import (
+    before_aliases,
     before_reshapes,
     constant_of,
     is_reshape,
@@ -26,6 +27,7 @@ from jax_gradops._program.ir.views import (
 )
 from jax_gradops._program.schedule import cost
 from jax_gradops._program.schedule.boxes import BY_ROW, with_box
+from jax_gradops._program.schedule.buffers import donors_by_value
 from jax_gradops._program.schedule.emit_chain import emit_chain
 from jax_gradops._program.schedule.streaming import bytes_of, xla_may_cancel
 
@@ -43,11 +45,18 @@ def chain_rows(graph: Graph) -> None:
         groups = _grouped(nodes)
         fits = 1 < len(groups) <= MOST_LINKS and all(len(own) <= MOST_RESULTS for own in groups)
         whole = (v for node in nodes for v in node.results if v.size == planes * rows * columns)
+        written = [value for value in whole if not set(readers_of(value)) <= set(nodes)]
         # Loops that stay apart can write a second array in place, which gains as much.
-        if fits and sum(not set(readers_of(value)) <= set(nodes) for value in whole) <= 1:
+        if fits and len(written) <= 1 and not _overwrites_a_donor(graph, nodes, written):
             links = [_link(graph, own, planes * rows) for own in groups]
             graph.nodes += emit_chain(graph, links)
             graph.sort()
+
+
+def _overwrites_a_donor(graph: Graph, nodes: list[Node], written: list[Value]) -> bool:
+    """A chain reads it reshaped, so XLA would copy it first."""
+    read = {before_aliases(value) for node in nodes for value in node.operands}
+    return any(graph.analysis(donors_by_value).get(value) in read for value in written)
 
 
 def _starts_a_chain(graph: Graph, loop: Node) -> bool:
