@@ -13,6 +13,7 @@ from jax_gradops._program.ir.graph import Graph
 from jax_gradops._program.ir.jaxprs import to_graph, to_jaxpr
 from jax_gradops._program.ir.patterns import Rule, rewrite
 from jax_gradops._program.ir.text import to_text
+from jax_gradops._program.layout.choice import move_channels_last
 from jax_gradops._program.rewrites import (
     agreement,
     averages,
@@ -24,6 +25,7 @@ from jax_gradops._program.rewrites import (
     inline,
     jnp_pad,
     masks,
+    nested,
     padding,
     patches,
     products,
@@ -84,6 +86,8 @@ IMPROVING: dict[str, Pass] = {
     "layouts": rules(
         patches.copy_patches, flips.read_mirrored, flips.write_mirrored, *transposes.RULES
     ),
+    "nested": rules(nested.join_sums, nested.join_broadcasts),
+    "channels": move_channels_last,
     "biases": rules(biases.fold_bias),
     "variances": rules(variances.take_factor_out),
     "concatenations": rules(concatenations.reuse_sums),
@@ -92,7 +96,8 @@ IMPROVING: dict[str, Pass] = {
     "schedule": schedule,
     # For what stays with XLA.
     "barriers": rules(agreement.hide_reshape),
-    "sums": rules(*half_sums.RULES, short_sums.add_slices),
+    "sums": rules(*half_sums.RULES),
+    "short_sums": rules(short_sums.add_slices),
 }
 
 

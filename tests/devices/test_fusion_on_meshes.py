@@ -164,3 +164,48 @@ def test_so_do_random_bits_views_and_the_optimiser(kind):
         for word in ("gradops_fused_loop", "pieces =", "parts ="):
             assert lowered.as_text().count(word) == alone.count(word) > 0, word
         assert "threefry" not in lowered.as_text()
+
+
+def dropped(y, key):
+    return jnp.where(jax.random.bernoulli(key, 0.75, y.shape), jnp.tanh(y), 0)
+
+
+def in_two_steps(x, w, key):
+    def loss(w):
+        keys = jax.random.split(key)
+        return lax.scan(lambda y, own: (dropped(conv(y, w), own), None), x, keys)[0].sum()
+
+    return jax.grad(loss)(w)
+
+
+def by_example(x, w, key):
+    return jax.vmap(dropped)(conv(x, w), jax.reshard(jax.random.split(key, 8), P("data")))
+
+
+def channels_first(x, w, key):
+    def loss(w):
+        y = jnp.tanh(norm(conv(x, w, numbers=("NCHW", "HWIO", "NCHW")), (0, 2, 3)))
+        y = jnp.concatenate([y[:, :2], y[:, 2:] ** 2], 1)
+        return jnp.square(conv(y, w, numbers=("NCHW", "HWIO", "NCHW"))).mean()
+
+    return jax.grad(loss)(w)
+
+
+def with_noise(x, w, key):
+    return conv(x + jax.random.normal(key, x.shape), w)
+
+
+@pytest.mark.parametrize("program", [with_noise, in_two_steps, by_example, channels_first])
+@on_four_devices
+def test_explicit_types_make_xla_gather_nothing(program):
+    arrays = *normal((8, 4, 6, 4), (3, 3, 4, 4)), jax.random.key(1)
+    with jax.set_mesh(mesh := make_mesh("Explicit")):
+        arrays = place(mesh, arrays, [P("data"), P(), P()])
+        want = fresh(program)(*arrays)
+        with fusing_at_any_size(least_elements=300, moves=True):
+            lowered = fresh(program).lower(*arrays)
+        compiled = lowered.compile()
+        assert "fused_loop" in lowered.as_text() or program is with_noise
+        assert "channels_first = true" not in lowered.as_text()
+        assert {name for name, _ in exchanges(compiled)} <= {"all-reduce"}
+        assert errors(compiled(*arrays), want).max() < 1e-5

@@ -18,7 +18,7 @@ WEIGHT_GRADIENTS = (4, 8)
 
 
 def check_graph(seed, case):
-    """Returns whether loops ran, and the share of elements that were left out."""
+    """Returns whether loops and chains ran, and the share of elements that were left out."""
     rng = np.random.default_rng([seed, case])
     graph = draw_graph(rng)
     dtype, count = graph.arrays[0].dtype, 9
@@ -29,6 +29,7 @@ def check_graph(seed, case):
     # Any choice of regions must be right.
     options = {"least_elements": rng.choice([8, 200]), "weigh": lambda loops: rng.random() - 0.2}
     options["band_bytes"] = [None, 300, 2000][case % 3]
+    options["moves"] = case % 5 > 0
     got, runs = run_fused(program, *graph.arrays, **options)
     stock = fresh(program)(*graph.arrays)
     for ours, theirs in zip(got[count:], stock[count:], strict=True):
@@ -67,7 +68,7 @@ def check_graph(seed, case):
         # Its gradient of a maximum is NaN where it rounds two copies of the operand differently.
         agrees |= ours & np.isfinite(want[place])
         assert agrees.all(), f"result {place} is finite in other places"
-    return "fused_loop" in runs, 1 - sum(own.sum() for own in sure) / max(total, 1)
+    return "fused_loop" in runs, "chain" in runs, 1 - sum(own.sum() for own in sure) / max(total, 1)
 
 
 @pytest.mark.parametrize("part", range(PARTS))
@@ -80,6 +81,7 @@ def test_random_graphs(part, request):
         except AssertionError as error:
             raise AssertionError(f"case {case}: {error}") from error
         request.node.user_properties.append(("case", 1))
-    fused, left_out = np.mean(outcomes, 0)
+    fused, chained, left_out = np.mean(outcomes, 0)
+    assert chained > 0
     assert fused > 0.8
     assert left_out < 0.1

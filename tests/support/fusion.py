@@ -10,6 +10,7 @@ from jax import lax
 
 import jax_gradops as jg
 from jax_gradops._program.attention import choice, scores
+from jax_gradops._program.layout import choice as layouts
 from jax_gradops._program.rewrites import products, random_bits, resizes
 from jax_gradops._program.schedule import cost, gain, joins, regions, rows, through_views
 from support.lax_cases import at_any_size
@@ -25,8 +26,11 @@ _LEAST_SIZES = [
 
 
 @contextlib.contextmanager
-def fusing_at_any_size(least_elements=8, weigh=gain.suits_loops, band_bytes=None):
-    """From a region's loops, `weigh` gives its gain. `band_bytes` chains at any size too."""
+def fusing_at_any_size(least_elements=8, weigh=gain.suits_loops, band_bytes=None, moves=False):
+    """From a region's loops, `weigh` gives its gain. `band_bytes` chains at any size too.
+
+    `moves` says whether channels-first images get their channels last.
+    """
 
     def of_region(loops, xla):
         return weigh(loops) if loops[0].elements >= least_elements else 0
@@ -35,6 +39,7 @@ def fusing_at_any_size(least_elements=8, weigh=gain.suits_loops, band_bytes=None
         patch.setattr(regions, "LEAST_ELEMENTS", least_elements)
         patch.setattr(gain, "of_region", of_region)
         patch.setattr(cost, "product_gain", lambda *_: 1)
+        patch.setattr(layouts, "gain_of", lambda group: moves)
         if band_bytes:
             patch.setattr(cost, "chain_gain", lambda *_: 1)
             patch.setattr(cost, "BAND_BYTES", band_bytes)

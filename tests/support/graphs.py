@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from support.fusion import conv
+from support.fusion import conv as convolve
 
 # Few, so that the reference can run one cached operation at a time.
 SHAPES = [(2, 6, 6, 8), (3, 5, 5, 12)]
@@ -62,8 +62,14 @@ def some_axes(rng):
     return tuple(axis for axis in range(4) if rng.random() < 0.5)
 
 
-def draw_step(rng, shape, count):
+def layer_for(channel_axis):
+    layout = "NCHW" if channel_axis == 1 else "NHWC"
+    return partial(convolve, numbers=(layout, "HWIO", layout))
+
+
+def draw_step(rng, shape, count, channel_axis):
     """A function of the `count` values so far and the weights."""
+    conv = layer_for(channel_axis)
     i, j = (int(count - 1 - min(rng.geometric(0.5) - 1, count - 1)) for _ in range(2))
     unary, binary, body = (pick(rng, own) for own in (UNARY, BINARY, BODIES))
     axes, order, axis = some_axes(rng), rng.permutation(4), int(rng.integers(4))
@@ -110,7 +116,7 @@ def draw_step(rng, shape, count):
 
     def branched(x, y, w):
         both = jnp.concatenate([unary(x - summed(x)), binary(x, unary(y))], axis)
-        if axis == 3:
+        if axis == channel_axis:
             return conv(both, jnp.concatenate([w, w[::-1]], 2) / 2)
         return binary(*jnp.split(conv(both, w), 2, axis))
 
@@ -130,11 +136,13 @@ def draw_step(rng, shape, count):
         kept = jax.random.bernoulli(jax.random.key(axis), np.float32(0.7), shape)
         return jnp.where(kept, binary(x, y) / 0.7, 0)
 
+    def dense(x, y, w):
+        return jnp.moveaxis(jnp.moveaxis(x, channel_axis, 3) @ w[0, 0], 3, channel_axis)
+
     of_whole_arrays = [
         *(joined, branched, by_rows, attended, dropped),
-        *(grouped, turned, reshaped, sliced, outer, widened),
+        *(grouped, turned, reshaped, sliced, outer, widened, dense),
         lambda x, y, w: conv(x, w),
-        lambda x, y, w: x @ w[0, 0],
         lambda x, y, w: binary(x.swapaxes(1, 2), y),
         lambda x, y, w: binary(peak(x), y),
         lambda x, y, w: body(peak, x) + y,
@@ -200,19 +208,24 @@ class Graph(NamedTuple):
 def draw_graph(rng):
     shape, dtype = pick(rng, SHAPES), jnp.dtype(pick(rng, DTYPES))
     small = [1 if rng.random() < 0.5 else size for size in shape]
-    steps = [draw_step(rng, shape, 4 + k) for k in range(rng.integers(2, 7))]
+    channel_axis = pick(rng, (3, 3, 1))
+    conv, channels = layer_for(channel_axis), shape[channel_axis]
+    steps = [draw_step(rng, shape, 4 + k, channel_axis) for k in range(rng.integers(2, 7))]
     masking = draw_masking(rng) if rng.random() < 0.3 else None
     twins = [draw_twins(rng) for _ in range(2)]
     # Quarters, so that there are ties, and values right on the kinks.
     x, y, b, w, labels = (
         (rng.integers(-8, 9, own) / 4).astype(dtype)
-        for own in (shape, shape, small, (3, 3, shape[3], shape[3]), shape)
+        for own in (shape, shape, small, (3, 3, channels, channels), shape)
     )
     x[0, :3] = 0
     if rng.random() < 0.1:
         y[1, 2, 3, 1] = rng.choice([np.nan, np.inf, -np.inf])
     labels[rng.random(shape) < 0.1] = rng.choice([np.nan, np.inf, -np.inf])
     signs = rng.integers(-2, 3, shape)
+    # Layers that are twins neither chain nor change their layout, so most graphs have none.
+    has_twin_layers = rng.random() < 0.3
+    fixed = [np.cos(np.float32(own)).astype(dtype) for own in (x, x[::-1], b, w)]
 
     def loss(labels, x, y, b, w):
         values = [y, x, b, conv(x, w / 8) + b]
@@ -224,11 +237,14 @@ def draw_graph(rng):
 
     def derivatives(labels, *arrays):
         first = jax.grad(partial(loss, labels), (0, 1, 2, 3), has_aux=True)
-        directions = tuple(jnp.cos(array) for array in (arrays[0], arrays[0], *arrays[2:]))
+        derived = (jnp.cos(array) for array in (arrays[0], arrays[0], *arrays[2:]))
+        constant = (own.astype(arrays[0].dtype) for own in fixed)
+        directions = tuple(derived if has_twin_layers else constant)
         (gradients, result), (second, _) = jax.jvp(first, arrays, directions)
         return result, *gradients, *second
 
     def equalities(labels, x, y, b, w):
-        return [way(conv(jnp.sin(x), w / 8) + b) for way in twins]
+        image = conv(jnp.sin(x), w / (8 if has_twin_layers else 7)) + b
+        return [way(image) for way in twins]
 
     return Graph(derivatives, equalities, [labels, x, y, b, w])
