@@ -209,3 +209,17 @@ def test_explicit_types_make_xla_gather_nothing(program):
         assert "channels_first = true" not in lowered.as_text()
         assert {name for name, _ in exchanges(compiled)} <= {"all-reduce"}
         assert errors(compiled(*arrays), want).max() < 1e-5
+
+
+@on_four_devices
+def test_empty_arrays_beside_a_sharded_batch():
+    def total(w, x):
+        y = jnp.tanh(conv(x, w))
+        y = jnp.concatenate([jnp.sin(y[:, :0]), y], 1)
+        return jnp.square(jnp.pad(y, [(0, 0), (1, 1), (1, 1), (0, 0)], "edge")).sum()
+
+    arrays = place(make_mesh("Auto"), normal((1, 3, 4, 16), (8, 1, 32, 4)), [P(), P("data")])
+    with fusing_at_any_size():
+        got, runs = run_counting(fresh(jax.grad(total)), *arrays)
+    assert runs["fused_loop/loop"] > 0
+    assert errors(got, fresh(jax.grad(total))(*arrays)).max() < 1e-5

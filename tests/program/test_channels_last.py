@@ -158,3 +158,16 @@ def test_equinoxs_group_norm_makes_no_array_of_one_examples_size():
     assert not transposes_images(text) and not re.search(r"<(1x)?(8x6x7|6x7x8|8x42|42x8)x", text)
     got, _ = run_fused(with_vjp(layers), *arrays, moves=True)
     assert errors(got, in_float64(fresh(with_vjp(layers)), *arrays)).max() < 1e-5
+
+
+@pytest.mark.parametrize(("order", "moves"), [((0, 2, 3, 1), True), ((0, 1, 3, 2), False)], ids=str)
+def test_a_last_transpose_is_free_only_if_it_cancels(order, moves):
+    def network(x, stem, depthwise):
+        y = conv(jnp.tanh(conv(x, stem)), depthwise, feature_group_count=32)
+        y = conv(jnp.tanh(y), depthwise, feature_group_count=32)
+        return jnp.concatenate([y] * 4, 1).transpose(order)
+
+    shapes = (128, 3, 64, 64), (32, 3, 3, 3), (32, 1, 3, 3)
+    with jg.enabled():
+        lowered = fresh(network).lower(*(jax.ShapeDtypeStruct(own, "float32") for own in shapes))
+    assert ("channels_first = false" in lowered.as_text()) == moves

@@ -85,7 +85,7 @@ def _of_results(graph: Graph, node: Node, depths: Depths) -> Iterator[int | None
 def _through_bodies(node: Node, depths: Depths) -> Iterator[int | None]:
     def moved(depth: int | None, old: Value, new: Value) -> int | None:
         """A `scan` takes slices along a first axis, and stacks them again."""
-        if not depth or depth == OTHERWISE or old.ndim == new.ndim:
+        if not depth or depth == OTHERWISE or old.ndim == new.ndim or not old.size:
             return depth
         return depth * new.shape[0] if new.ndim > old.ndim else depth // old.shape[0]
 
@@ -112,6 +112,8 @@ def _inherited(node: Node, place: int, depths: Depths) -> int | None:
     if spec and spec.results[place].role is Role.BATCH_SUM:
         return None
     for number, value in enumerate(node.operands):
+        if not value.size:
+            continue
         starts = (math.prod(value.shape[:axis]) for axis in range(value.ndim + 1))
         axis = sum(start <= depths.get(value, 0) for start in starts) - 1
         if 0 <= axis < value.ndim and (new := _moved_axis(node, number, axis)) is not None:

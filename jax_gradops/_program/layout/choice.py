@@ -21,6 +21,7 @@ from jax_gradops._program.layout.forms import (
     form_of_layer,
     move,
     move_back,
+    moves_channels,
 )
 from jax_gradops._program.rewrites import transposes
 from jax_gradops._program.schedule.streaming import Streaming, bytes_of
@@ -37,12 +38,14 @@ class Group:
     images: dict[Value, Channels] = field(default_factory=dict)
 
     def copies(self) -> list[Value]:
-        """What XLA would have to transpose, other than where the program does so anyway."""
+        """What XLA would have to transpose, other than where that undoes a transpose."""
         edges = []
         for image, channels in self.images.items():
             users = (image.producer, *image.readers)
             outside = (n for n in users if n not in self.forms or image not in self.forms[n].images)
-            if channels.is_moved_in(image) and any(node.kind != "transpose" for node in outside):
+            if channels.is_moved_in(image) and not all(
+                moves_channels(node, image, channels) for node in outside
+            ):
                 edges.append(image)
         return edges + [value for form in self.forms.values() for value in form.copied]
 

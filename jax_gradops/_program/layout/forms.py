@@ -14,7 +14,7 @@ from jax_gradops._backend import route
 from jax_gradops._core.images import CHANNELS_FIRST
 from jax_gradops._core.spec import Call
 from jax_gradops._program.codegen.instructions import is_elementwise, is_reduction
-from jax_gradops._program.ir.builder import Builder
+from jax_gradops._program.ir.builder import Builder, is_in_order
 from jax_gradops._program.ir.graph import Node, Value
 from jax_gradops._program.ir.views import is_broadcast, is_reshape
 
@@ -119,6 +119,16 @@ def move_back(build: Builder, moved: Value, like: Value, channels: Channels) -> 
     if channels.is_moved_in(like):
         moved = _whole_axes(like, channels).move_back(build, moved)
     return build.reshape(moved, like.shape)
+
+
+def moves_channels(node: Node, image: Value, channels: Channels) -> bool:
+    """Whether it is a transpose to or from the image with its channels last, and so cancels."""
+    axes = _axes_of(image.shape, channels)
+    if node.kind != "transpose" or not axes or len(axes.sizes) != image.ndim:
+        return False
+    order = node.params["permutation"]
+    last = np.argsort(order) if image is node.result else order
+    return is_in_order(axes.moved_shape, [axes.order.index(axis) for axis in last])
 
 
 def form_of(node: Node, image: Value, channels: Channels) -> Form | None:
