@@ -53,7 +53,7 @@ def assert_holds_only_the_package(wheel):
     names = [Path(name) for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name]
     files = [name for name in names if name.suffix]
     assert {name.parts[0] for name in files} == {"jax_gradops"}
-    assert {name.suffix for name in files} == {".py", ".pyi", ".typed", ".so"}
+    assert {name.suffix for name in files} == {".py", ".pyi", ".typed", ".so", ".csv"}
     assert {name.name.split(".")[0] for name in files if name.suffix == ".so"} <= {"_cpu", "_cuda"}
     assert [name for name in files if "test" in str(name)] == []
 
