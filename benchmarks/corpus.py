@@ -126,8 +126,7 @@ def _program(program: Program) -> Subject:
 
 
 def _graph(number: int) -> Subject:
-    def conv(x: jax.Array, w: jax.Array) -> jax.Array:
-        numbers = ("NHWC", "HWIO", "NHWC")
+    def conv(x: jax.Array, w: jax.Array, numbers: Any) -> jax.Array:
         return jax.lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=numbers)
 
     # The graphs take only `conv` from this module, which imports one build's private names.

@@ -26,8 +26,8 @@ from jax_gradops._program.layout.forms import (
 from jax_gradops._program.rewrites import transposes
 from jax_gradops._program.schedule.streaming import Streaming, bytes_of
 
-# The kernels must gain this many times what the copies cost.
-_MARGIN = 2
+# The kernels must gain this many times what the copies cost at best. Small ones cost far more.
+_MARGIN = 4
 # Beyond this many times its kernels' largest image, a group is no part of a network.
 _MOST_GROWTH = 8
 
