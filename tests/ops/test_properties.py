@@ -15,7 +15,7 @@ from support.cases import multiples, with_gradients
 from support.compare import WINOGRAD_ERROR, assert_close
 from support.inputs import FLOATS, allowing, small_integers
 from support.operators import OPERATORS
-from support.runs import calls_per_pass, run_counting
+from support.runs import as_joined, calls_per_pass, run_counting
 from support.structured import ACTIVATIONS, DESIGNED_WEIGHTS, LEARNED_WEIGHTS
 from support.structured_case import StructuredCase
 from support.suite import Form
@@ -110,7 +110,7 @@ def check_reference_and_adjoint(tolerance, problem, channels_first, dtype, route
     if route == "xla":
         assert not runs
     elif all(a.size for a in integers):
-        assert set(calls_per_pass(runs)) == set(problem.passes)
+        assert set(calls_per_pass(runs)) == set(as_joined(dict.fromkeys(problem.passes, 1), runs))
     got, want = list(got), [y, *gradients]
     if any(key.endswith("/winograd") for key in runs):
         assert dtype != "float64" and problem.options["precision"] is None

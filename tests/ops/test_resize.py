@@ -92,3 +92,9 @@ def test_where_rounding_picks_the_nearest_xla_decides():
 
     x, w = normal((2, 98, 98, 8))[0], np.eye(8, dtype=np.float32)[None, None]
     assert_equal(run_enabled(halved, x, w)[0], fresh(halved)(x, w))
+
+
+def test_a_nan_on_the_kernels_edge_stays_out():
+    x = np.ones((1, 17, 1), np.float32)
+    x[0, 8] = np.nan
+    assert np.isnan(jg.resize(x, 3)).ravel().tolist() == [False, True, False]
