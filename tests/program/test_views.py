@@ -7,8 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from support.fusion import conv, errors, fresh, in_float64, lowered, normal, run_fused, with_vjp
+from support.fusion import (
+    conv,
+    errors,
+    fresh,
+    fusing_at_any_size,
+    in_float64,
+    lowered,
+    normal,
+    run_fused,
+    with_vjp,
+)
 
+import jax_gradops as jg
 from jax_gradops._program.ir.graph import Value
 from jax_gradops._program.ir.strides import strided
 
@@ -116,6 +127,21 @@ def test_a_u_nets_repeat_is_written_into_its_join_and_summed_from_there(name):
     assert not re.search(r"<3x(\d+x){3,}40xf32", text)
     got, _ = run_fused(with_vjp(decoder), *arrays)
     assert errors(got, in_float64(fresh(with_vjp(decoder)), *arrays)).max() < 5e-6
+
+
+def test_a_skip_is_written_for_its_pool_and_into_its_join():
+    def u_net(x, up, w):
+        skip = norm(conv(x, up))
+        pooled = lax.reduce_window(skip, -np.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+        deep = norm(conv(pooled, w[:, :, :40]))
+        return conv(jnp.concatenate([skip, deep.repeat(2, 1).repeat(2, 2)], -1), w)
+
+    arrays = normal((3, 6, 8, 4), (1, 1, 4, 40), (1, 1, 64, 24))
+    with fusing_at_any_size():
+        joining = [own.fused for own in jg.explain(u_net, *arrays) if "concatenate" in own.fused]
+    assert ["tanh" in own for own in joining] == [True, False]
+    got, _ = run_fused(with_vjp(u_net), *arrays)
+    assert errors(got, in_float64(fresh(with_vjp(u_net)), *arrays)).max() < 5e-6
 
 
 def test_a_gates_gradient_is_written_where_the_layer_reads_it():

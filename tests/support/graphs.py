@@ -115,9 +115,12 @@ def draw_step(rng, shape, count, channel_axis):
         return binary(first, last)
 
     def branched(x, y, w):
-        both = jnp.concatenate([unary(x - summed(x)), binary(x, unary(y))], axis)
+        skip = unary(x - summed(x))
+        both = jnp.concatenate([skip, binary(x, unary(y))], axis)
         if axis == channel_axis:
             return conv(both, jnp.concatenate([w, w[::-1]], 2) / 2)
+        if order[0] % 2:
+            return binary(jnp.split(conv(both, w), 2, axis)[0], conv(skip, w))
         return binary(*jnp.split(conv(both, w), 2, axis))
 
     def by_rows(x, y, w):

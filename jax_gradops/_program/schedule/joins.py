@@ -5,7 +5,7 @@ from collections import defaultdict
 from itertools import accumulate
 from typing import Any
 
-from jax_gradops._ops.loop.code import ALL_AXES, Attributes, Code, Op
+from jax_gradops._ops.loop.code import ALL_AXES, MOST_RESULTS, Attributes, Code, Op
 from jax_gradops._ops.loop.primitives import fused_loop_p
 from jax_gradops._program.codegen.instructions import is_elementwise
 from jax_gradops._program.ir.batches import count_shards, is_batch_first
@@ -13,6 +13,7 @@ from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import GIVEN, Graph, Node, Value
 from jax_gradops._program.ir.views import before_reshapes, is_kernel, readers_of
 from jax_gradops._program.schedule.boxes import with_box
+from jax_gradops._program.schedule.streaming import Streaming, bytes_of
 from jax_gradops._program.schedule.through_views import LEAST_RUN, find_unstored, is_repeat_in_place
 
 # For each of a loop's results that is a part, where it starts in the concatenation's first line.
@@ -22,10 +23,11 @@ _Starts = dict[Value, int]
 def write_concatenations(graph: Graph) -> None:
     unstored = find_unstored(graph)
     stored = [n for n in graph.nodes if n.kind == "concatenate" and n.result not in unstored]
+    room = graph.analysis(Streaming).allowance if stored else 0
     for join in stored:
         lines = _count_lines(join)
         if lines and is_batch_first(graph, join.result) and lines % count_shards(graph) == 0:
-            _write(graph, join, lines)
+            room -= _write(graph, join, lines, room)
 
 
 def is_part(value: Value) -> bool:
@@ -43,13 +45,18 @@ def _count_lines(join: Node) -> int:
     return lines * all(part.size >= LEAST_RUN * lines for part in join.operands)
 
 
-def _write(graph: Graph, join: Node, lines: int) -> None:
-    """One loop after another gets the array, and fills in its parts."""
+def _write(graph: Graph, join: Node, lines: int, room: float) -> int:
+    """One loop after another gets the array, and fills in its parts.
+
+    A part that others read too, such as a U-Net's skip, is written twice. The whole array must then
+    exist that early, so `room` limits its bytes. Returns how many of those it has taken.
+    """
+    may_share = bytes_of(join.result) <= room
     made: dict[Node, _Starts] = defaultdict(dict)
     copied, starts = [], accumulate((part.size // lines for part in join.operands), initial=0)
     extra = 0  # A repeat has to be written somewhere, so it adds nothing to these elements.
     for part, start in zip(map(before_reshapes, join.operands), starts, strict=False):
-        if _can_be_written(graph, part, join, lines):
+        if _can_be_written(graph, part, join, lines) and (may_share or not _is_shared(part)):
             made[part.producer][part] = start
         elif is_kernel(part.producer) or part.producer.kind == GIVEN:
             copied.append((part, start))
@@ -57,9 +64,10 @@ def _write(graph: Graph, join: Node, lines: int) -> None:
         elif is_repeat_in_place(part):
             copied.append((part, start))
         else:  # XLA may compute it as it joins.
-            return
+            return 0
     if 2 * extra > join.result.size:
-        return
+        return 0
+    taken = bytes_of(join.result) * any(_is_shared(part) for own in made.values() for part in own)
     build, so_far = Builder(graph, join), list[Value]()
     writers = {loop: made[loop] for loop in graph.nodes if loop in made}
     for part, start in copied:
@@ -72,11 +80,19 @@ def _write(graph: Graph, join: Node, lines: int) -> None:
         node.remove()
     graph.nodes += build.made
     graph.sort()
+    return taken
+
+
+def _is_shared(part: Value) -> bool:
+    return len(readers_of(part)) > 1
 
 
 def _can_be_written(graph: Graph, part: Value, join: Node, lines: int) -> bool:
     loop = part.producer
-    if loop.primitive is not fused_loop_p or readers_of(part) != [join]:
+    joins = [reader for reader in readers_of(part) if reader.kind == "concatenate"]
+    if loop.primitive is not fused_loop_p or joins != [join]:
+        return False
+    if len(loop.results) + sum(map(_is_shared, loop.results)) > MOST_RESULTS and _is_shared(part):
         return False
     attributes = loop.params["loop"]
     is_whole = part.size == math.prod(attributes.sizes) and not attributes.parts
@@ -117,10 +133,16 @@ def _with_parts(
         steps = line, rows * line
     else:
         steps = columns, line if width == rows * columns else rows * columns
-    others = [value for value in loop.results if value not in parts]
-    numbers = (
-        (len(others), parts[value], *steps) if value in parts else (others.index(value), 0, 0, 0)
+    others = [value for value in loop.results if value not in parts or _is_shared(value)]
+    twice = [value for value in others if value in parts]
+    numbers = [
+        (others.index(value), 0, 0, 0) if value in others else (len(others), parts[value], *steps)
         for value in loop.results
+    ] + [(len(others), parts[value], *steps) for value in twice]
+    again = tuple(attributes.result_values[loop.results.index(value)] for value in twice)
+    attributes = attributes._replace(
+        result_values=attributes.result_values + again,
+        axes=attributes.axes + (ALL_AXES,) * len(twice),
     )
     types = (*(value.type for value in others), build.type(whole.shape, whole.dtype))
     params: dict[str, Any] = {
