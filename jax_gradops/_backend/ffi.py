@@ -37,6 +37,23 @@ def encode(attributes: Attributes) -> dict[str, Any]:
     return {name: typed(value) for name, value in attributes.items()}
 
 
+def plain_types(arrays: Sequence[Any]) -> list[tuple[tuple[int, ...], str]]:
+    """Their shapes and the names of their dtypes, as an extension's own functions take them."""
+    return [(array.shape, array.dtype.name) for array in arrays]
+
+
+def typed_primitive(name: str, lower: Callable[..., Any]) -> Primitive:
+    """One that is only ever lowered, for a CPU. Its parameter `types` has those of its results.
+
+    They are a parameter since JAX lowers equations with equal operand types and parameters once.
+    """
+    primitive = Primitive(PREFIX + name)
+    primitive.multiple_results = True
+    primitive.def_abstract_eval(lambda *operands, types, **others: types)
+    mlir.register_lowering(primitive, lower, platform="cpu")
+    return primitive
+
+
 def run(launch: Launch, results: Sequence[Any], *operands: jax.Array) -> Sequence[jax.Array]:
     """Arrays of the types `results`. A workspace is one more result, so that XLA allocates it."""
     types = [(result.shape, result.dtype) for result in results]

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax import lax
 from jax.interpreters import mlir
 from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
 from jax_gradops._core.layout import Shape
+from jax_gradops._core.meshes import retyped
 
 
 class Shards(NamedTuple):
@@ -72,10 +75,11 @@ def lower_on_shards(
     are_divided: Sequence[bool],
     run: Callable[..., Sequence[jax.Array]],
 ) -> Any:
-    """Lowers `run`, which takes and gives one device's arrays, shaped by `shard_shape`.
+    """Lowers `run(*arrays, types=...)`, which takes one device's arrays and gives such results.
 
-    `are_divided` is for the operands and then the results. Other operands are given whole, and
-    other results are added up over the devices.
+    `are_divided` is for the operands and then the results, and those are shaped by `shard_shape`.
+    Other operands are given whole. Other results are float32, are added up over the devices, and
+    are then rounded once.
     """
     shapes, specs = [], []
     for array, is_divided in zip([*ctx.avals_in, *ctx.avals_out], are_divided, strict=True):
@@ -86,7 +90,14 @@ def lower_on_shards(
     count = len(operands)
 
     def on_one_device(*arrays: jax.Array) -> tuple[jax.Array, ...]:
-        made = zip(run(*arrays), are_divided[count:], strict=True)
+        like = partial(retyped, jax.typeof(arrays[0]))
+        types = tuple(
+            like(shape=shard_shape(result.shape, shards.devices), dtype=result.dtype)
+            if is_divided
+            else like(shape=result.shape, dtype=np.dtype("float32"))
+            for result, is_divided in zip(ctx.avals_out, are_divided[count:], strict=True)
+        )
+        made = zip(run(*arrays, types=types), are_divided[count:], strict=True)
         return tuple(own if is_divided else lax.psum(own, shards.names) for own, is_divided in made)
 
     def on_all(*arrays: jax.Array) -> list[jax.Array]:

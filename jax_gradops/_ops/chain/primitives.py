@@ -7,13 +7,10 @@ from typing import Any, NamedTuple
 
 import jax
 from jax.core import ShapedArray
-from jax.extend.core import Primitive
-from jax.interpreters import mlir
 
 from jax_gradops._backend import ffi
 from jax_gradops._backend.backends import CPU
 from jax_gradops._backend.shards import Shards, lower_on_shards, shard_shape
-from jax_gradops._core.meshes import retyped
 from jax_gradops._core.spec import Attributes, Call
 from jax_gradops._ops.conv import specs
 from jax_gradops._ops.conv.options import ConvOptions
@@ -45,14 +42,6 @@ class Chain(NamedTuple):
     slices: int
 
 
-# Beside `chain`, its parameters are `types`, those of its results; `replaced`, the equations that
-# its links stand for; `in_place`, as for a loop; and `shards`, if its batch is sharded. `chain` is
-# then one device's part.
-chain_p = Primitive(ffi.PREFIX + "chain")
-chain_p.multiple_results = True
-chain_p.def_abstract_eval(lambda *operands, types, **others: types)
-
-
 def _attributes_of(chain: Chain, outer_types: list[Any]) -> Attributes:
     """Also generates the code of its loops."""
     types = [*outer_types, *chain.inner_types]
@@ -62,10 +51,8 @@ def _attributes_of(chain: Chain, outer_types: list[Any]) -> Attributes:
         "bands": chain.bands,
         "slices": chain.slices,
     }
-    if chain.inner_types:
-        attributes["inner_dtypes"] = tuple(
-            _DTYPES.index(own.dtype.name) for own in chain.inner_types
-        )
+    if dtypes := tuple(_DTYPES.index(own.dtype.name) for own in chain.inner_types):
+        attributes["inner_dtypes"] = dtypes
     attributes |= {f"inner{i}_shape": own.shape for i, own in enumerate(chain.inner_types)}
     for i, (spec, options, *places) in enumerate(chain.links):
         operands, results = ([types[place] for place in side] for side in places)
@@ -95,7 +82,7 @@ def read_links(
 
 def check(chain: Chain, operands: Sequence[Any], results: Sequence[Any]) -> None:
     """Raises `ValueError` now, if the handler would refuse the chain when the program runs."""
-    given, made = ([(own.shape, own.dtype.name) for own in side] for side in (operands, results))
+    given, made = map(ffi.plain_types, (operands, results))
     CPU.extension.plan(TARGET, given, made, _attributes_of(chain, [*operands, *results]))
 
 
@@ -109,20 +96,15 @@ def on_one_device(chain: Chain, arrays: Sequence[Any], devices: int) -> list[Any
 
 def _lower(ctx: Any, *operands: Any, chain: Chain, shards: Shards | None, **params: Any) -> Any:
     if shards:
-        parts = on_one_device(chain, [*ctx.avals_in, *ctx.avals_out], shards.devices)
-
-        def run(*arrays: jax.Array) -> Sequence[jax.Array]:
-            like = partial(retyped, jax.typeof(arrays[0]))
-            types = tuple(like(shape=own.shape, dtype=own.dtype) for own in parts[len(arrays) :])
-            return chain_p.bind(
-                *arrays, chain=chain, shards=None, **params | {"types": types, "replaced": ()}
-            )
-
-        are_divided = [cut is not Cut.WHOLE for cut in chain.cuts[: len(parts)]]
+        run = partial(chain_p.bind, chain=chain, shards=None, **params | {"replaced": ()})
+        outer = chain.cuts[: len(operands) + len(ctx.avals_out)]
+        are_divided = [cut is not Cut.WHOLE for cut in outer]
         return lower_on_shards(ctx, operands, shards, are_divided, run)
     attributes = _attributes_of(chain, [*ctx.avals_in, *ctx.avals_out])
     rule = jax.ffi.ffi_lowering(TARGET, operand_output_aliases=dict(params["in_place"]))
     return rule(ctx, *operands, **ffi.encode(attributes))
 
 
-mlir.register_lowering(chain_p, _lower, platform="cpu")
+# Beside `chain` and `types`, its parameters are `replaced`, the equations that its links stand for;
+# `in_place`, as for a loop; and `shards`, if its batch is sharded. `chain` is then one device's.
+chain_p = ffi.typed_primitive("chain", _lower)

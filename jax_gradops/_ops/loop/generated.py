@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+from jax_gradops._backend.ffi import plain_types
 from jax_gradops._backend.native import cpu
 from jax_gradops._ops.loop import llvm_ir
 from jax_gradops._ops.loop.code import Attributes
@@ -27,16 +28,13 @@ _engines: dict[bytes, Any] = {}
 
 
 def generate(loop: Attributes, operands: Sequence[Any], results: Sequence[Any]) -> None:
-    given, made = ([(own.shape, own.dtype.name) for own in side] for side in (operands, results))
-    isa, key, trace = cpu.describe_loop(given, made, loop.given())
+    isa, key, trace = cpu.describe_loop(plain_types(operands), plain_types(results), loop.given())
     with _lock:
         if cpu.has_loop_function(key):
             return
         is_generic = isa == "baseline" and platform.machine() != "x86_64"
-        text = llvm_ir.module_for(
-            trace, TARGETS["generic" if is_generic else isa.removesuffix("bf16")]
-        )
-        _engines[key] = _loaded(_compiled(text))
+        target = TARGETS["generic" if is_generic else isa.removesuffix("bf16")]
+        _engines[key] = _loaded(_compiled(llvm_ir.module_for(trace, target)))
         cpu.add_loop_function(key, _engines[key].get_function_address(llvm_ir.FUNCTION))
     keep(MOST_FUNCTIONS)
 

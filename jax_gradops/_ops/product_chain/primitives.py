@@ -9,13 +9,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax.core import ShapedArray
-from jax.extend.core import Primitive
-from jax.interpreters import mlir
 
 from jax_gradops._backend import ffi
 from jax_gradops._backend.backends import CPU
-from jax_gradops._backend.shards import Shards, lower_on_shards, shard_shape
-from jax_gradops._core.meshes import retyped
+from jax_gradops._backend.shards import Shards, lower_on_shards
 from jax_gradops._core.spec import Attributes
 from jax_gradops._ops.loop import code
 from jax_gradops._ops.loop.generated import generate
@@ -55,13 +52,6 @@ class ProductChain(NamedTuple):
     links: tuple[Link, ...]
 
 
-# Beside `chain`, its parameters are `types`, those of its results; `fused`, the names of the
-# primitives that it replaces; and `shards`, if the first axis of its batch is sharded.
-product_chain_p = Primitive(ffi.PREFIX + "product_chain")
-product_chain_p.multiple_results = True
-product_chain_p.def_abstract_eval(lambda *operands, types, **others: types)
-
-
 def _attributes_of(chain: ProductChain) -> Attributes:
     attributes = chain._asdict() | {
         "matrices": tuple(n for own in chain.matrices for n in (*own[:-1], *own.batch_steps)),
@@ -82,7 +72,7 @@ def count_multiplications(attributes: dict[str, Any]) -> int:
 
 def check(chain: ProductChain, operands: Sequence[Any], results: Sequence[Any]) -> None:
     """Raises `ValueError` now, if the handler would refuse the chain when the program runs."""
-    given, made = ([(own.shape, own.dtype.name) for own in side] for side in (operands, results))
+    given, made = map(ffi.plain_types, (operands, results))
     CPU.extension.plan(TARGET, given, made, _attributes_of(chain))
 
 
@@ -104,18 +94,13 @@ def _generate_loops(chain: ProductChain, dtypes: Sequence[Any]) -> None:
 def _lower(ctx: Any, *operands: Any, chain: ProductChain, shards: Shards | None, **_: Any) -> Any:
     if shards:
         own = chain._replace(batch=(chain.batch[0] // shards.devices, *chain.batch[1:]))
-
-        def run(*arrays: jax.Array) -> Sequence[jax.Array]:
-            like, count = partial(retyped, jax.typeof(arrays[0])), shards.devices
-            types = tuple(
-                like(shape=shard_shape(t.shape, count), dtype=t.dtype) for t in ctx.avals_out
-            )
-            return product_chain_p.bind(*arrays, chain=own, shards=None, types=types, fused=())
-
+        run = partial(product_chain_p.bind, chain=own, shards=None, fused=())
         are_divided = [matrices.batch_steps[0] > 0 for matrices in chain.matrices]
         return lower_on_shards(ctx, operands, shards, are_divided, run)
     _generate_loops(chain, [own.dtype for own in (*ctx.avals_in, *ctx.avals_out)])
     return jax.ffi.ffi_lowering(TARGET)(ctx, *operands, **ffi.encode(_attributes_of(chain)))
 
 
-mlir.register_lowering(product_chain_p, _lower, platform="cpu")
+# Beside `chain` and `types`, its parameters are `fused`, the names of the primitives that it
+# replaces; and `shards`, if the first axis of its batch is sharded.
+product_chain_p = ffi.typed_primitive("product_chain", _lower)
