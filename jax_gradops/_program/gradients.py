@@ -49,11 +49,7 @@ def _join(graph: Graph, node: Node, platform: str) -> None:
         return
     primitive = together.WITH_BIAS if len(results) == 3 else together.BOTH
     joined = build.node(primitive, types, dy, w, x, options=options)
-    for old, new in zip(results, joined.results, strict=True):
-        old.replace_by(build.reshape(new, old.shape))
-    for old in results:
-        old.producer.remove()
-    graph.nodes += build.made
+    build.replace((old.producer for old in results), results, joined.results)
     graph.sort()
 
 

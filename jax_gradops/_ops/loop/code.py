@@ -49,12 +49,18 @@ class Code:
 
     def __init__(self) -> None:
         self._places: dict[tuple[int, ...], int] = {}
+        self.operands: list[Any] = []
 
     def __len__(self) -> int:
         return len(self._places)
 
     def __call__(self, operation: int, first: int = 0, second: int = 0, third: int = 0) -> int:
         return self._places.setdefault((operation, first, second, third), len(self._places))
+
+    def read(self, array: Any) -> int:
+        """Makes it the next of the `operands`."""
+        self.operands.append(array)
+        return self(Op.OPERAND, len(self.operands) - 1)
 
     def number(self, value: float) -> int:
         return self(Op.CONSTANT, int(np.float32(value).view(np.uint32)))

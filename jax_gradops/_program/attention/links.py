@@ -67,7 +67,7 @@ class Links:
         for term in (own for key, own in wanted.items() if key is own and own.node and own.views):
             self._add_scores(term)
         wanted = {key: own for key, own in wanted.items() if key not in self._stored}
-        code, operands, places = Code(), list[Array](), dict[Term, int]()
+        code, places = Code(), dict[Term, int]()
 
         def compute(term: Term) -> int:
             """Rounded to its type, so that it equals a stored copy."""
@@ -80,8 +80,7 @@ class Links:
             if term.node and term.views:
                 self._add_scores(term)
             if term.views or term in self._stored:
-                place = code(Op.OPERAND, len(operands))
-                operands.append(term)
+                place = code.read(term)
             elif term.node is None:
                 place = code(Op.CONSTANT, term.bits)
             elif term.node.kind == "div" and term.has_keys and term.inputs[1].is_sum:
@@ -100,15 +99,12 @@ class Links:
             compute(own.inputs[0]) if reduces else unrounded(own) for own, reduces in pairs
         )
         maxima = (i for i, (own, reduces) in enumerate(pairs) if reduces and not own.is_sum)
-        if (
-            len(code) > MOST_INSTRUCTIONS
-            or len(operands) > MOST_OPERANDS
-            or len(values) > MOST_RESULTS
-        ):
+        has_too_many = len(code.operands) > MOST_OPERANDS or len(values) > MOST_RESULTS
+        if has_too_many or len(code) > MOST_INSTRUCTIONS:
             raise UnfitError
         if wanted:
             link = Link(Kind.LOOP, (), (), code.integers(), values, tuple(maxima))
-            self.drafts.append(Draft(link, operands, list(wanted)))
+            self.drafts.append(Draft(link, code.operands, list(wanted)))
             self._stored.update(key for key in wanted if isinstance(key, Term))
 
     def inner_arrays(self) -> tuple[dict[Term, int], list[bool]]:

@@ -10,6 +10,8 @@ from jax.extend.core import Literal, Primitive, Var, primitives
 
 from jax_gradops._core.meshes import retyped
 from jax_gradops._dropin.jaxprs import unwrapped
+from jax_gradops._ops.loop.code import Attributes
+from jax_gradops._ops.loop.primitives import fused_loop_p
 from jax_gradops._program.ir.graph import Graph, Node, Value
 from jax_gradops._program.ir.jaxprs import constants_of, evaluate, kind_of, node_of
 
@@ -54,6 +56,29 @@ class Builder:
         new = self.node(node.primitive, [own], *operands)
         new.params, new.equation, new.twins = {**node.params, **params}, node.equation, node.twins
         return new.result
+
+    def loop(
+        self, loop: Attributes, types: Iterable[Any], operands: Iterable[Value], **params: Any
+    ) -> Node:
+        """A fused loop. By default it overwrites nothing, and is divided as the batch is."""
+        usual = {"in_place": (), "fused": (), "shards": self.graph.shards}
+        types = tuple(types)
+        return self.node(fused_loop_p, types, *operands, loop=loop, types=types, **usual | params)
+
+    def changed(self, node: Node, operands: Iterable[Value], **params: Any) -> list[Value]:
+        """Like `again`, for a loop or a chain, whose results' `types` are a parameter."""
+        params = {**node.params, **params}
+        new = self.node(node.primitive, params["types"], *operands, **params)
+        new.equation, new.twins = node.equation, node.twins
+        return new.results
+
+    def replace(self, nodes: Iterable[Node], old: Iterable[Value], new: Iterable[Value]) -> None:
+        """Outside a rule, puts what it has made in the place of `nodes`. Sort the graph next."""
+        for before, after in zip(old, new, strict=True):
+            before.replace_by(self.reshape(after, before.shape))
+        for node in nodes:
+            node.remove()
+        self.graph.nodes += self.made
 
     def call(self, function: Callable[..., Any], operands: Sequence[Value], *static: Any) -> Value:
         """Writes out `function(*static, *operands)`, which takes JAX's arrays and gives one."""

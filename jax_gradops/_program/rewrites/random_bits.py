@@ -17,7 +17,6 @@ from jax_gradops._dropin.jaxprs import unwrapped
 from jax_gradops._dropin.vocabulary import MOVES, is_sampler
 from jax_gradops._ops.loop.code import ALL_AXES, ROWS, Attributes, Code
 from jax_gradops._ops.loop.code import Op as Operation
-from jax_gradops._ops.loop.primitives import fused_loop_p
 from jax_gradops._program.ir.batches import count_shards, depths_in
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import OPAQUE, Graph, Node, Value
@@ -92,11 +91,8 @@ def _constant(value: Value) -> Any:
 def _bits_of_uniform(value: Value) -> Node | None:
     """If it is a float32 from `jax.random.uniform` with the usual bounds."""
     node = before_reshapes(value).producer
-    if (
-        node.primitive is not lax.max_p
-        or value.dtype != np.float32
-        or constant_of(node.operands[0]) != 0
-    ):
+    is_clipped = node.primitive is lax.max_p and constant_of(node.operands[0]) == 0
+    if not is_clipped or value.dtype != np.float32:
         return None
     node = before_reshapes(node.operands[1]).producer
     for name, constant in _UNIFORM:
@@ -143,10 +139,8 @@ def _goes_with_the_batch(graph: Graph, bits: Value) -> bool:
         # On explicit axes its type says that each device has all of it.
         if value.type.sharding.mesh.explicit_axes and any(map(holds_to_type, value.readers)):
             return False
-        results = (
-            v for reader in value.readers if reader.kind != "transpose" for v in reader.results
-        )
-        pending += (result for result in results if result.size == bits.size)
+        readers = (reader for reader in value.readers if reader.kind != "transpose")
+        pending += (v for reader in readers for v in reader.results if v.size == bits.size)
     return False
 
 
@@ -167,11 +161,8 @@ def _loop(build: Builder, bits: Node, dtype: np.dtype, *chance: Value) -> Value 
     parts = devices if keys.size == 1 else 1
     rows = keys.size * parts
     columns, rest = divmod(bits.result.size, rows)
-    if (
-        rest
-        or rows % devices
-        or (devices > 1 and not _goes_with_the_batch(build.graph, build.like.result))
-    ):
+    is_divided = devices == 1 or _goes_with_the_batch(build.graph, build.like.result)
+    if rest or rows % devices or not is_divided:
         return None
     operands = [build.call(_half_of_keys, [keys], half, parts) for half in (0, 1)]
     operands += [build.call(_starts, [], rows, columns, parts, devices), *chance]
@@ -180,7 +171,7 @@ def _loop(build: Builder, bits: Node, dtype: np.dtype, *chance: Value) -> Value 
         for made in (made for node in build.made for made in node.results):
             made.type = without_explicit_axes(shards, made.type)
             made.atom = Var(made.type)
-    first, second, start, *limit = (code(Operation.OPERAND, i) for i in range(len(operands)))
+    first, second, start, *limit = map(code.read, operands)
     counter = code(Operation.ADD_INTEGERS, code(Operation.PLACE), start)
     value = code(Operation.THREEFRY, first, second, counter)
     value = value if dtype == np.int32 else code(Operation.UNIFORM, value)
@@ -188,10 +179,4 @@ def _loop(build: Builder, bits: Node, dtype: np.dtype, *chance: Value) -> Value 
     axes = (ROWS, ROWS, ROWS, *(0 for _ in limit), ALL_AXES)
     types = (build.type(bits.result.shape, dtype),)
     loop = Attributes((1, rows, columns), axes, code.integers(), (value,))
-    params = {
-        "in_place": (),
-        "fused": ("random_bits",),
-        "types": types,
-        "shards": build.graph.shards,
-    }
-    return build.node(fused_loop_p, types, *operands, loop=loop, **params).result
+    return build.loop(loop, types, operands, fused=("random_bits",)).result

@@ -1,10 +1,12 @@
-"""Gives a loop that is in the graph another box."""
+"""Gives a loop that is in the graph another box, or makes one that copies in a given box."""
 
 import math
+from typing import Any
 
-from jax_gradops._ops.loop.code import ALL_AXES, COLUMNS, PLANES, ROWS, Attributes
+from jax_gradops._ops.loop.code import ALL_AXES, COLUMNS, PLANES, ROWS, Attributes, Code
 from jax_gradops._program.codegen.box import Sizes
-from jax_gradops._program.ir.graph import Node
+from jax_gradops._program.ir.builder import Builder
+from jax_gradops._program.ir.graph import Node, Value
 
 BY_ROW = PLANES | ROWS
 
@@ -27,3 +29,10 @@ def with_box(loop: Node, sizes: Sizes) -> Attributes | None:
     if loop.twins and not all(own & ROWS for own in axes[len(loop.operands) :]):
         return None
     return attributes._replace(sizes=sizes, axes=tuple(axes))
+
+
+def copying_loop(build: Builder, value: Value, sizes: Sizes, dtype: Any, *fused: str) -> Node:
+    code = Code()
+    results = (code.read(value),)
+    loop = Attributes(sizes, (ALL_AXES, ALL_AXES), code.integers(), results)
+    return build.loop(loop, [build.type(value.shape, dtype)], [value], fused=fused)

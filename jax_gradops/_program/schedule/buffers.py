@@ -77,13 +77,11 @@ def work_in_place(graph: Graph) -> None:
             retyped(value.type, shape=shapes.get(place, value.shape))
             for place, value in enumerate(loop.results)
         )
-        params = {**loop.params, "in_place": chosen[loop], "types": types}
-        return build.node(loop.primitive, types, *operands, **params).results
+        return build.changed(loop, operands, in_place=chosen[loop], types=types)
 
     @rule(Op(_CHAIN, where=chosen.get))
     def overwrite_in_chain(build: Builder, chain: Node) -> list[Value]:
-        params = {**chain.params, "in_place": chosen[chain]}
-        return build.node(chain.primitive, params["types"], *chain.operands, **params).results
+        return build.changed(chain, chain.operands, in_place=chosen[chain])
 
     rewrite(graph, [overwrite, overwrite_in_chain])
 

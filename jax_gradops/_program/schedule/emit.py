@@ -35,7 +35,7 @@ def emit(graph: Graph, loops: Iterable[Loop], chains: list[Draft], delayed: list
     remove_unused(graph.nodes)
     for chain in chains:
         links = [link if isinstance(link, Node) else nodes[link] for link in chain.links]
-        graph.nodes.extend(emit_chain(graph, links))
+        emit_chain(graph, links)
     graph.sort()
 
 
@@ -44,7 +44,6 @@ class _Writer:
 
     def __init__(self, storage: Storage) -> None:
         self.storage, self.code = storage, Code()
-        self.operands: list[Read] = []
         self.fused: list[str] = []
         self._places: dict[Read, int] = {}
 
@@ -69,15 +68,15 @@ class _Writer:
         if read not in self._places:
             if member := self.storage.computed(read):
                 return self.compute(member)
-            self._places[read] = self.code(Op.OPERAND, len(self.operands))
-            self.operands.append(read)
+            self._places[read] = self.code.read(read)
         return self._places[read]
 
 
 def _emit(build: Builder, loop: Loop) -> list[Value]:
     writer, box = _Writer(loop.storage), loop.box()
     places = tuple(map(writer.compute, loop.results))
-    arrays, count = loop.arrays(writer.operands), len(writer.operands)
+    reads = writer.code.operands
+    arrays = loop.arrays(reads)
     fits = [fit(coverage, box, is_sum) for coverage, is_sum in arrays]
     whole = ((loop.elements, True),)
     axes = tuple(ALL_AXES if a[0] == whole else f.axes for a, f in zip(arrays, fits, strict=True))
@@ -86,20 +85,19 @@ def _emit(build: Builder, loop: Loop) -> list[Value]:
         source
         if own.is_exact
         else build.broadcast(build.reshape(source, own.in_program), own.in_loop)
-        for (source, _), own in zip(writer.operands, fits, strict=False)
+        for (source, _), own in zip(reads, fits, strict=False)
     ]
-    wanted = list(zip(loop.results, fits[count:], strict=True))
+    wanted = list(zip(loop.results, fits[len(reads) :], strict=True))
     types = tuple(
         member.result.type if own.is_exact else build.type(own.in_loop, np.dtype("float32"))
         for member, own in wanted
     )
     maxima = tuple(place for place, member in enumerate(loop.results) if member.is_maximum)
     attributes = Attributes(box, axes, writer.code.integers(), places, maxima)
-    params = {"loop": attributes, "in_place": (), "fused": tuple(writer.fused), "types": types}
     shards = build.graph.shards
     if loop.results[0].is_update:
         shards = shards_for(build.graph, (member.result for member in loop.region))
-    made = build.node(fused_loop_p, types, *operands, shards=shards, **params).results
+    made = build.loop(attributes, types, operands, fused=tuple(writer.fused), shards=shards).results
     return [_finished(build, new, *own) for new, own in zip(made, wanted, strict=True)]
 
 

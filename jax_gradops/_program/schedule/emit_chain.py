@@ -20,14 +20,14 @@ from jax_gradops._ops.chain.primitives import (
     check,
     on_one_device,
 )
-from jax_gradops._ops.loop.code import ALL_AXES, COLUMNS, PLANES, ROWS, Attributes, Code, Op
-from jax_gradops._ops.loop.primitives import fused_loop_p
+from jax_gradops._ops.loop.code import COLUMNS, PLANES, ROWS
 from jax_gradops._program.ir.batches import count_shards
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Graph, Node, Value
 from jax_gradops._program.ir.jaxprs import to_equation
 from jax_gradops._program.ir.views import before_reshapes, readers_of
 from jax_gradops._program.schedule import cost
+from jax_gradops._program.schedule.boxes import copying_loop
 from jax_gradops._program.schedule.chains import (
     WEIGHT_GRAD,
     box_of,
@@ -53,9 +53,8 @@ class _Views:
     def __init__(self, layers: Sequence[Node], devices: int) -> None:
         # Without a layer, each device's rows count as one image.
         self.images, self.devices = layers[0].operands[0].shape[1] if layers else devices, devices
-        self.window = next(
-            (own.params["options"].window for own in filter(has_window, layers)), None
-        )
+        windows = (layer.params["options"].window for layer in layers if has_window(layer))
+        self.window = next(windows, None)
 
     def spatial(self, pixels: int) -> tuple[int, ...]:
         """Of one image."""
@@ -111,18 +110,8 @@ class _Views:
 
 
 def _widened(build: Builder, images: Value) -> Value:
-    box, code = box_of(images), Code()
-    loop = Attributes(box, (ALL_AXES, ALL_AXES), (), (code(Op.OPERAND, 0),))
-    types = (build.type(images.shape, np.dtype("float32")),)
-    params = {"in_place": (), "fused": ("convert_element_type",), "types": types}
-    return build.node(
-        fused_loop_p,
-        types,
-        images,
-        loop=loop._replace(code=code.integers()),
-        shards=build.graph.shards,
-        **params,
-    ).result
+    float32 = np.dtype("float32")
+    return copying_loop(build, images, box_of(images), float32, "convert_element_type").result
 
 
 def _with_wide_sums(graph: Graph, node: Node) -> list[Node]:
@@ -132,14 +121,12 @@ def _with_wide_sums(graph: Graph, node: Node) -> list[Node]:
     build = Builder(graph, node)
     wide = build.again(node, *(_widened(build, own) for own in node.operands), dtype=np.float32)
     links = list(build.made)
-    node.result.replace_by(build.convert(wide, node.result.dtype))
-    node.remove()
-    graph.nodes += build.made
+    build.replace([node], node.results, [build.convert(wide, node.result.dtype)])
     return links
 
 
-def emit_chain(graph: Graph, given_nodes: Sequence[Node]) -> list[Node]:
-    """Returns the new nodes. `given_nodes` are the links, in their order."""
+def emit_chain(graph: Graph, given_nodes: Sequence[Node]) -> None:
+    """`given_nodes` are the links, in their order. Sort the graph next."""
     nodes = [link for node in given_nodes for link in _with_wide_sums(graph, node)]
     layers = [node for node in nodes if node.primitive in route.SPECS]
     shapes = _Views(layers, devices := count_shards(graph))
@@ -150,7 +137,7 @@ def emit_chain(graph: Graph, given_nodes: Sequence[Node]) -> list[Node]:
     results = [view for view in made if not set(readers_of(view[0])) <= set(nodes)]
     inner = [view for view in made if view not in results]
     if len(views) > MOST_ARRAYS:
-        return []
+        return
     places = {view: place for place, view in enumerate([*operands, *results, *inner])}
 
     def placed(node: Node, link: Link, own: list[_View]) -> Link:
@@ -175,8 +162,4 @@ def emit_chain(graph: Graph, given_nodes: Sequence[Node]) -> list[Node]:
     check(chain, parts[: len(given)], parts[len(given) :])
     params = {"chain": chain, "types": types, "replaced": tuple(map(to_equation, nodes))}
     new = build.node(chain_p, types, *given, shards=graph.shards, in_place=(), **params).results
-    for (old, *_), value in zip(results, new, strict=True):
-        old.replace_by(build.reshape(value, old.shape))
-    for node in reversed(nodes):
-        node.remove()
-    return build.made
+    build.replace(nodes, (old for old, *_ in results), new)

@@ -3,16 +3,15 @@
 import math
 from collections import defaultdict
 from itertools import accumulate
-from typing import Any
 
-from jax_gradops._ops.loop.code import ALL_AXES, MOST_RESULTS, Attributes, Code, Op
+from jax_gradops._ops.loop.code import ALL_AXES, MOST_RESULTS, Attributes
 from jax_gradops._ops.loop.primitives import fused_loop_p
 from jax_gradops._program.codegen.instructions import is_elementwise
 from jax_gradops._program.ir.batches import count_shards, is_batch_first
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import GIVEN, Graph, Node, Value
 from jax_gradops._program.ir.views import before_reshapes, is_kernel, readers_of
-from jax_gradops._program.schedule.boxes import with_box
+from jax_gradops._program.schedule.boxes import copying_loop, with_box
 from jax_gradops._program.schedule.streaming import Streaming, bytes_of
 from jax_gradops._program.schedule.through_views import LEAST_RUN, find_unstored, is_repeat_in_place
 
@@ -71,14 +70,11 @@ def _write(graph: Graph, join: Node, lines: int, room: float) -> int:
     build, so_far = Builder(graph, join), list[Value]()
     writers = {loop: made[loop] for loop in graph.nodes if loop in made}
     for part, start in copied:
-        loop = _copy(build, part)
+        loop = copying_loop(build, part, (1, 1, part.size), part.dtype)
         writers[loop] = {loop.result: start}
     for loop, parts in writers.items():
         so_far = [_with_parts(build, loop, parts, join.result, lines, so_far)]
-    join.result.replace_by(*so_far)
-    for node in (join, *writers):
-        node.remove()
-    graph.nodes += build.made
+    build.replace([join, *writers], join.results, so_far)
     graph.sort()
     return taken
 
@@ -112,15 +108,6 @@ def _boxed(loop: Node, width: int) -> Attributes | None:
     return with_box(loop, sizes if width > columns else (1, sizes[0], columns))
 
 
-def _copy(build: Builder, part: Value) -> Node:
-    code = Code()
-    value = code(Op.OPERAND, 0)
-    loop = Attributes((1, 1, part.size), (ALL_AXES, ALL_AXES), code.integers(), (value,))
-    types = (build.type(part.shape, part.dtype),)
-    params = {"in_place": (), "fused": (), "types": types, "shards": build.graph.shards}
-    return build.node(fused_loop_p, types, part, loop=loop, **params)
-
-
 def _with_parts(
     build: Builder, loop: Node, parts: _Starts, whole: Value, lines: int, so_far: list[Value]
 ) -> Value:
@@ -143,16 +130,17 @@ def _with_parts(
     attributes = attributes._replace(
         result_values=attributes.result_values + again,
         axes=attributes.axes + (ALL_AXES,) * len(twice),
+        parts=sum(numbers, ()),
+        carried=len(so_far),
     )
-    types = (*(value.type for value in others), build.type(whole.shape, whole.dtype))
-    params: dict[str, Any] = {
-        "loop": attributes._replace(parts=sum(numbers, ()), carried=len(so_far)),
-        "in_place": ((len(loop.operands), len(others)),) * len(so_far),
-        "fused": (*loop.params["fused"], "concatenate"),
-        "types": types,
-    }
-    new = build.node(fused_loop_p, types, *loop.operands, *so_far, **{**loop.params, **params})
-    new.equation, new.twins = loop.equation, loop.twins
-    for old, value in zip(others, new.results, strict=False):
-        old.replace_by(value)
-    return new.results[-1]
+    *made, joined = build.changed(
+        loop,
+        [*loop.operands, *so_far],
+        loop=attributes,
+        in_place=((len(loop.operands), len(others)),) * len(so_far),
+        fused=(*loop.params["fused"], "concatenate"),
+        types=(*(value.type for value in others), build.type(whole.shape, whole.dtype)),
+    )
+    for old, new in zip(others, made, strict=True):
+        old.replace_by(new)
+    return joined

@@ -48,8 +48,7 @@ def chain_rows(graph: Graph) -> None:
         written = [value for value in whole if not set(readers_of(value)) <= set(nodes)]
         # Loops that stay apart can write a second array in place, which gains as much.
         if fits and len(written) <= 1 and not _overwrites_a_donor(graph, nodes, written):
-            links = [_link(graph, own, planes * rows) for own in groups]
-            graph.nodes += emit_chain(graph, links)
+            emit_chain(graph, [_link(graph, own, planes * rows) for own in groups])
             graph.sort()
 
 
@@ -143,31 +142,24 @@ def _link(graph: Graph, nodes: list[Node], rows: int) -> Node:
     else:
         operands, results, attributes = _as_loop(nodes, (devices, rows // devices, 1))
         fused = tuple(node.primitive.name for node in nodes)
-    types = tuple(value.type for value in results)
-    params = {"in_place": (), "fused": fused, "types": types, "shards": graph.shards}
-    link = build.node(fused_loop_p, types, *operands, loop=attributes, **params)
-    for old, new in zip(results, link.results, strict=True):
-        old.replace_by(new)
-    for node in reversed(nodes):
-        node.remove()
-    graph.nodes.append(link)
+    link = build.loop(attributes, (value.type for value in results), operands, fused=fused)
+    build.replace(nodes, results, link.results)
     return link
 
 
 def _as_loop(nodes: list[Node], box: Sizes) -> tuple[list[Value], list[Value], Attributes]:
     """Its operands, its results, and its code."""
-    code, operands, places = Code(), list[Value](), dict[Value, int]()
+    code, places = Code(), dict[Value, int]()
     for node in nodes:
         reads = list(map(before_reshapes, node.operands))
         for value in (own for own in reads if own not in places):
             if (constant := constant_of(value)) is not None:
                 places[value] = code(Op.CONSTANT, instructions.bits_of(constant))
             else:
-                places[value] = code(Op.OPERAND, len(operands))
-                operands.append(value)
+                places[value] = code.read(value)
         inputs = [places[value] for value in reads]
         places[node.result] = instructions.write(code, node, inputs, node.result.dtype)
     results = [node.result for node in nodes if not set(readers_of(node.result)) <= set(nodes)]
     values = tuple(places[value] for value in results)
-    axes = tuple(BY_ROW * (value.size > 1) for value in (*operands, *results))
-    return operands, results, Attributes(box, axes, code.integers(), values)
+    axes = tuple(BY_ROW * (value.size > 1) for value in (*code.operands, *results))
+    return code.operands, results, Attributes(box, axes, code.integers(), values)

@@ -36,14 +36,10 @@ def read_through_views(graph: Graph) -> None:
         ]
         operands += (piece.source for own in views for piece in own[1:])
         walks = tuple(n for own in views for piece in own for n in _numbers(piece, devices))
-        params = dict(loop.params) | {
-            "loop": attributes._replace(pieces=tuple(map(len, views)), walks=walks),
-            "in_place": tuple(
-                (i + len(operands) - count, own) for i, own in loop.params["in_place"]
-            ),
-        }
+        viewing = attributes._replace(pieces=tuple(map(len, views)), walks=walks)
+        in_place = tuple((i + len(operands) - count, own) for i, own in loop.params["in_place"])
         operands += loop.operands[count:]
-        return build.node(loop.primitive, params["types"], *operands, **params).results
+        return build.changed(loop, operands, loop=viewing, in_place=in_place)
 
     rewrite(graph, [with_views])
 
