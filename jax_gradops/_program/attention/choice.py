@@ -30,8 +30,7 @@ class _Attention(NamedTuple):
 
 
 def take_attention(program: Graph) -> None:
-    graphs = (graph for graph in program.with_bodies() if graph.freedom is Freedom.FULL)
-    found = {graph: list(_attentions_in(graph)) for graph in graphs}
+    found = {graph: list(_attentions_in(graph)) for graph in program.with_bodies(Freedom.FULL)}
     while split := find_split_twins(
         program, {node for own in found.values() for _, nodes in own for node in nodes}
     ):

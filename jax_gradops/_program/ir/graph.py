@@ -157,18 +157,23 @@ class Graph:
     edits: int = 0
     _analyses: dict[Any, Any] = field(default_factory=dict)
 
-    def with_bodies(self) -> Iterator[Graph]:
-        """Itself, and then the bodies that it has by that time, at every depth."""
-        yield self
+    def with_bodies(self, needs: Freedom = Freedom.KEEP_SHAPES) -> Iterator[Graph]:
+        """Itself, and then its bodies by that time, at every depth; if they have this freedom."""
+        if self.freedom >= needs:
+            yield self
         for node in self.nodes:
             for body in node.bodies:
-                yield from body.with_bodies()
+                yield from body.with_bodies(needs)
 
     def analysis(self, analyse: Callable[[Graph], T]) -> T:
         """`analyse(self)`, which is computed once, and again only after a pass has edited it."""
         if analyse not in self._analyses:
             self._analyses[analyse] = analyse(self)
         return self._analyses[analyse]
+
+    def memo(self, name: str) -> dict[Any, Any]:
+        """A table that a rule fills as it goes. It is forgotten with the analyses."""
+        return self._analyses.setdefault(name, {})
 
     def forget_analyses(self) -> None:
         self._analyses = {}
@@ -196,10 +201,8 @@ class Graph:
         pending = [node for node in reversed(self.nodes) if not node.is_removed]
         while pending:
             node = pending[-1]
-            needed = [
-                *(value.producer for value in node.awaited),
-                earlier_effect.get(node, _CALLER),
-            ]
+            needed = [value.producer for value in node.awaited]
+            needed.append(earlier_effect.get(node, _CALLER))
             missing = [other for other in needed if other not in done]
             if not missing:
                 done[pending.pop()] = None

@@ -9,7 +9,7 @@ returns the new result, which is reshaped as needed, or None to leave the node.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -124,6 +124,14 @@ def rewrite(graph: Graph, rules: Sequence[Rule]) -> None:
             is_edited = True
     if is_edited:
         graph.commit(done)
+
+
+def rewrite_nodes(
+    graph: Graph, nodes: Container[Node], replace: Callable[..., Any], needs: Freedom = Freedom.FULL
+) -> None:
+    """Gives a rule's function those nodes that a pass has chosen."""
+    if kinds := " ".join({node.kind for node in graph.nodes if node in nodes}):
+        rewrite(graph, [Rule(Op(kinds, where=nodes.__contains__), replace, needs)])
 
 
 def _replace(graph: Graph, node: Node, rules: Sequence[Rule]) -> list[Node] | None:

@@ -51,7 +51,7 @@ class Group:
 
 
 def move_channels_last(program: Graph) -> None:
-    for graph in [own for own in program.with_bodies() if own.freedom is Freedom.FULL]:
+    for graph in list(program.with_bodies(Freedom.FULL)):
         groups = [group for group in _find_groups(graph) if _may_move(graph, group)]
         chosen, spent = Group(), 0
         for group in (group for group in groups if gain_of(group) > 0):

@@ -7,11 +7,11 @@ from jax import lax
 from jax_gradops._program.codegen.instructions import is_elementwise
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Freedom, Graph, Node, Value
-from jax_gradops._program.ir.patterns import Op, rewrite, rule
+from jax_gradops._program.ir.patterns import Op, rewrite_nodes, rule
 from jax_gradops._program.ir.views import RESHAPES, before_reshapes, is_kernel, is_reshape
 from jax_gradops._program.twins import groups_of_twins
 
-_LAYERS = Op("gradops_conv_forward gradops_conv_input_grad")
+_LAYERS = ("gradops_conv_forward", "gradops_conv_input_grad")
 
 
 def agree_on_methods(program: Graph) -> None:
@@ -21,17 +21,16 @@ def agree_on_methods(program: Graph) -> None:
     """
     direct = set()
     for nodes in groups_of_twins(program).values():
-        layers = [node for node in nodes if node.kind in _LAYERS.kinds]
+        layers = [node for node in nodes if node.kind in _LAYERS]
         if len({(layer.params["options"], layer.operands[0].shape) for layer in layers}) > 1:
             direct.update(layers)
+    for graph in program.with_bodies():
+        rewrite_nodes(graph, direct, _make_direct, needs=Freedom.KEEP_SHAPES)
 
-    @rule(_LAYERS, needs=Freedom.KEEP_SHAPES)
-    def make_direct(build: Builder, layer: Node) -> Value | None:
-        options = replace(layer.params["options"], precision=lax.Precision.HIGHEST)
-        return build.again(layer, *layer.operands, options=options) if layer in direct else None
 
-    for graph in program.with_bodies() if direct else ():
-        rewrite(graph, [make_direct])
+def _make_direct(build: Builder, layer: Node) -> Value:
+    options = replace(layer.params["options"], precision=lax.Precision.HIGHEST)
+    return build.again(layer, *layer.operands, options=options)
 
 
 @rule(Op(RESHAPES, "x", where=is_reshape), needs=Freedom.RESHAPE)
@@ -41,9 +40,8 @@ def hide_reshape(build: Builder, reshape: Node, x: Value) -> Value | None:
         return None
     if not is_kernel(before_reshapes(x).producer):
         return None
-    return build.node(
-        lax.optimization_barrier_p, [reshape.result.type], build.again(reshape, x)
-    ).result
+    reshaped = build.again(reshape, x)
+    return build.node(lax.optimization_barrier_p, [reshape.result.type], reshaped).result
 
 
 def _read_for_twin_sums(graph: Graph) -> set[Value]:
@@ -51,10 +49,8 @@ def _read_for_twin_sums(graph: Graph) -> set[Value]:
     leading: set[Value] = set()
     read: set[Value] = set()
     for node in reversed(graph.nodes):
-        is_sum, leads = (
-            node.kind == "reduce_sum" and node.twins,
-            not leading.isdisjoint(node.results),
-        )
+        is_sum = node.kind == "reduce_sum" and node.twins
+        leads = not leading.isdisjoint(node.results)
         if is_sum or (leads and is_elementwise(node)):
             leading.update(node.operands)
             read.update(node.operands)

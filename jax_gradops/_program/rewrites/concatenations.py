@@ -3,10 +3,8 @@
 Each layer of a DenseNet takes the statistics of all the channels before it.
 """
 
-from collections.abc import Hashable
-
 from jax_gradops._program.ir.builder import Builder
-from jax_gradops._program.ir.graph import Graph, Node, Value
+from jax_gradops._program.ir.graph import Node, Value
 from jax_gradops._program.ir.patterns import Op, rule
 from jax_gradops._program.ir.views import is_square, is_widening
 
@@ -17,7 +15,7 @@ def reuse_sums(build: Builder, total: Node, x: Value) -> Value | None:
     while is_square(x.producer) or is_widening(x.producer):
         steps.insert(0, x.producer)
         x = x.producer.operands[0]
-    join, axes, known = x.producer, total.params["axes"], build.graph.analysis(_sums)
+    join, axes, known = x.producer, total.params["axes"], build.graph.memo("sums")
     how = tuple(map(is_square, steps)), axes
     parts = join.operands if join.kind == "concatenate" else []
     if total.twins or not any((v, how) in known for v in parts) or join.params["dimension"] in axes:
@@ -33,8 +31,3 @@ def reuse_sums(build: Builder, total: Node, x: Value) -> Value | None:
     axis = join.params["dimension"] - sum(own < join.params["dimension"] for own in axes)
     known[x, how] = build.add(join.primitive, total.result.shape, *sums, dimension=axis)
     return known[x, how]
-
-
-def _sums(graph: Graph) -> dict[Hashable, Value]:
-    """The rule fills it as it goes."""
-    return {}

@@ -11,13 +11,13 @@ from jax_gradops._dropin import costs, thresholds
 from jax_gradops._ops.conv.xla_time import count_work
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Freedom, Graph, Node, Value
-from jax_gradops._program.ir.patterns import Op, either, reshaped, rewrite, rule
+from jax_gradops._program.ir.patterns import Op, either, reshaped, rewrite_nodes, rule
 from jax_gradops._program.ir.views import is_reshape
 from jax_gradops._program.rewrites.averages import is_sum
 from jax_gradops._program.rewrites.takeovers import equation_of, leave_to_xla
 from jax_gradops._program.schedule import cost
 
-_GRADIENTS = "gradops_conv_input_grad gradops_conv_weight_grad"
+_GRADIENTS = ("gradops_conv_input_grad", "gradops_conv_weight_grad")
 # Of the time that all other float16 operations would take at best.
 _MINOR_SHARE = 0.25
 
@@ -78,7 +78,7 @@ def leave_minor_layers(program: Graph) -> None:
 
     Round our kernel it makes other loops, some of them scalar and several times slower.
     """
-    for graph in (own for own in program.with_bodies() if own.freedom is Freedom.FULL):
+    for graph in program.with_bodies(Freedom.FULL):
         made = {n: v for n in graph.nodes for v in n.results if v.dtype == np.float16}
         layers = {node for node in made if node.kind == "conv_general_dilated"}
         works = (count_work(equation_of(layer, graph.in_control_flow)) for layer in layers)
@@ -87,12 +87,12 @@ def leave_minor_layers(program: Graph) -> None:
         if layers and time < _MINOR_SHARE * cost.XLA_MOVE * others:
             gradients = {node for node in made if _is_gradient_of(layers, node)}
             leave_to_xla(graph, layers)
-            rewrite(graph, [rule(Op(_GRADIENTS, where=gradients.__contains__))(_with_xla)])
+            rewrite_nodes(graph, gradients, _with_xla)
 
 
 def _is_gradient_of(layers: set[Node], node: Node) -> bool:
     """Judged by sizes. These became ours as they were traced, and XLA is slow at grouped ones."""
-    if node.kind not in _GRADIENTS.split() or node.twins:
+    if node.kind not in _GRADIENTS or node.twins:
         return False
     options, sizes = node.params["options"], {v.size for v in (*node.operands, node.result)}
     is_plain = options.groups == 1 and options.implementation is None

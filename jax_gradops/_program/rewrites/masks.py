@@ -55,10 +55,8 @@ def select_for_quotient(build: Builder, div: Node, mask: Value, divisor: Value) 
 
 def _is_inner_product(dot: Node) -> bool:
     """Of two arrays of one shape. XLA writes that as a product and a sum."""
-    (lhs, rhs), ((summed, others), (batch, other_batch)) = (
-        dot.operands,
-        dot.params["dimension_numbers"],
-    )
+    lhs, rhs = dot.operands
+    (summed, others), (batch, other_batch) = dot.params["dimension_numbers"]
     is_alike = (lhs.shape, summed, batch) == (rhs.shape, others, other_batch)
     has_no_free_axes = [*batch] == [axis for axis in range(lhs.ndim) if axis not in summed]
     return is_alike and has_no_free_axes and lhs.dtype == rhs.dtype == dot.result.dtype
@@ -121,14 +119,9 @@ def _parts_kept_by(node: Node) -> list[Value]:
     return others if is_neutral_first else []
 
 
-def _bools_so_far(graph: Graph) -> dict[Value, Value]:
-    """Of masks. `_bools_of` fills it."""
-    return {}
-
-
 def _bools_of(build: Builder, mask: Value) -> Value:
     """Does to bools what was done to the masks that this one was made from."""
-    parts, known = build.graph.analysis(_find_masks), build.graph.analysis(_bools_so_far)
+    parts, known = build.graph.analysis(_find_masks), build.graph.memo("bools of masks")
     pending = [mask]
     while pending:
         if missing := [part for part in parts[pending[-1]] if part not in known]:

@@ -12,7 +12,7 @@ from jax_gradops._ops.conv.primitives import forward_p, input_grad_p, weight_gra
 from jax_gradops._program.ir.batches import count_shards, is_batch_first
 from jax_gradops._program.ir.builder import Builder, is_in_order
 from jax_gradops._program.ir.graph import Freedom, Graph, Node, Value
-from jax_gradops._program.ir.patterns import Op, rewrite, rule
+from jax_gradops._program.ir.patterns import rewrite_nodes
 from jax_gradops._program.schedule import cost
 from jax_gradops._program.schedule.streaming import Streaming
 from jax_gradops._program.twins import find_split_twins
@@ -25,10 +25,11 @@ LEAST_MULTIPLICATIONS = 2**20
 
 def take_products(program: Graph) -> None:
     """Twins are taken together, or not at all."""
-    taken = {node for graph in program.with_bodies() for node in graph.nodes if _gains(graph, node)}
+    graphs = list(program.with_bodies(Freedom.FULL))
+    taken = {node for graph in graphs for node in graph.nodes if _gains(graph, node)}
     taken -= find_split_twins(program, taken)
-    for graph in program.with_bodies():
-        rewrite(graph, [rule(Op("dot_general", where=taken.__contains__))(_as_convolution)])
+    for graph in graphs:
+        rewrite_nodes(graph, taken, _as_convolution)
 
 
 class _Matrices:
@@ -37,15 +38,15 @@ class _Matrices:
     def __init__(self, value: Value, summed: Sequence[int], batch: Sequence[int]) -> None:
         free = [axis for axis in range(value.ndim) if axis not in (*batch, *summed)]
         self.value = value
-        self.count, self.depth, self.width = (
+        self.count, depth, self.width = (
             math.prod(value.shape[axis] for axis in axes) for axes in (batch, summed, free)
         )
         self.depth_last = is_in_order(value.shape, [*batch, *free, *summed])
         self.is_matrix = self.depth_last or is_in_order(value.shape, [*batch, *summed, *free])
+        self.rows, self.channels = (self.width, depth) if self.depth_last else (depth, self.width)
 
     def as_images(self, build: Builder, images: int) -> Value:
-        rows, channels = (self.width, self.depth) if self.depth_last else (self.depth, self.width)
-        return build.reshape(self.value, (self.count, images, rows // images, channels))
+        return build.reshape(self.value, (self.count, images, self.rows // images, self.channels))
 
 
 def _count_images(graph: Graph, lhs: _Matrices) -> int:
@@ -54,7 +55,7 @@ def _count_images(graph: Graph, lhs: _Matrices) -> int:
 
 
 def _gains(graph: Graph, product: Node) -> bool:
-    if product.kind != "dot_general" or graph.freedom < Freedom.FULL:
+    if product.kind != "dot_general":
         return False
     lhs, rhs = map(_Matrices, product.operands, *product.params["dimension_numbers"])
     dtype, *others = {value.dtype for value in (*product.operands, product.result)}
@@ -62,13 +63,9 @@ def _gains(graph: Graph, product: Node) -> bool:
         return False
     if rhs.depth_last and not lhs.depth_last:  # No pass of a convolution reads them so.
         return False
-    rows, channels = (lhs.width, lhs.depth) if lhs.depth_last else (lhs.depth, lhs.width)
-    each = rows * channels * rhs.width
-    if (
-        rows < LEAST_ROWS
-        or min(channels, rhs.width) < LEAST_CHANNELS
-        or each < LEAST_MULTIPLICATIONS
-    ):
+    rows, each = lhs.rows, lhs.rows * lhs.channels * rhs.width
+    is_thin = rows < LEAST_ROWS or min(lhs.channels, rhs.width) < LEAST_CHANNELS
+    if is_thin or each < LEAST_MULTIPLICATIONS:
         return False
     with_rows = product.operands[: 1 if lhs.depth_last else 2]
     if rows % _count_images(graph, lhs) or not all(is_batch_first(graph, v) for v in with_rows):
@@ -83,7 +80,7 @@ def _as_convolution(build: Builder, product: Node) -> Value:
     (lhs, rhs), result = map(_Matrices, product.operands, summed, batch), product.result
     is_weight_grad = not lhs.depth_last
     images = _count_images(build.graph, lhs)
-    rows = (lhs.depth if is_weight_grad else lhs.width) // images
+    rows = lhs.rows // images
     # JAX writes a weight gradient as the transpose of dy.T @ x.
     swaps = is_weight_grad and all(reader.kind == "transpose" for reader in result.readers)
     first, second = (rhs, lhs) if swaps else (lhs, rhs)

@@ -23,28 +23,25 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 def array_of(graph: Graph, value: Value) -> np.ndarray | None:
     """None if it is not constant, or takes an operation that is not known here."""
-    known = graph.analysis(_known)
+    known = graph.memo("weights of resizes")
     if value not in known:
-        known[value] = None
-        if value.literal is not None:
-            known[value] = np.asarray(value.literal, value.dtype) if value.ndim == 0 else None
-        elif value.size <= _MOST_ELEMENTS and value.producer.equation and _is_known(value.producer):
-            operands = []
-            for operand in value.producer.operands:
-                if (array := array_of(graph, operand)) is None:
-                    return None
-                operands.append(array)
-            with np.errstate(all="ignore"):
-                array = _compute(value.producer, operands)
-            known[value] = (
-                array if array is None else np.asarray(array).astype(value.dtype, copy=False)
-            )
+        array = _evaluate(graph, value)
+        known[value] = None if array is None else np.asarray(array).astype(value.dtype, copy=False)
     return known[value]
 
 
-def _known(graph: Graph) -> dict[Value, np.ndarray | None]:
-    """`array_of` fills it as it goes."""
-    return {}
+def _evaluate(graph: Graph, value: Value) -> Any:
+    if value.literal is not None:
+        return None if value.ndim else np.asarray(value.literal, value.dtype)
+    if value.size > _MOST_ELEMENTS or not (value.producer.equation and _is_known(value.producer)):
+        return None
+    operands = []
+    for operand in value.producer.operands:
+        if (array := array_of(graph, operand)) is None:
+            return None
+        operands.append(array)
+    with np.errstate(all="ignore"):
+        return _compute(value.producer, operands)
 
 
 def _is_known(node: Node) -> bool:

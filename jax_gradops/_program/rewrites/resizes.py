@@ -14,8 +14,8 @@ from jax_gradops._ops.resize.primitives import resize_p
 from jax_gradops._ops.resize.taps import TapOptions, Taps, picking, taps_of
 from jax_gradops._program.ir.batches import is_batch_first
 from jax_gradops._program.ir.builder import Builder
-from jax_gradops._program.ir.graph import OPAQUE, Freedom, Graph, Node, Value
-from jax_gradops._program.ir.patterns import Op, rewrite, rule
+from jax_gradops._program.ir.graph import Freedom, Graph, Node, Value
+from jax_gradops._program.ir.patterns import rewrite_nodes
 from jax_gradops._program.ir.views import constant_of
 from jax_gradops._program.rewrites.resize_weights import array_of
 from jax_gradops._program.twins import find_split_twins
@@ -32,12 +32,11 @@ class _Resize(NamedTuple):
 
 
 def take_resizes(program: Graph) -> None:
-    graphs = [graph for graph in program.with_bodies() if graph.freedom is Freedom.FULL]
+    graphs = list(program.with_bodies(Freedom.FULL))
     found = {node: own for graph in graphs for node, own in _resizes_in(graph).items()}
     while split := find_split_twins(program, {n for own in found.values() for n in own.nodes}):
         found = {node: own for node, own in found.items() if split.isdisjoint(own.nodes)}
 
-    @rule(Op(f"dot_general scatter-add {OPAQUE}", where=found.__contains__))
     def as_kernel(build: Builder, last: Node) -> Value:
         _, taps, order, nodes = found[last]
         x = _image_of(build.graph, nodes[0])
@@ -52,8 +51,8 @@ def take_resizes(program: Graph) -> None:
         y = build.reshape(y, (*x.shape[:first], *options.output_size, *x.shape[end:]))
         return build.transpose(y, order)
 
-    for graph in graphs if found else ():
-        rewrite(graph, [as_kernel])
+    for graph in graphs:
+        rewrite_nodes(graph, found, as_kernel)
 
 
 def _resizes_in(graph: Graph) -> dict[Node, _Resize]:
@@ -77,9 +76,8 @@ def _resizes_in(graph: Graph) -> dict[Node, _Resize]:
 
 def _after(first: _Resize, second: _Resize) -> _Resize:
     taps = first.taps | {first.order[axis]: own for axis, own in second.taps.items()}
-    return _Resize(
-        first.x, taps, [first.order[a] for a in second.order], first.nodes + second.nodes
-    )
+    order = [first.order[axis] for axis in second.order]
+    return _Resize(first.x, taps, order, first.nodes + second.nodes)
 
 
 def _gains(graph: Graph, resize: _Resize) -> bool:
@@ -91,11 +89,8 @@ def _gains(graph: Graph, resize: _Resize) -> bool:
         and resize.nodes[-1].kind == "dot_general"
         and min(resize.x.shape[last], len(resize.taps[last].starts)) < _LEAST_LAST_AXIS
     )
-    return (
-        is_divided
-        and not is_slower
-        and max(resize.x.size, resize.nodes[-1].result.size) >= LEAST_ELEMENTS
-    )
+    is_large = max(resize.x.size, resize.nodes[-1].result.size) >= LEAST_ELEMENTS
+    return is_divided and is_large and not is_slower
 
 
 def _image_of(graph: Graph, node: Node) -> Value:

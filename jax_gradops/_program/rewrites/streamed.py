@@ -9,7 +9,7 @@ from jax_gradops._dropin.translation import choose, timed_steps, translate
 from jax_gradops._ops.pad.copies import CopyPadOptions
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Freedom, Graph, Node, Value
-from jax_gradops._program.ir.patterns import Op, rewrite, rule
+from jax_gradops._program.ir.patterns import rewrite_nodes
 from jax_gradops._program.rewrites.takeovers import equation_of, leave_to_xla
 from jax_gradops._program.schedule import cost
 from jax_gradops._program.schedule.streaming import Streaming, bytes_of, is_product
@@ -20,7 +20,7 @@ _PADS = "gradops_pad_repeat"
 
 
 def leave_streamed(program: Graph) -> None:
-    for graph in (own for own in program.with_bodies() if own.freedom is Freedom.FULL):
+    for graph in program.with_bodies(Freedom.FULL):
         layers, pools = (_large_takeovers(graph, kinds) for kinds in (_LAYERS, _POOLS))
         # A layer and its pool are a network's, where speed is worth the array between them.
         left = _storing_too_much(graph, layers, kernels=pools)
@@ -29,12 +29,12 @@ def leave_streamed(program: Graph) -> None:
 
 def leave_streamed_pads(program: Graph) -> None:
     """Of those that no layer has taken in. XLA makes their operand as it copies it."""
-    for graph in (own for own in program.with_bodies() if own.freedom is Freedom.FULL):
+    for graph in program.with_bodies(Freedom.FULL):
         pads = {node for node in graph.nodes if node.kind == _PADS and _is_large(node)}
         if pads := {pad for pad in pads if pad.params["options"].implementation is None}:
             xla = Streaming(graph, joins=pads)
             left = {pad for pad in pads if xla.added_bytes(pad.operands[0]) > xla.room(pad)}
-            rewrite(graph, [rule(Op(_PADS, where=left.__contains__))(_concatenate)])
+            rewrite_nodes(graph, left, _concatenate)
 
 
 def _is_large(node: Node) -> bool:

@@ -1,6 +1,6 @@
 """Writes out the convolutions and pools that get our kernels, so that later passes can see in."""
 
-from collections.abc import Collection, Container
+from collections.abc import Container
 from functools import cache, partial
 
 from jax_gradops._dropin import registry
@@ -8,7 +8,7 @@ from jax_gradops._dropin.equation import Equation, StridesForXla
 from jax_gradops._dropin.translation import choose
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Freedom, Graph, Node, Value
-from jax_gradops._program.ir.patterns import Op, Rule, rewrite, rule
+from jax_gradops._program.ir.patterns import Op, Rule, rewrite, rewrite_nodes
 from jax_gradops._program.ir.views import is_kernel
 from jax_gradops._program.twins import Twins, groups_of_twins
 
@@ -18,16 +18,14 @@ def equation_of(node: Node, in_control_flow: bool = False) -> Equation:
     return Equation(node.primitive, operands, node.result.type, items, False, in_control_flow)
 
 
-def leave_to_xla(graph: Graph, nodes: Collection[Node]) -> None:
+def leave_to_xla(graph: Graph, nodes: Container[Node]) -> None:
     """Unless a twin of one gets our kernel."""
 
     def mark(build: Builder, node: Node) -> Value:
         strides = StridesForXla(node.params["window_strides"])
         return build.again(node, *node.operands, window_strides=strides)
 
-    if nodes:
-        kinds = " ".join({node.kind for node in nodes})
-        rewrite(graph, [rule(Op(kinds, where=nodes.__contains__))(mark)])
+    rewrite_nodes(graph, nodes, mark)
 
 
 def write_out_takeovers(program: Graph) -> None:

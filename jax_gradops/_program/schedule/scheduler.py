@@ -24,7 +24,7 @@ Gains = dict[Member, float]
 
 
 def schedule(program: Graph) -> None:
-    graphs = [graph for graph in program.with_bodies() if graph.freedom is Freedom.FULL]
+    graphs = list(program.with_bodies(Freedom.FULL))
     # Optimisers come second, or their loops would keep the weight gradients from being delayed.
     _make_loops(program, _make_loops(program, graphs, for_updates=False), for_updates=True)
     for graph in graphs:
