@@ -15,7 +15,7 @@ from jax_gradops._dropin.vocabulary import is_understood
 from jax_gradops._program.codegen.instructions import FLOATS, is_elementwise, is_reduction
 from jax_gradops._program.ir.graph import GIVEN, Node, Value
 from jax_gradops._program.ir.strides import View, strided, strides_of, views_behind
-from jax_gradops._program.ir.views import before_reshapes, is_reshape, long_axes
+from jax_gradops._program.ir.views import before_reshapes, is_reshape, long_axes, result_axes
 
 Steps = tuple[int, ...]
 QUERIES, KEYS = -2, -1
@@ -110,19 +110,6 @@ def _with_queries(axes: list[tuple[int, int]], product: View) -> list[tuple[int,
     return [*batch, (queries // parts, step), axes[KEYS]] if is_large else None
 
 
-def free_axes(product: Node, side: int) -> list[int]:
-    summed, batch = product.params["dimension_numbers"]
-    return [a for a in range(product.operands[side].ndim) if a not in (*summed[side], *batch[side])]
-
-
-def result_axes(product: Node) -> list[dict[int, int]]:
-    """For each axis of its result, which axis that is in the first factor and in the second."""
-    batch = [
-        dict(enumerate(own)) for own in zip(*product.params["dimension_numbers"][1], strict=True)
-    ]
-    return batch + [{side: axis} for side in (0, 1) for axis in free_axes(product, side)]
-
-
 def along(view: View, target: Value, axes: Sequence[int | None]) -> View | None:
     """In another array, given which axis each of the present one's is there."""
     strides = strides_of(target.shape)
@@ -187,29 +174,20 @@ def _spread(scores: Scores, terms: View) -> None:
 def after(view: View, reader: Node) -> View | None:
     """The reader's result, if that is for the same queries."""
     value, steps = view.source, view.steps or ()
-    if is_reshape(reader):
+    rank = range(value.ndim)
+    if is_reshape(reader) or (is_elementwise(reader) and reader.result.size == value.size):
         return view._replace(source=reader.result)
     if reader.kind == "transpose":
-        return along(
-            view, reader.result, list(map(reader.params["permutation"].index, range(value.ndim)))
-        )
+        return along(view, reader.result, list(map(reader.params["permutation"].index, rank)))
     if is_reduction(reader):
-        kept = [axis for axis in range(value.ndim) if axis not in reader.params["axes"]]
-        own = along(
-            view, reader.result, [kept.index(a) if a in kept else None for a in range(value.ndim)]
-        )
-        is_by_query = own and own.steps and reader.result.size * view.axes[KEYS][0][0] == value.size
-        return own if is_by_query and steps[KEYS] and not own.steps[KEYS] else None  # type: ignore[union-attr, index]
+        kept = [axis for axis in rank if axis not in reader.params["axes"]]
+        own = along(view, reader.result, [kept.index(a) if a in kept else None for a in rank])
+        if not (own and own.steps and reader.result.size * view.axes[KEYS][0][0] == value.size):
+            return None
+        return own if steps[KEYS] and not own.steps[KEYS] else None
     if reader.kind == "broadcast_in_dim":
         return _with_keys(view, reader.result, reader.params["broadcast_dimensions"])
-    if is_elementwise(reader):
-        is_whole = reader.result.size == value.size
-        return (
-            view._replace(source=reader.result)
-            if is_whole
-            else _with_keys(view, reader.result, range(value.ndim))
-        )
-    return None
+    return _with_keys(view, reader.result, rank) if is_elementwise(reader) else None
 
 
 def _with_keys(view: View, result: Value, axes: Sequence[int]) -> View | None:

@@ -13,15 +13,13 @@ from jax_gradops._program.attention.scores import (
     after,
     along,
     factors_of,
-    free_axes,
     is_product,
     operands_of,
-    result_axes,
 )
 from jax_gradops._program.codegen import instructions
 from jax_gradops._program.ir.graph import Node, Value
 from jax_gradops._program.ir.strides import View, strides_of, views_behind, walk_behind
-from jax_gradops._program.ir.views import constant_of, is_reshape
+from jax_gradops._program.ir.views import constant_of, free_axes, is_reshape, result_axes
 from jax_gradops._program.ir.walks import merged
 
 
@@ -78,11 +76,8 @@ class Terms:
         dtypes = {other.dtype, scores.source.dtype, product.result.dtype}
         if other in self.scores.steps or not dtypes <= instructions.FLOATS or not other.size:
             return None
-        pairs = (
-            zip(own[side], own[1 - side], strict=True)
-            for own in product.params["dimension_numbers"]
-        )
-        in_other = {a: b for own in pairs for a, b in own}
+        numbers = product.params["dimension_numbers"]
+        in_other = {a: b for own in numbers for a, b in zip(own[side], own[1 - side], strict=True)}
         in_result = {own[side]: axis for axis, own in enumerate(made) if side in own}
         rank, free = range(scores.source.ndim), free_axes(product, 1 - side)
         factor = _with_axis(along(scores, other, list(map(in_other.get, rank))), free)

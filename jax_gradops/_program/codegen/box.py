@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from jax_gradops._ops.loop.code import ALL_AXES, COLUMNS, PLANES, ROWS
 from jax_gradops._program.ir.views import Coverage
+from jax_gradops._program.ir.walks import coverage_by_axis
 
 Sizes = tuple[int, int, int]
 
@@ -27,7 +28,7 @@ class Fit(NamedTuple):
 
 
 def fit(coverage: Coverage, sizes: Sizes, is_sum: bool) -> Fit:
-    groups = _cut(coverage, sizes)
+    groups = coverage_by_axis(coverage, sizes)
     spans = [any(has for _, has in group) for group in groups or ()]
     # The handler has no sum along the planes alone.
     if groups is None or (is_sum and spans[1] and spans[2]):
@@ -39,21 +40,3 @@ def fit(coverage: Coverage, sizes: Sizes, is_sum: bool) -> Fit:
         tuple(size if has else 1 for size, has, _ in parts),
         tuple(size if span else 1 for size, _, span in parts),
     )
-
-
-def _cut(coverage: Coverage, sizes: Sizes) -> list[list[tuple[int, bool]]] | None:
-    """The coverage's axes within each of the box's, if they divide so."""
-    left, groups = list(coverage[::-1]), []
-    for wanted in sizes:
-        group = []
-        while wanted > 1:
-            size, has = left.pop()
-            taken = min(size, wanted)
-            if size % taken or wanted % taken:
-                return None
-            if size > taken:
-                left.append((size // taken, has))
-            group.append((taken, has))
-            wanted //= taken
-        groups.append(group)
-    return groups

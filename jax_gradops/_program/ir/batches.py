@@ -17,7 +17,7 @@ from jax_gradops._dropin.jaxprs import equations_in
 from jax_gradops._ops.chain.primitives import Cut, chain_p
 from jax_gradops._ops.loop.primitives import divided_arrays, fused_loop_p
 from jax_gradops._program.ir.graph import Graph, Node, Value
-from jax_gradops._program.ir.views import is_reshape
+from jax_gradops._program.ir.views import is_reshape, result_axes
 
 # Values that every device holds whole have none.
 Depths = dict[Value, int]
@@ -96,10 +96,8 @@ def _through_bodies(node: Node, depths: Depths) -> Iterator[int | None]:
             body.given_depths = given
             body.forget_analyses()
     inside = body.analysis(depths_in)
-    return (
-        moved(inside.get(own), own, v)
-        for own, v in zip(body.end.operands, node.results, strict=True)
-    )
+    outputs = zip(body.end.operands, node.results, strict=True)
+    return (moved(inside.get(own), own, result) for own, result in outputs)
 
 
 def _inherited(node: Node, place: int, depths: Depths) -> int | None:
@@ -148,12 +146,6 @@ def _moved_axis(node: Node, operand: int, axis: int) -> int | None:
         numbers = params["dimension_numbers"]
         return numbers.out_spec[operand] if axis == numbers[operand][0] else None
     if name == "dot_general":
-        summed, batch = params["dimension_numbers"]
-        order = [(operand, own) for own in batch[operand]] + [
-            (side, own)
-            for side, value in enumerate(node.operands)
-            for own in range(value.ndim)
-            if own not in (*summed[side], *batch[side])
-        ]
-        return order.index((operand, axis)) if (operand, axis) in order else None
+        places = (place for place, own in enumerate(result_axes(node)) if own.get(operand) == axis)
+        return next(places, None)
     return axis

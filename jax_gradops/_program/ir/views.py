@@ -51,11 +51,8 @@ def is_broadcast(node: Node) -> bool:
 
 def is_widening(node: Node) -> bool:
     """Whether it takes bfloat16 to float32. XLA does not round a result that it widens so."""
-    is_conversion = node.kind == "convert_element_type"
-    return is_conversion and (node.operands[0].dtype, node.result.dtype) == (
-        jnp.bfloat16,
-        "float32",
-    )
+    is_to_float32 = node.kind == "convert_element_type" and node.result.dtype == "float32"
+    return is_to_float32 and node.operands[0].dtype == jnp.bfloat16
 
 
 def is_square(node: Node) -> bool:
@@ -124,15 +121,26 @@ def same_axes(source: Sequence[int], target: Sequence[int]) -> dict[int, int] | 
     return dict(zip(before, after, strict=True))
 
 
+def free_axes(product: Node, side: int) -> list[int]:
+    """Those of one factor of a `dot_general` that the other lacks."""
+    summed, batch = product.params["dimension_numbers"]
+    return [a for a in range(product.operands[side].ndim) if a not in (*summed[side], *batch[side])]
+
+
+def result_axes(product: Node) -> list[dict[int, int]]:
+    """For each axis of its result, which axis that is in the first factor and in the second."""
+    _, batch = product.params["dimension_numbers"]
+    shared = [dict(enumerate(pair)) for pair in zip(*batch, strict=True)]
+    return shared + [{side: axis} for side in (0, 1) for axis in free_axes(product, side)]
+
+
 def constant_of(value: Value) -> Any:
     """The NumPy scalar that every element equals, or None if that is not plain to see."""
     dtypes = [value.dtype]
-    while (
-        (node := value.producer).kind in _KEEPING_CONSTANTS
-        or is_broadcast(node)
-        or is_reshape(node)
-    ):
+    node = value.producer
+    while node.kind in _KEEPING_CONSTANTS or is_broadcast(node) or is_reshape(node):
         value = node.operands[0]
+        node = value.producer
         dtypes.append(value.dtype)
     if value.literal is None or value.ndim or not all(isinstance(d, np.dtype) for d in dtypes):
         return None

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from jax_gradops._program.ir.graph import Node, Value
-from jax_gradops._program.ir.views import is_broadcast, is_reshape
+from jax_gradops._program.ir.views import Coverage, is_broadcast, is_reshape
 
 Walk = list[tuple[int, int]]
 
@@ -56,6 +56,13 @@ def merged(loops: Iterable[tuple[int, int]]) -> Walk:
         elif length > 1:
             walk.append((length, step))
     return walk
+
+
+def coverage_by_axis(coverage: Coverage, shape: Sequence[int]) -> list[Coverage] | None:
+    """Its parts within each axis of another shape for the larger array, if they divide so."""
+    # To be broadcast along an axis is to take steps of 0.
+    axes = _by_axis([(size, int(has)) for size, has in coverage], shape)
+    return None if axes is None else [tuple((n, step > 0) for n, step in axis) for axis in axes]
 
 
 def _by_axis(walk: Walk, shape: Sequence[int]) -> list[Walk] | None:

@@ -9,30 +9,18 @@ from jax_gradops._program.codegen.instructions import ELEMENTWISE, is_elementwis
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Node, Value
 from jax_gradops._program.ir.patterns import Op, private, rule
-from jax_gradops._program.ir.views import (
-    Coverage,
-    before_broadcast,
-    coverage_of,
-    coverage_of_sum,
-)
+from jax_gradops._program.ir.views import Coverage, before_broadcast, coverage_of, coverage_of_sum
+from jax_gradops._program.ir.walks import coverage_by_axis
 from jax_gradops._program.schedule import regions
 
 
 def _within(outer: Coverage, inner: Coverage) -> Coverage | None:
     """An array's coverage of the largest, given the middle one's. None unless their axes divide."""
-    axes, left = [], list(inner[::-1])
-    for wanted, is_kept in outer:
-        if not is_kept:
-            axes.append((wanted, False))
-        while is_kept and wanted > 1:
-            size, has = left.pop()
-            taken = math.gcd(size, wanted)
-            if taken != min(size, wanted):
-                return None
-            left += [(size // taken, has)] * (size > taken)
-            axes.append((taken, has))
-            wanted //= taken
-    return coverage_of(axes)
+    parts = coverage_by_axis(inner, [size if is_kept else 1 for size, is_kept in outer])
+    if parts is None:
+        return None
+    # An axis that the middle array lacks has no parts, and stays as it is.
+    return coverage_of(a for axis, part in zip(outer, parts, strict=True) for a in part or [axis])
 
 
 def _is_plain_sum(node: Node) -> bool:

@@ -13,12 +13,7 @@ from jax_gradops._program.codegen.instructions import is_reduction
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Node, Value
 from jax_gradops._program.ir.patterns import Op, rule
-from jax_gradops._program.ir.views import (
-    Coverage,
-    before_reshapes,
-    coverage_of_sum,
-    is_kernel,
-)
+from jax_gradops._program.ir.views import Coverage, before_reshapes, coverage_of_sum, is_kernel
 from jax_gradops._program.schedule import regions, through_views
 
 # Enough for a volume that is doubled along each axis.
