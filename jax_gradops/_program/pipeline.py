@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from jax_gradops._dropin.translation import has_operations
@@ -23,7 +22,6 @@ from jax_gradops._program.rewrites import (
     float16,
     half_sums,
     inline,
-    jnp_pad,
     masks,
     nested,
     padding,
@@ -58,7 +56,7 @@ def rules(*own: Rule) -> Pass:
 
 # These only find out what XLA would make of the program.
 READING: dict[str, Pass] = {
-    "inline": partial(inline.open_calls, first=[jnp_pad.take_jnp_pad]),
+    "inline": inline.open_calls,
     "share": rules(sharing.drop_square_of_zero, sharing.share_duplicate),
     "masks": rules(*masks.RULES),
     "twins": mark_twins,

@@ -63,9 +63,8 @@ def _attentions_in(graph: Graph) -> Iterator[_Attention]:
         for output in terms.outputs:
             by_generation[generations[output.result.source]].append(output)
         with suppress(UnfitError):
-            groups = with_saved_rows(
-                terms.scores, [by_generation[n] for n in sorted(by_generation)]
-            )
+            in_order = [by_generation[n] for n in sorted(by_generation)]
+            groups = with_saved_rows(terms.scores, in_order)
             chains = [Chain(graph, terms.scores.sizes, own) for own in groups]
             nodes = {term.node for term in terms_in(terms.outputs) if term.node}
             products = {output.product for output in terms.outputs if output.product}

@@ -64,13 +64,11 @@ class Chain:
     def count_partial_bytes(self) -> int:
         """Of the products that XLA must add up along an axis of the batch."""
         results = [own.result for own in self.outputs if own.product]
-        parts = (
-            math.prod(
-                n for n, step in zip(self.sizes[:QUERIES], _steps(v), strict=False) if not step
-            )
-            for v in results
-        )
-        return sum(4 * n * v.source.size for n, v in zip(parts, results, strict=True) if n > 1)
+        return sum(4 * n * v.source.size for v in results if (n := self._count_parts(v)) > 1)
+
+    def _count_parts(self, result: View) -> int:
+        batch = zip(self.sizes[:QUERIES], _steps(result), strict=False)
+        return math.prod(size for size, step in batch if not step)
 
     def _is_divided(self) -> bool:
         """Whether each device has whole matrices of its own, and its part of their arrays."""
@@ -89,10 +87,9 @@ class Chain:
         build = Builder(self.graph, nodes[-1])
         read = [self._read(build, own) for own in self.operands.values()]
         written = [self._written(build, own) for own in self.outputs]
-        places: dict[Array, int] = {
-            own: i for i, own in enumerate([*self.operands, *range(len(written))])
-        }
-        places |= {term: len(read) + len(written) + n for term, n in self.inner.items()}
+        outer: list[Array] = [*self.operands, *range(len(written))]
+        places = {array: place for place, array in enumerate(outer)}
+        places |= {term: len(outer) + n for term, n in self.inner.items()}
         chain = ProductChain(
             batch=self.sizes[:QUERIES],
             rows=self.sizes[QUERIES],
@@ -108,14 +105,9 @@ class Chain:
         )
         operands, types = [own for own, _ in read], tuple(own for own, *_ in written)
         primitives.check(chain, operands, types)
-        params = {
-            "types": types,
-            "fused": tuple(n.primitive.name for n in nodes),
-            "shards": self.graph.shards,
-        }
-        made = build.node(
-            primitives.product_chain_p, types, *operands, chain=chain, **params
-        ).results
+        fused = tuple(node.primitive.name for node in nodes)
+        params = {"chain": chain, "types": types, "fused": fused, "shards": self.graph.shards}
+        made = build.node(primitives.product_chain_p, types, *operands, **params).results
         return build.made, {
             output.result.source: _finished(build, value, order, output.result)
             for output, value, (_, order, _) in zip(self.outputs, made, written, strict=True)
@@ -166,10 +158,8 @@ class Chain:
 def _finished(build: Builder, made: Value, order: list[int], wanted: View) -> Value:
     lying = _order_of(wanted)
     summed = [i for i, axis in enumerate(order) if axis not in lying]
-    if (
-        1 < (parts := math.prod(made.shape[i] for i in summed)) <= MOST_ROWS
-        and not build.graph.shards
-    ):
+    parts = math.prod(made.shape[i] for i in summed)
+    if 1 < parts <= MOST_ROWS and not build.graph.shards:
         shape = made.shape[len(summed) :]
         made = build.reshape(build.call(sum_of_rows, [made], parts), shape)
     elif summed:

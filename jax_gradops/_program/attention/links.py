@@ -38,11 +38,10 @@ class Links:
         terms = terms_in(outputs)
         for level in range(max(output.term.level for output in outputs) + 1):
             due = {i: own for i, own in enumerate(outputs) if own.term.level == level}
-            wanted: dict[Array, Term] = {
-                t: t for t in terms if t.level == level + 1 and t.is_reduction
-            }
+            reductions = [term for term in terms if term.level == level + 1 and term.is_reduction]
             factors = [own.term for own in due.values() if own.product]
-            wanted |= {t: t for t in (*_needed_later(terms, level, factors), *factors)}
+            stored = *reductions, *_needed_later(terms, level, factors), *factors
+            wanted: dict[Array, Term] = {term: term for term in stored}
             narrow: dict[Array, Term] = {}
             for i, own in due.items():
                 if not own.product:

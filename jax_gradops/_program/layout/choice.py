@@ -1,6 +1,7 @@
 """Finds the groups of nodes that pass channels-first images, and moves the channels of some."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from jax_gradops._backend import route
 from jax_gradops._backend.backends import CPU
@@ -37,15 +38,15 @@ class Group:
     forms: dict[Node, Form] = field(default_factory=dict)
     images: dict[Value, Channels] = field(default_factory=dict)
 
+    @cached_property
     def copies(self) -> list[Value]:
         """What XLA would have to transpose, other than where that undoes a transpose."""
         edges = []
         for image, channels in self.images.items():
             users = (image.producer, *image.readers)
             outside = (n for n in users if n not in self.forms or image not in self.forms[n].images)
-            if channels.is_moved_in(image) and not all(
-                moves_channels(node, image, channels) for node in outside
-            ):
+            cancel = (moves_channels(node, image, channels) for node in outside)
+            if channels.is_moved_in(image) and not all(cancel):
                 edges.append(image)
         return edges + [value for form in self.forms.values() for value in form.copied]
 
@@ -55,7 +56,7 @@ def move_channels_last(program: Graph) -> None:
         groups = [group for group in _find_groups(graph) if _may_move(graph, group)]
         chosen, spent = Group(), 0
         for group in (group for group in groups if gain_of(group) > 0):
-            added = sum(map(bytes_of, group.copies()))
+            added = sum(map(bytes_of, group.copies))
             if spent + added <= graph.analysis(Streaming).allowance:
                 chosen.forms |= group.forms
                 chosen.images |= group.images
@@ -96,9 +97,7 @@ def _find_groups(graph: Graph) -> list[Group]:
 
 def _may_move(graph: Graph, group: Group) -> bool:
     sizes = {image.size for image in group.images}
-    largest = max(
-        v.size for node in group.forms if is_kernel(node) for v in group.forms[node].images
-    )
+    largest = max(v.size for n, form in group.forms.items() if is_kernel(n) for v in form.images)
     is_network = max(sizes) <= _MOST_GROWTH * largest
     return is_network and sizes.isdisjoint(graph.analysis(_sizes_in_twin_sums))
 
@@ -116,7 +115,7 @@ def gain_of(group: Group) -> float:
     for node, form in group.forms.items():
         if form.call:
             gain += _time(route.call_of(to_equation(node))) - _time(form.call)
-    copied = sum(value.size for value in group.copies())
+    copied = sum(value.size for value in group.copies)
     return gain - _MARGIN * costs.xla_time({"transposes": copied}, THREADS)
 
 

@@ -73,9 +73,8 @@ class _Axes(NamedTuple):
 
     @property
     def channels(self) -> Channels:
-        return Channels(
-            *map(math.prod, (self.sizes[: self.first], self.sizes[self.first : self.end]))
-        )
+        examples, channels = self.sizes[: self.first], self.sizes[self.first : self.end]
+        return Channels(math.prod(examples), math.prod(channels))
 
     @property
     def moved_shape(self) -> list[int]:

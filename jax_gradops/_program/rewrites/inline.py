@@ -13,15 +13,15 @@ from jax_gradops._dropin.jaxprs import CONTROL_FLOW, unwrapped
 from jax_gradops._program.ir import jaxprs
 from jax_gradops._program.ir.builder import Builder
 from jax_gradops._program.ir.graph import Freedom, Graph, Node, Value
-from jax_gradops._program.ir.patterns import Op, Rule, rewrite, rule
+from jax_gradops._program.ir.patterns import Op, rewrite, rule
 from jax_gradops._program.ir.views import constant_of
 from jax_gradops._program.rewrites.explicit_mesh import keeps_types, make_automatic
+from jax_gradops._program.rewrites.jnp_pad import take_jnp_pad
 
 
-def open_calls(program: Graph, first: Sequence[Rule]) -> None:
-    """The rules `first` may replace a call as a whole."""
+def open_calls(program: Graph) -> None:
     for graph in program.with_bodies():
-        rewrite(graph, [*first, inline_call])
+        rewrite(graph, [take_jnp_pad, inline_call])
         # Rules leave opaque nodes alone, so those may keep their explicit types.
         is_converted = make_automatic(graph)
         if _has_plain_types([n for n in graph.nodes if not (is_converted and keeps_types(n))]):

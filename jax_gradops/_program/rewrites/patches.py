@@ -4,8 +4,6 @@ JAX writes it as a convolution with an identity matrix for weights. That takes m
 of the window, and multiplies an inf by zeros.
 """
 
-import math
-
 from jax_gradops._core.geometry import padded_shape
 from jax_gradops._dropin import registry
 from jax_gradops._dropin.translation import translate
@@ -93,7 +91,7 @@ def copy_patches(build: Builder, layer: Node) -> Value | None:
     if channels_first != options.channels_first:
         # Our convolution needs no transposed copy of the patches.
         is_large = bytes_of(layer.result if is_forward else value) > cost.FREE_BYTES
-        if is_large and math.prod(axis.taps for axis in options.window.axes) <= _FEW_TAPS:
+        if is_large and options.window.taps <= _FEW_TAPS:
             return None
         there, back = (0, 1, rank - 1, *range(2, rank - 1)), (0, 1, *range(3, rank), 2)
     copy = build.add(

@@ -34,9 +34,8 @@ def ahead_of_broadcast(build: Builder, transpose: Node, inner: Node, x: Value) -
     if is_reshape(inner):
         return None
     places = [_order(transpose).index(axis) for axis in inner.params["broadcast_dimensions"]]
-    return build.broadcast(
-        build.transpose(x, np.argsort(places)), transpose.result.shape, sorted(places)
-    )
+    ordered = build.transpose(x, np.argsort(places))
+    return build.broadcast(ordered, transpose.result.shape, sorted(places))
 
 
 @rule(Op("transpose", Op("dot_general", "a", "b", name="product")))
@@ -46,18 +45,12 @@ def into_product(
     """As JAX writes a dense layer's gradient. XLA would swap the factors too."""
     summed, batch = product.params["dimension_numbers"]
     is_plain = a.ndim == b.ndim == product.result.ndim == 2 and not batch[0]
-    if not is_plain or _order(transpose) != (1, 0) or len(product.result.readers) > 1:
+    is_private = len(product.result.readers) == 1
+    if not (is_plain and is_private) or _order(transpose) != (1, 0) or product.twins:
         return None
-    precision = product.params["precision"]
-    params = {
-        "dimension_numbers": (summed[::-1], batch),
-        "precision": precision and precision[::-1],
-    }
-    return (
-        None
-        if product.twins
-        else build.again(product, b, a, shape=transpose.result.shape, **params)
-    )
+    precision = product.params["precision"] and product.params["precision"][::-1]
+    params = {"dimension_numbers": (summed[::-1], batch), "precision": precision}
+    return build.again(product, b, a, shape=transpose.result.shape, **params)
 
 
 @rule(Op("transpose", "x"))
@@ -89,13 +82,11 @@ def past_sum(build: Builder, total: Node, inner: Node, x: Value) -> Value:
 )
 def past_elementwise(build: Builder, node: Node) -> Value | None:
     """If all of its whole operands are transposed alike. The other rules then cancel those."""
-    shape, makers = node.result.shape, [value.producer for value in node.operands]
-    sources = (
-        m.operands[0] if is_broadcast(m) else v for m, v in zip(makers, node.operands, strict=True)
-    )
-    whole = [
-        m for m, source in zip(makers, sources, strict=True) if source.size == node.result.size
-    ]
+    shape, whole = node.result.shape, []
+    for value in node.operands:
+        source = value.producer.operands[0] if is_broadcast(value.producer) else value
+        if source.size == node.result.size:
+            whole.append(value.producer)
     if not is_elementwise(node) or any(maker.kind != "transpose" for maker in whole):
         return None
     if len({tuple(a for a in _inverse(_order(m)) if shape[a] != 1) for m in whole}) != 1:

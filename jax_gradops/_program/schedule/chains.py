@@ -50,10 +50,8 @@ class Draft:
 
     @property
     def made(self) -> set[Value]:
-        loops = (link for link in self.links if isinstance(link, Loop))
-        return {layer.result for layer in self.layers} | {
-            m.result for o in loops for m in o.results
-        }
+        members = (own for link in self.links if isinstance(link, Loop) for own in link.results)
+        return {layer.result for layer in self.layers} | {member.result for member in members}
 
 
 def images_of(layer: Node) -> list[Value]:
@@ -227,13 +225,10 @@ def _boxes(links: Iterable[Node | Loop]) -> Iterator[tuple[Value, Sizes | None]]
 
 
 def _reads(links: Iterable[Node | Loop]) -> list[Value]:
-    return [
-        before_reshapes(value)
-        for link in links
-        for value in (
-            link.operands if isinstance(link, Node) else (r.source for r in link.operands)
-        )
-    ]
+    values: list[Value] = []
+    for link in links:
+        values += link.operands if isinstance(link, Node) else (r.source for r in link.operands)
+    return list(map(before_reshapes, values))
 
 
 def _are_ready(chain: Draft, links: list[Node | Loop], loops: Loops) -> bool:

@@ -62,17 +62,14 @@ def _added_bytes(loop: Loop, xla: Streaming) -> int:
     results = (m.result for m in loop.results if not _is_written(m.result, xla))
     box = loop.box()
     fits = (fit(own, box, is_sum) for own, is_sum in loop.arrays(loop.operands))
-    return sum(map(bytes_of, results)) + sum(
-        4 * math.prod(f.in_loop) for f in fits if not f.is_exact
-    )
+    misfits = sum(4 * math.prod(own.in_loop) for own in fits if not own.is_exact)
+    return sum(map(bytes_of, results)) + misfits
 
 
 def _time(loop: Loop) -> float:
     arrays = [read.source for read in loop.operands] + [member.result for member in loop.results]
-    box, partial = (
-        loop.box(),
-        (a for a in loop.arrays(loop.operands) if not all(has for _, has in a[0])),
-    )
+    box = loop.box()
+    partial = (a for a in loop.arrays(loop.operands) if not all(has for _, has in a[0]))
     functions = cost.FUNCTION * loop.elements * count_functions(loop.members)
     misfits = sum(cost.in_box(*array, box) for array in partial)
     return cost.CALL + cost.MOVE * _floats(arrays) + functions + misfits

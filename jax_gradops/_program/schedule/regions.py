@@ -111,9 +111,8 @@ def _can_be_divided(graph: Graph, member: Member) -> bool:
     lie_alike = depths.get(whole) == 1 and all(depths.get(v, 1) == 1 for v in member.whole_reads)
     # The devices' results could only be added.
     spans_devices = member.is_maximum and member.coverage and not member.coverage[0][1]
-    return (
-        lie_alike and not spans_devices and all(size % count_shards(graph) == 0 for size in sizes)
-    )
+    is_even = all(size % count_shards(graph) == 0 for size in sizes)
+    return lie_alike and is_even and not spans_devices
 
 
 def _member_for(node: Node, members: dict[Value, Member]) -> Member | None:
@@ -141,9 +140,8 @@ def _input(value: Value, shape: tuple[int, ...]) -> Read | int:
 
 def _join_regions(members: list[Member]) -> None:
     def whole_arrays(member: Member) -> list[Value]:
-        return member.whole_reads + (
-            [] if member.is_sum else [member.result, member.operation.result]
-        )
+        made = [] if member.is_sum else [member.result, member.operation.result]
+        return member.whole_reads + made
 
     touching = defaultdict(list)
     for member in members:

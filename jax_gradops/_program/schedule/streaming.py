@@ -113,9 +113,8 @@ class Streaming:
             elif node.effects or name.startswith(_UNFUSED) or list(jaxprs_in_params(node.params)):
                 self._stored.update(operands, node.results)
             elif name in _REDUCTIONS:
-                self._terms.update(
-                    from_loops.intersection(operands) if _is_in_library(node) else ()
-                )
+                if _is_in_library(node):
+                    self._terms.update(from_loops.intersection(operands))
             else:
                 size = bytes_of(node.result)
                 whole = (v for v in operands if v not in self._stored and bytes_of(v) >= size)
