@@ -9,12 +9,14 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
 from jax_gradops._core.options import Options
+
+OptionsT = TypeVar("OptionsT", bound=Options)
 
 
 class Role(enum.Enum):
@@ -158,11 +160,11 @@ class Spec:
 
 
 @dataclass(frozen=True)
-class Call:
+class Call(Generic[OptionsT]):
     """A call of a primitive, with the types of its arrays."""
 
     spec: Spec
-    options: Options
+    options: OptionsT
     operands: Sequence[Any]
     results: Sequence[Any]
     # How many devices XLA's partitioner may spread it over.

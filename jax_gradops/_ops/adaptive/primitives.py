@@ -5,44 +5,23 @@ The handlers read both spatial sizes from the arrays.
 
 from dataclasses import replace
 
-from jax_gradops._core.images import input_shape, output_shape
-from jax_gradops._core.spec import Operand, Result, Role, Spec, Target, int32
+from jax_gradops._core.images import DX, DY, X, Y, image_spec, output_shape
+from jax_gradops._core.spec import Result, Role, int32
 from jax_gradops._ops.adaptive import lax_route
 from jax_gradops._ops.unpool.primitives import unpool_grad
 from jax_gradops._primitives.definition import as_function, define
 from jax_gradops._primitives.derivatives import define_linear_pair, define_maximum
 
-_X = Operand("x", Role.PER_EXAMPLE)
-_Y = Result("y", Role.PER_EXAMPLE, output_shape)
-
-_MAX = Spec(
-    "adaptive_max_pool",
-    operands=(_X,),
-    results=(_Y,),
-    target=Target("gradops_adaptive_max_pool_v1"),
-    lax_route=lax_route.max_pool,
-)
+_MAX = image_spec("adaptive_max_pool", [X], Y, lax_route.max_pool)
 # The same handler, which finds the indices if it is given a result for them.
 _MAX_AND_INDICES = replace(
     _MAX,
     name="adaptive_max_pool_winners",
-    results=(_Y, Result("indices", Role.PER_EXAMPLE, output_shape, int32)),
+    results=(Y, Result("indices", Role.PER_EXAMPLE, output_shape, int32)),
     lax_route=lax_route.max_pool_indices,
 )
-_AVG = Spec(
-    "adaptive_avg_pool",
-    operands=(_X,),
-    results=(_Y,),
-    target=Target("gradops_adaptive_avg_pool_v1"),
-    lax_route=lax_route.avg_pool,
-)
-_AVG_GRAD = Spec(
-    "adaptive_avg_pool_grad",
-    operands=(Operand("dy", Role.PER_EXAMPLE),),
-    results=(Result("dx", Role.PER_EXAMPLE, input_shape),),
-    target=Target("gradops_adaptive_avg_pool_grad_v1"),
-    lax_route=lax_route.avg_pool_grad,
-)
+_AVG = image_spec("adaptive_avg_pool", [X], Y, lax_route.avg_pool)
+_AVG_GRAD = image_spec("adaptive_avg_pool_grad", [DY], DX, lax_route.avg_pool_grad)
 
 _max_p, _indices_p = define(_MAX), define(_MAX_AND_INDICES)
 _avg_p, _avg_grad_p = define(_AVG), define(_AVG_GRAD)

@@ -46,9 +46,8 @@ def _weight_grad(options: ConvOptions, shape: Any, x: Any, dy: Any) -> jax.Array
     return transpose(partial(_convolve, options, x), shape, dy)
 
 
-def _is_ordinary(call: Call) -> bool:
+def _is_ordinary(call: Call[ConvOptions]) -> bool:
     """Floats, nothing empty, and no padding that crops a window or fills one."""
-    assert isinstance(call.options, ConvOptions)
     for axis in call.options.window.axes:
         # Cropping the cells beyond the last window is the same as leaving them.
         outputs = (axis.size + axis.low + max(axis.high, 0) - axis.extent) // axis.stride + 1
@@ -66,20 +65,18 @@ def _each_problem(one_problem: _Route, *operands: jax.Array) -> jax.Array:
     return jax.vmap(one_problem, axes)(*arrays) if 0 in axes else one_problem(*arrays)[None]
 
 
-def _by_shards(run: _Route, call: Call, source: Any, w: Any, *bias: Any) -> jax.Array:
-    assert isinstance(call.options, ConvOptions)
+def _by_shards(run: _Route, call: Call[ConvOptions], source: Any, w: Any, *bias: Any) -> jax.Array:
     y = run(call, source, w)
     return _each_problem(partial(_add_bias, call.options), y, *bias) if bias else y
 
 
-def _weight_grad_by_shards(call: Call, x: jax.Array, dy: jax.Array) -> jax.Array:
+def _weight_grad_by_shards(call: Call[ConvOptions], x: jax.Array, dy: jax.Array) -> jax.Array:
     """The transpose of the mapped layer, which XLA splits. It gathers for the mapped transpose."""
-    assert isinstance(call.options, ConvOptions)
     layer = partial(jax.vmap(partial(_convolve, call.options)), x)
     return transpose(layer, call.results[0].shape, dy)
 
 
-def _route(one_problem: _Route, call: Call) -> _Route | None:
+def _route(one_problem: _Route, call: Call[ConvOptions]) -> _Route | None:
     if not _is_ordinary(call):
         return None
     if partition.applies_to(call):

@@ -20,16 +20,14 @@ from jax_gradops._ops.conv.options import ConvOptions
 _CUDNN_AXES = 3
 
 
-def forward(call: Call, x: jax.Array, w: jax.Array) -> jax.Array:
+def forward(call: Call[ConvOptions], x: jax.Array, w: jax.Array) -> jax.Array:
     options = call.options
-    assert isinstance(options, ConvOptions)
     padding = [(axis.low, max(axis.high, 0)) for axis in options.window.axes]
     return _convolve(call, x, w, weight_axes(options, "i", "go"), options.window.stride, padding)
 
 
-def input_grad(call: Call, dy: jax.Array, w: jax.Array) -> jax.Array:
+def input_grad(call: Call[ConvOptions], dy: jax.Array, w: jax.Array) -> jax.Array:
     options = call.options
-    assert isinstance(options, ConvOptions)
     window, axes = options.window, weight_axes(options, "o", "gi")
     w = lax.rev(w, [1 + place for place, axis in enumerate(axes) if axis.isdigit()])
     padding = [
@@ -45,7 +43,7 @@ def input_grad(call: Call, dy: jax.Array, w: jax.Array) -> jax.Array:
 
 
 def _convolve(
-    call: Call,
+    call: Call[ConvOptions],
     source: jax.Array,
     w: jax.Array,
     w_axes: Axes,
@@ -54,7 +52,6 @@ def _convolve(
 ) -> jax.Array:
     """In the names of axes, `d` counts the shards, and `i` and `o` are a group's channels."""
     options, problems = call.options, call.results[0].shape[0]
-    assert isinstance(options, ConvOptions)
     sizes = {"p": problems, "d": partition.count_shards(call), "g": options.groups}
     # XLA splits groups only by their outermost factor, and either an ensemble's members or its
     # batch may be sharded. So there the shards lie along one more spatial axis, if there is room.

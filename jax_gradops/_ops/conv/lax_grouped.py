@@ -17,17 +17,16 @@ from jax_gradops._core.spec import Call
 from jax_gradops._ops.conv.options import ConvOptions
 
 
-def forward(call: Call) -> Callable[..., jax.Array] | None:
+def forward(call: Call[ConvOptions]) -> Callable[..., jax.Array] | None:
     return partial(_convolve, call, is_forward=True) if xla_would_gather(call) else None
 
 
-def input_grad(call: Call) -> Callable[..., jax.Array] | None:
+def input_grad(call: Call[ConvOptions]) -> Callable[..., jax.Array] | None:
     return partial(_convolve, call, is_forward=False) if xla_would_gather(call) else None
 
 
-def xla_would_gather(call: Call) -> bool:
+def xla_would_gather(call: Call[ConvOptions]) -> bool:
     options = call.options
-    assert isinstance(options, ConvOptions)
     source, w, *_ = call.operands
     # Problems become groups too, unless they share an operand.
     grouped = options.groups > 1 or (source.shape[0] > 1 and w.shape[0] > 1)
@@ -36,11 +35,15 @@ def xla_would_gather(call: Call) -> bool:
 
 
 def _convolve(
-    call: Call, source: jax.Array, w: jax.Array, bias: jax.Array | None = None, *, is_forward: bool
+    call: Call[ConvOptions],
+    source: jax.Array,
+    w: jax.Array,
+    bias: jax.Array | None = None,
+    *,
+    is_forward: bool,
 ) -> jax.Array:
     """The forward pass or the input gradient."""
     options, (result,) = call.options, call.results
-    assert isinstance(options, ConvOptions)
     window, groups = options.window, options.groups
     by_tap = widen(w).reshape(w.shape[0], window.taps, w.shape[-2], groups, -1)
     zeros = jnp.zeros_like(widen(source), shape=result.shape)

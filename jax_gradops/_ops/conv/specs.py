@@ -62,8 +62,7 @@ def _cpu_attributes(options: ConvOptions) -> Attributes:
     return {"winograd": winograd} | {name: value for name, value in optional.items() if value}
 
 
-def _stand_in(call: Call, axis: int, size: Any, number: int) -> int:
-    assert isinstance(call.options, ConvOptions)
+def _stand_in(call: Call[ConvOptions], axis: int, size: Any, number: int) -> int:
     return keeping_multiples(size, call.options.groups, number)
 
 

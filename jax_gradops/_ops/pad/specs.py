@@ -23,9 +23,8 @@ def attributes(options: PadOptions) -> Attributes:
     return {"padding_low": options.low, "padding_high": options.high}
 
 
-def stand_in(call: Call, axis: int, size: Any, number: int) -> int:
+def stand_in(call: Call[PadOptions], axis: int, size: Any, number: int) -> int:
     """The result is longer than the operand by the widths, and neither may be negative."""
-    assert isinstance(call.options, PadOptions)
     if axis == 0:
         return number
     widths = call.options.low[axis - 1] + call.options.high[axis - 1]

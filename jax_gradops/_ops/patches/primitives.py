@@ -32,8 +32,7 @@ def _attributes(options: PatchOptions) -> Attributes:
     return window_attributes(options) | {"channels_first": options.channels_first}
 
 
-def _stand_in(call: Call, axis: int, size: Any, number: int) -> int:
-    assert isinstance(call.options, PatchOptions)
+def _stand_in(call: Call[PatchOptions], axis: int, size: Any, number: int) -> int:
     return keeping_multiples(size, call.options.window.taps, number)
 
 

@@ -1,12 +1,21 @@
 """The pools. An average pool is a linear pair, and so is a max pool once it has its winners."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from jax_gradops._core.images import input_shape, output_shape, window_attributes
+from jax_gradops._core.images import (
+    DX,
+    DY,
+    X,
+    Y,
+    image_spec,
+    output_shape,
+    window_attributes,
+)
 from jax_gradops._core.options import WindowOptions
-from jax_gradops._core.spec import Attributes, Operand, Result, Role, Spec, Target
+from jax_gradops._core.spec import Attributes, Operand, Result, Role
 from jax_gradops._ops.pool import lax_route
 from jax_gradops._ops.pool.options import AvgPoolOptions
 from jax_gradops._ops.pool.winners import no_winner
@@ -24,54 +33,22 @@ def _avg_attributes(options: AvgPoolOptions) -> Attributes:
     return {**window_attributes(options), **rule}
 
 
-_X = Operand("x", Role.PER_EXAMPLE)
-_DY = Operand("dy", Role.PER_EXAMPLE)
 _WINNERS = Operand("winners", Role.PER_EXAMPLE, _winners_dtype)
-_Y = Result("y", Role.PER_EXAMPLE, output_shape)
-_DX = Result("dx", Role.PER_EXAMPLE, input_shape)
+_max_spec = partial(image_spec, attributes=window_attributes)
+_avg_spec = partial(image_spec, attributes=_avg_attributes)
 
-_MAX = Spec(
-    "max_pool",
-    operands=(_X,),
-    results=(_Y,),
-    target=Target("gradops_max_pool_v1", window_attributes),
-    lax_route=lax_route.max_pool,
-)
+_MAX = _max_spec("max_pool", [X], Y, lax_route.max_pool)
 # The same handler, which finds the winners if it is given a result for them.
 _MAX_AND_WINNERS = replace(
     _MAX,
     name="max_pool_winners",
-    results=(_Y, Result("winners", Role.PER_EXAMPLE, output_shape, _winners_dtype)),
+    results=(Y, Result("winners", Role.PER_EXAMPLE, output_shape, _winners_dtype)),
     lax_route=lax_route.max_pool_winners,
 )
-_GATHER = Spec(
-    "max_pool_gather",
-    operands=(_X, _WINNERS),
-    results=(_Y,),
-    target=Target("gradops_max_pool_gather_v1", window_attributes),
-    lax_route=lax_route.max_pool_gather,
-)
-_SCATTER = Spec(
-    "max_pool_scatter",
-    operands=(_DY, _WINNERS),
-    results=(_DX,),
-    target=Target("gradops_max_pool_scatter_v1", window_attributes),
-    lax_route=lax_route.max_pool_scatter,
-)
-_AVG = Spec(
-    "avg_pool",
-    operands=(_X,),
-    results=(_Y,),
-    target=Target("gradops_avg_pool_v1", _avg_attributes),
-    lax_route=lax_route.avg_pool,
-)
-_AVG_GRAD = Spec(
-    "avg_pool_grad",
-    operands=(_DY,),
-    results=(_DX,),
-    target=Target("gradops_avg_pool_grad_v1", _avg_attributes),
-    lax_route=lax_route.avg_pool_grad,
-)
+_GATHER = _max_spec("max_pool_gather", [X, _WINNERS], Y, lax_route.max_pool_gather)
+_SCATTER = _max_spec("max_pool_scatter", [DY, _WINNERS], DX, lax_route.max_pool_scatter)
+_AVG = _avg_spec("avg_pool", [X], Y, lax_route.avg_pool)
+_AVG_GRAD = _avg_spec("avg_pool_grad", [DY], DX, lax_route.avg_pool_grad)
 
 _max_p, _winners_p = define(_MAX), define(_MAX_AND_WINNERS)
 _gather_p, _scatter_p = define(_GATHER), define(_SCATTER)

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from jax.interpreters import ad
 
-from jax_gradops._core.spec import Attributes, Operand, Result, Role, Spec, Target
+from jax_gradops._core.images import X, Y, image_spec
+from jax_gradops._core.spec import Attributes
 from jax_gradops._ops.resize import lax_route
 from jax_gradops._ops.resize.taps import TapOptions
 from jax_gradops._primitives.definition import as_function, define
@@ -24,15 +25,7 @@ def _transpose(dy: Any, x: Any, *, options: TapOptions) -> list[Any]:
     return [resize_p.bind(dy, options=options.transposed)]
 
 
-resize_p = define(
-    Spec(
-        "resize",
-        operands=(Operand("x", Role.PER_EXAMPLE),),
-        results=(Result("y", Role.PER_EXAMPLE, lambda own, x: (*own.output_size, x.shape[-1])),),
-        target=Target("gradops_resize_v1", _attributes),
-        lax_route=lax_route.resize,
-    )
-)
+resize_p = define(image_spec("resize", [X], Y, lax_route.resize, attributes=_attributes))
 ad.deflinear2(resize_p, _transpose)
 resize = as_function(resize_p)
 
