@@ -9,14 +9,13 @@ from typing import Any
 
 import jax
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
-from jax.interpreters import partial_eval
 
 from jax_gradops._backend import route
 from jax_gradops._backend.ffi import PREFIX
 from jax_gradops._core.switches import taking_over
 from jax_gradops._dropin import registry
 from jax_gradops._dropin.equation import Equation
-from jax_gradops._dropin.jaxprs import CONTROL_FLOW, unwrapped
+from jax_gradops._dropin.jaxprs import CONTROL_FLOW, unwrapped, without_unused
 from jax_gradops._dropin.translation import choose, equations_of
 from jax_gradops._ops.loop.primitives import fused_loop_p
 from jax_gradops._ops.product_chain.primitives import product_chain_p
@@ -144,7 +143,7 @@ def _explain(
     jaxpr = unwrapped(closed)
     if platform == "cpu" and not route.is_cuda(platform) and is_fusing():
         # The lowering never sees unused operations.
-        used, _ = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)
+        used = without_unused(jaxpr, keeps_inputs=True)
         shardings = [getattr(array, "sharding", None) for array in data.values()]
         devices = (own.num_devices for own in shardings if own)
         count = max(jax.sharding.get_abstract_mesh().size, 1, *devices)
@@ -179,22 +178,15 @@ def _steps(equation: JaxprEqn, in_control_flow: bool, platform: str) -> Iterator
     elif kernel := _FUSING.get(equation.primitive):
         yield replace(_step(equation, kernel=kernel), fused=equation.params["fused"])
     elif equation.primitive in registry.ENTRIES or equation.primitive in registry.DECLINED:
-        typed = Equation.from_jaxpr(equation)
-        placed = replace(typed, in_control_flow=in_control_flow)
-        yield from _lax_steps(equation, placed, platform)
+        typed = Equation.from_jaxpr(equation, in_control_flow=in_control_flow)
+        yield from _lax_steps(equation, typed, platform)
 
 
 def _step(equation: JaxprEqn, kernel: str | None = None, reason: str | None = None) -> Step:
     operands: list[Any] = [variable.aval for variable in equation.invars]
     name, shapes = equation.primitive.name.removeprefix(PREFIX), tuple(a.shape for a in operands)
-    return Step(
-        name,
-        (operands or [equation.outvars[0].aval])[0].dtype.name,
-        shapes,
-        "native" if kernel else "xla",
-        kernel,
-        reason,
-    )
+    dtype = (operands or [equation.outvars[0].aval])[0].dtype.name
+    return Step(name, dtype, shapes, "native" if kernel else "xla", kernel, reason)
 
 
 def _own_step(equation: JaxprEqn, platform: str) -> Step:

@@ -45,17 +45,13 @@ def equations_of(program: Program) -> Iterator[Equation]:
     with jax.enable_x64(program.dtype == "float64"):
         types = [jax.ShapeDtypeStruct(shape, program.dtype) for shape in program.shapes]
         jaxpr = jax.make_jaxpr(partial(program.function, lax))(*types)
-    for step, in_control_flow in equations_in(jaxpr):
+    for step, in_loop in equations_in(jaxpr):
         takeover = registry.ENTRIES.get(step.primitive)
         if not isinstance(takeover, registry.Takeover):
             continue
         # A pool's route is chosen for it and its gradient together.
         differentiated = step.primitive in REDUCTIONS and program.name.endswith("gradient")
-        equation = replace(
-            Equation.from_jaxpr(step),
-            differentiated=differentiated,
-            in_control_flow=in_control_flow,
-        )
+        equation = Equation.from_jaxpr(step, differentiated=differentiated, in_control_flow=in_loop)
         own = translate(takeover, equation)
         if not (isinstance(own, str) or own.required or own.slower):
             yield equation

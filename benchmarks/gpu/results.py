@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-from jax.interpreters import partial_eval
 
 from benchmarks.case import CHANNELS_LAST, Case, Function
 from benchmarks.contenders import OURS, OURS_APART, STOCK, TORCH
@@ -16,7 +15,7 @@ from benchmarks.measure import Measurement
 from jax_gradops._backend import route
 from jax_gradops._backend.cuda_defaults import kind_of, read_times
 from jax_gradops._core.spec import Call
-from jax_gradops._dropin.jaxprs import equations_in, unwrapped
+from jax_gradops._dropin.jaxprs import equations_in, without_unused
 
 
 def kinds_of(function: Function, case: Case, layout: str) -> list[str]:
@@ -33,8 +32,7 @@ def kinds_of(function: Function, case: Case, layout: str) -> list[str]:
 
 
 def _calls(platform: str, function: Function, types: Any) -> Iterator[Call]:
-    jaxpr = unwrapped(jax.make_jaxpr(function)(*types))
-    for equation, _ in equations_in(partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0]):
+    for equation, _ in equations_in(without_unused(jax.make_jaxpr(function)(*types))):
         if equation.primitive in route.SPECS or equation.primitive in route.WITH_PARTS:
             call = route.call_of(equation)
             if call.spec.has_parts and not route.takes_whole(platform, call):

@@ -50,9 +50,9 @@ class Equation:
         return Equation(primitive, tuple(types), result, tuple(params.items()))
 
     @staticmethod
-    def from_jaxpr(equation: JaxprEqn) -> "Equation":
-        operands, result = tuple(atom.aval for atom in equation.invars), equation.outvars[0].aval
-        return Equation(equation.primitive, operands, result, tuple(equation.params.items()))
+    def from_jaxpr(step: JaxprEqn, **context: bool) -> "Equation":
+        operands, result = tuple(atom.aval for atom in step.invars), step.outvars[0].aval
+        return Equation(step.primitive, operands, result, tuple(step.params.items()), **context)
 
     @cached_property
     def params(self) -> dict[str, Any]:

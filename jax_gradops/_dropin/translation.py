@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 from jax.extend.core import JaxprEqn, primitives
-from jax.interpreters import partial_eval
 
 from jax_gradops._backend import cuda_defaults, route
 from jax_gradops._core import jax_internals
@@ -14,7 +13,7 @@ from jax_gradops._core.meshes import call_on_mesh
 from jax_gradops._core.options import Options
 from jax_gradops._dropin import registry, thresholds
 from jax_gradops._dropin.equation import Equation, Replacement, Translation
-from jax_gradops._dropin.jaxprs import Equations, equations_in, unwrapped
+from jax_gradops._dropin.jaxprs import Equations, equations_in, without_unused
 from jax_gradops._dropin.vocabulary import is_understood
 
 _UNKNOWN = "it has a parameter that this release of jax_gradops does not know"
@@ -28,9 +27,8 @@ def translate(takeover: registry.Takeover, equation: Equation) -> Translation | 
         return _UNKNOWN
     result = equation.result
     for array in (*equation.operands, result):
-        is_split = (
-            takeover.takes_complex and array.dtype == result.dtype and array.dtype.kind == "c"
-        )
+        is_complex = array.dtype == result.dtype and array.dtype.kind == "c"
+        is_split = takeover.takes_complex and is_complex
         if reason := not is_split and route.dtype_obstacle(array.dtype, Options(None)):
             return reason
         if 0 in array.shape:
@@ -111,9 +109,8 @@ def _gradient_steps(
         return pull_back(jax.numpy.zeros_like(y))
 
     with route.expecting(platform):
-        jaxpr = unwrapped(jax.make_jaxpr(gradients)(*_plain(types)))
-    used, _ = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
-    return [step for step, _ in equations_in(used)]
+        jaxpr = jax.make_jaxpr(gradients)(*_plain(types))
+    return [step for step, _ in equations_in(without_unused(jaxpr))]
 
 
 def timed_steps(translation: Translation, equation: Equation) -> list[JaxprEqn]:

@@ -9,11 +9,10 @@ import numpy as np
 from jax.extend.core import Literal, Primitive, Var, primitives
 
 from jax_gradops._core.meshes import retyped
-from jax_gradops._dropin.jaxprs import unwrapped
 from jax_gradops._ops.loop.code import Attributes
 from jax_gradops._ops.loop.primitives import fused_loop_p
 from jax_gradops._program.ir.graph import Graph, Node, Value
-from jax_gradops._program.ir.jaxprs import constants_of, evaluate, kind_of, node_of
+from jax_gradops._program.ir.jaxprs import evaluate_call, kind_of, node_of
 
 
 class Builder:
@@ -94,7 +93,7 @@ class Builder:
             node.equation, node.twins = self.like.equation, self.like.twins
             return node.results
 
-        return evaluate(unwrapped(closed), [*constants_of(closed), *operands], add)
+        return evaluate_call(closed, operands, add)
 
     def reshape(self, value: Value, shape: Sequence[int]) -> Value:
         if value.shape == (shape := tuple(shape)):

@@ -8,7 +8,7 @@ from jax.extend.core import Literal, Primitive, Var, no_effects, primitives
 
 from jax_gradops._backend.ffi import PREFIX
 from jax_gradops._core.jax_internals import is_annotated
-from jax_gradops._dropin.jaxprs import unwrapped, with_equations
+from jax_gradops._dropin.jaxprs import evaluate, unwrapped, with_equations
 from jax_gradops._dropin.vocabulary import is_understood
 from jax_gradops._program.ir.graph import OPAQUE, RETURN, Graph, Node, Value, remove_unused
 
@@ -52,23 +52,13 @@ def node_of(equation: Any, operands: list[Value], results: Sequence[Any]) -> Nod
     return Node(kind, operands, values, primitive, params, equation.effects, equation)
 
 
-def evaluate(
-    jaxpr: Any, given: Sequence[Value], run: Callable[[Any, list[Value]], Sequence[Value]]
+def evaluate_call(
+    closed: Any, operands: Sequence[Value], run: Callable[[Any, list[Value]], Sequence[Value]]
 ) -> list[Value]:
-    """The outputs, if `run` gives each equation's results. `given` are the constants and inputs."""
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
-
-    def read(atoms: Sequence[Any]) -> list[Value]:
-        return [Value(atom) if isinstance(atom, Literal) else values[atom] for atom in atoms]
-
-    for equation in jaxpr.eqns:
-        values.update(zip(equation.outvars, run(equation, read(equation.invars)), strict=True))
-    return read(jaxpr.outvars)
-
-
-def constants_of(closed: Any) -> list[Value]:
-    variables = enumerate(unwrapped(closed).constvars)
-    return [Value(Literal(closed.consts[place], own.aval)) for place, own in variables]
+    """Its results, if `run` gives each equation's. Its constants become literals."""
+    jaxpr = unwrapped(closed)
+    constants = [Literal(closed.consts[i], own.aval) for i, own in enumerate(jaxpr.constvars)]
+    return evaluate(jaxpr, [*map(Value, constants), *operands], run, Value)
 
 
 def to_graph(closed: Any) -> Graph:
@@ -80,7 +70,7 @@ def to_graph(closed: Any) -> Graph:
         return nodes[-1].results
 
     inputs = list(map(Value, jaxpr.invars))
-    end = Node(RETURN, evaluate(jaxpr, [*map(Value, jaxpr.constvars), *inputs], add))
+    end = Node(RETURN, evaluate(jaxpr, [*map(Value, jaxpr.constvars), *inputs], add, Value))
     remove_unused(nodes)
     return Graph(closed, inputs, [node for node in nodes if not node.is_removed], end)
 

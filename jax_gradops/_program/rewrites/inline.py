@@ -55,7 +55,7 @@ def write_out(build: Builder, call: Node, closed: Any, operands: Sequence[Value]
         build.made.append(jaxprs.node_of(equation.replace(source_info=source), operands, results))
         return build.made[-1].results
 
-    return jaxprs.evaluate(unwrapped(closed), [*jaxprs.constants_of(closed), *operands], copy)
+    return jaxprs.evaluate_call(closed, operands, copy)
 
 
 def _body_that_runs_once(call: Node) -> Any:
