@@ -3,10 +3,11 @@
 import os
 import shlex
 import subprocess
-import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+
+from jax_gradops._backend.thread_pool import count_cores
 
 PROBE_SOURCE = Path(__file__).with_name("probe.cc")
 # A noisy spell can outlast one run of the probe, and would flatter every layer.
@@ -26,7 +27,7 @@ class Limits:
 
 
 def measure_limits() -> Limits:
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = count_cores()
     compiler = shlex.split(os.environ.get("CXX", "c++"))
     flags = ["-std=c++17", "-O3", "-ffp-contract=fast", "-pthread"]
     with tempfile.TemporaryDirectory() as directory:

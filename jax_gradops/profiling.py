@@ -156,15 +156,10 @@ def _cells(row: Timing) -> tuple[str, ...]:
         rate = f"{row.gflops:.0f} GFLOP/s"
     operation = _operation(row.operation, row.kernel) + f" ({row.calls})" * (row.calls > 1)
     dtype = "" if row.dtype == "float32" else row.dtype.replace("float", "f")
-    return (
-        *(f"{row.ms:.2f}", f"{row.share:.1%}", row.layer.replace("\n", " ")),
-        *(
-            _PASSES[row.direction],
-            operation,
-            row.category.partition(" ")[0] if row.route == "xla" else "",
-        ),
-        *(f"{dtype} {tables.shape_text(row.shape)}".strip(), rate),
-    )
+    array = f"{dtype} {tables.shape_text(row.shape)}".strip()
+    layer, direction = row.layer.replace("\n", " "), _PASSES[row.direction]
+    category = row.category.partition(" ")[0] if row.route == "xla" else ""
+    return f"{row.ms:.2f}", f"{row.share:.1%}", layer, direction, operation, category, array, rate
 
 
 def _operation(name: str, kernel: str | None) -> str:

@@ -80,10 +80,8 @@ def resize_backward(
     if not arguments.spelled_rank(layout) and len(shape) == dy.ndim == rank + 2 <= 4:
         axis = int(form.channels_first)
         form = Layout(form.channels_first, rank + (shape[axis] != dy.shape[axis]))
-    (batch, size, channels), outputs = (
-        form.split("x_shape", shape),
-        form.split("dy", dy.shape).spatial,
-    )
+    batch, size, channels = form.split("x_shape", shape)
+    outputs = form.split("dy", dy.shape).spatial
     form.check_dy(dy.shape, Parts(batch, outputs, channels))
     options = _options(_parse_method(method), size, outputs, implementation)
     return _run(primitives.resize_grad, form, options, dy.astype(inexact_dtype(dy)))

@@ -87,8 +87,7 @@ def _run(
 ) -> jax.Array:
     places = form.to_images(indices)
     if keeps_last:
-        places = last_of_duplicates(flatten_spatial(places), math.prod(options.input_size)).reshape(
-            places.shape
-        )
+        last = last_of_duplicates(flatten_spatial(places), math.prod(options.input_size))
+        places = last.reshape(places.shape)
     result = scatter(options, form.to_images(strong(y)), places)
     return form.from_images(result, y)

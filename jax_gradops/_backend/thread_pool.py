@@ -12,5 +12,9 @@ def count_threads() -> int:
     for name in ("PJRT_NPROC", "NPROC"):
         if (text := os.environ.get(name, "").strip()).isdecimal():
             return min(max(int(text), 1), _MOST_THREADS)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_THREADS)
+    return min(count_cores(), _MOST_THREADS)
+
+
+def count_cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

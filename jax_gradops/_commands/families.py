@@ -84,9 +84,8 @@ def _pad(mode: str) -> Case:
 
 def _unpool() -> Case:
     shape = (_BATCH, _SIZE // 2, _SIZE // 2, _CHANNELS)
-    row, column = 2 * np.indices(shape)[1:3] + np.random.default_rng(0).integers(
-        2, size=(2, *shape)
-    )
+    within_window = np.random.default_rng(0).integers(2, size=(2, *shape))
+    row, column = 2 * np.indices(shape)[1:3] + within_window
     indices = (row * _SIZE + column).astype(np.int32)
     run = partial(max_unpool, indices=indices, output_size=_SIZE)
     expected = partial(reference.unpool, indices=indices, size=_SIZE)

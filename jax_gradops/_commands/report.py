@@ -13,6 +13,7 @@ import numpy as np
 
 from jax_gradops._backend.backends import Cuda
 from jax_gradops._backend.native import HOW_TO_BUILD_CUDA, cpu, cuda
+from jax_gradops._backend.thread_pool import count_cores
 from jax_gradops._version import __version__
 
 # Those that change what runs. Others may hold addresses or secrets, and reports are made public.
@@ -29,13 +30,12 @@ def installation() -> list[str]:
 
 def machine() -> list[str]:
     device = jax.local_devices()[0]
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     runtime = "" if device.platform == "cpu" else f", {device.client.platform_version}"
     settings = [f"{name}={os.environ[name]!r}" for name in _SETTINGS if os.environ.get(name)]
     return [
         f"Python {platform.python_version()}, jaxlib {jaxlib.__version__}, NumPy {np.__version__}",
         f"system: {platform.platform()}",
-        f"processor: {_processor()}, {cores} cores available",
+        f"processor: {_processor()}, {count_cores()} cores available",
         " ".join(f"device: {device.device_kind}{runtime}".split()),
         f"settings: {' '.join(settings) or 'none'}",
     ]

@@ -6,19 +6,10 @@ from typing import NamedTuple
 
 from jax_gradops._backend.ffi import PREFIX
 
+_COLLECTIVES = ("all-reduce", "all-gather", "all-to-all", "reduce-scatter", "collective-permute")
 # An instruction of XLA's, fused or not, is of the first kind that has one of its opcodes.
 _KINDS_BY_OPCODES = {
-    "communication": {
-        f"{name}{part}"
-        for name in (
-            "all-reduce",
-            "all-gather",
-            "all-to-all",
-            "reduce-scatter",
-            "collective-permute",
-        )
-        for part in ("", "-start", "-done")
-    },
+    "communication": {name + part for name in _COLLECTIVES for part in ("", "-start", "-done")},
     "convolutions": {"convolution"},
     "matrix products": {"dot"},
     "reductions": {"reduce", "reduce-window", "select-and-scatter"},

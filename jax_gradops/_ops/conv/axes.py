@@ -11,14 +11,14 @@ from jax_gradops._ops.conv.options import ConvOptions
 Axes = Sequence[str]
 
 
-def activation_axes(options: ConvOptions, batch: str, channels: str) -> list[str]:
-    """Those of one problem. The spatial axes are digits."""
-    spatial = map(str, range(options.window.rank))
+def activation_axes(options: ConvOptions, batch: str, channels: str, order: Axes = ()) -> list[str]:
+    """Those of one problem. The spatial axes are digits, which count up unless in this `order`."""
+    spatial = order or map(str, range(options.window.rank))
     return [batch, channels, *spatial] if options.channels_first else [batch, *spatial, channels]
 
 
-def weight_axes(options: ConvOptions, inputs: str, filters: str) -> list[str]:
-    spatial = map(str, range(options.window.rank))
+def weight_axes(options: ConvOptions, inputs: str, filters: str, order: Axes = ()) -> list[str]:
+    spatial = order or map(str, range(options.window.rank))
     return [filters, inputs, *spatial] if options.filters_first else [*spatial, inputs, filters]
 
 

@@ -51,9 +51,8 @@ def _is_ordinary(call: Call[ConvOptions]) -> bool:
     for axis in call.options.window.axes:
         # Cropping the cells beyond the last window is the same as leaving them.
         outputs = (axis.size + axis.low + max(axis.high, 0) - axis.extent) // axis.stride + 1
-        if not (
-            0 <= axis.low < axis.extent and axis.high < axis.extent and outputs == axis.outputs
-        ):
+        is_narrow = 0 <= axis.low < axis.extent and axis.high < axis.extent
+        if not (is_narrow and outputs == axis.outputs):
             return False
     arrays = (*call.operands, *call.results)
     return jnp.issubdtype(arrays[0].dtype, jnp.floating) and all(0 not in a.shape for a in arrays)

@@ -123,10 +123,8 @@ _TANGENT = replace(
 )
 _tangent_p = define(_TANGENT)
 define_by_parts(_tangent_p, _TANGENT)
-_jvp_by_terms, _transpose_by_terms = (
-    ad.primitive_jvps[forward_p],
-    ad.primitive_transposes[_tangent_p],
-)
+_jvp_by_terms = ad.primitive_jvps[forward_p]
+_transpose_by_terms = ad.primitive_transposes[_tangent_p]
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, options: ConvOptions) -> Any:

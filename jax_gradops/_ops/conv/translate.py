@@ -30,7 +30,7 @@ from jax_gradops._dropin.equation import (
     beyond_limits,
     sharded_axes,
 )
-from jax_gradops._ops.conv.axes import Axes, rearrange
+from jax_gradops._ops.conv.axes import Axes, activation_axes, rearrange, weight_axes
 from jax_gradops._ops.conv.options import ConvOptions
 from jax_gradops._ops.conv.primitives import conv_forward, conv_input_grad, conv_weight_grad
 
@@ -138,14 +138,12 @@ def _choose_reading(numbers: lax.ConvDimensionNumbers, lax_axes: Sequence[_LaxAx
     (batch, feature, *_), (_, inputs, *_), _ = numbers
     dilated = any(s.lhs_dilation > 1 for s in lax_axes)
     sums_over_leading_axes = feature == inputs == 0
-    window_outgrows_result = math.prod(s.rhs for s in lax_axes) > math.prod(
-        s.result for s in lax_axes
-    )
-    if sums_over_leading_axes or (batch != 0 and window_outgrows_result):
+    taps, outputs = math.prod(s.rhs for s in lax_axes), math.prod(s.result for s in lax_axes)
+    if sums_over_leading_axes or (batch != 0 and taps > outputs):
         can_transpose = dilated and all(s.rhs_dilation == 1 or s.rhs == 1 for s in lax_axes)
         return _TRANSPOSED_WEIGHT_GRAD if can_transpose else _WEIGHT_GRAD
     # Where a forward pass would mostly multiply padding, an input gradient does not.
-    mostly_padding = math.prod(s.result for s in lax_axes) >= 2 * math.prod(s.lhs for s in lax_axes)
+    mostly_padding = outputs >= 2 * math.prod(s.lhs for s in lax_axes)
     looks_transposed = dilated or mostly_padding or has_swapped_weights(numbers)
     if looks_transposed and all(s.stride == 1 for s in lax_axes):
         return _INPUT_GRAD
@@ -177,18 +175,11 @@ def _leads(factor: str, axes: Axes) -> bool:
 
 
 def _our_axes(reading: _Reading, options: ConvOptions, spatial: Axes) -> dict[str, Axes]:
-    factors = reading.factors
-
-    def activations(channels: str) -> Axes:
-        rest = [channels, *spatial] if options.channels_first else [*spatial, channels]
-        return [factors.problems, factors.examples, *rest]
-
-    inputs, filters = factors.inputs, factors.groups + factors.filters
-    weights = [filters, inputs, *spatial] if options.filters_first else [*spatial, inputs, filters]
+    problems, examples, groups, inputs, filters = reading.factors
     return {
-        reading.x: activations(factors.groups + inputs),
-        reading.y: activations(filters),
-        reading.w: [factors.problems, *weights],
+        reading.x: [problems, *activation_axes(options, examples, groups + inputs, spatial)],
+        reading.y: [problems, *activation_axes(options, examples, groups + filters, spatial)],
+        reading.w: [problems, *weight_axes(options, inputs, groups + filters, spatial)],
     }
 
 
@@ -237,11 +228,9 @@ class _Pass:
             if name in arrays
         ]
         if single:
-            result = lax.squeeze(
-                reading.run(self.options, *(lax.expand_dims(a, [0]) for a in operands)), [0]
-            )
-        else:
-            result = reading.run(self.options, *operands)
+            operands = [lax.expand_dims(operand, [0]) for operand in operands]
+        result = reading.run(self.options, *operands)
+        result = lax.squeeze(result, [0]) if single else result
         return self._move("result", result, ours["result"], self.theirs["result"])
 
 

@@ -110,9 +110,8 @@ class Registers:
 
     def moved(self, pointer: Pointer, offset: int | str) -> Pointer:
         name, element = pointer
-        return Pointer(
-            self.emit(f"getelementptr {element}, {element}* {name}, i64 {offset}"), element
-        )
+        address = self.emit(f"getelementptr {element}, {element}* {name}, i64 {offset}")
+        return Pointer(address, element)
 
     def _address(self, pointer: Pointer, offset: int, pointee: str) -> str:
         name, element = self.moved(pointer, offset)
@@ -188,16 +187,15 @@ class Registers:
 
     def widened(self, stored: Register, dtype: str) -> Register:
         if dtype == "bool":
-            return self.apply(
-                "icmp ne", "i8", stored, Register("zeroinitializer", "i8"), gives="i1"
-            )
+            zero = Register("zeroinitializer", "i8")
+            return self.apply("icmp ne", "i8", stored, zero, gives="i1")
         if dtype == "bfloat16":
             return self.compute("shift_left", self.cast("zext", stored, "i32"), self.integer(16))
         if dtype == "float16" and self.target.has_float16:
             return self.cast("fpext", self.cast("bitcast", stored, "half"), "float")
-        return (
-            _widen_float16(self, self.cast("zext", stored, "i32")) if dtype == "float16" else stored
-        )
+        if dtype == "float16":
+            return _widen_float16(self, self.cast("zext", stored, "i32"))
+        return stored
 
     def narrowed(self, value: Register, dtype: str) -> Register:
         """A bfloat16 is rounded already."""
@@ -208,9 +206,9 @@ class Registers:
         value = self.viewed(value, "float")
         if dtype == "float16" and self.target.has_float16:
             return self.cast("bitcast", self.cast("fptrunc", value, "half"), "i16")
-        return (
-            self.cast("trunc", _narrow_float16(self, value), "i16") if dtype == "float16" else value
-        )
+        if dtype == "float16":
+            return self.cast("trunc", _narrow_float16(self, value), "i16")
+        return value
 
 
 def _widen_float16(code: Registers, half: Register) -> Register:

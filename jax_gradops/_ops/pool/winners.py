@@ -21,9 +21,8 @@ def flat_indices(options: WindowOptions, winners: jax.Array) -> jax.Array:
     index = jnp.zeros_like(winners, jnp.int32)
     for dimension, (axis, tap) in enumerate(zip(window.axes, taps, strict=True), start=2):
         # A term may wrap round, but the total is in range and so comes out right.
-        size, stride, dilation, low = np.array(
-            [axis.size, axis.stride, axis.dilation, axis.low], np.int64
-        ).astype(np.int32)
+        numbers = np.array([axis.size, axis.stride, axis.dilation, axis.low], np.int64)
+        size, stride, dilation, low = numbers.astype(np.int32)
         output = lax.broadcasted_iota(jnp.int32, winners.shape, dimension)
         index = index * size + output * stride + tap.astype(jnp.int32) * dilation - low
     return jnp.where(winners == no_winner(window), -1, index)

@@ -86,9 +86,8 @@ def interpolating(method: str, inputs: int, outputs: int) -> Taps:
     centres = (doubled_centres - outputs)[:, None] / (2 * outputs)
     cells = np.ceil(centres - radius * width).astype(int) + np.arange(int(2 * radius * width) + 1)
     # From whole numbers, so that a cell on the kernel's edge gets no weight, and spreads no NaN.
-    distances = abs((2 * cells + 1) * outputs - doubled_centres[:, None]) / (
-        2 * max(inputs, outputs)
-    )
+    offsets = (2 * cells + 1) * outputs - doubled_centres[:, None]
+    distances = abs(offsets) / (2 * max(inputs, outputs))
     weights = kernel(distances) * ((cells >= 0) & (cells < inputs))
     weights /= weights.sum(1, keepdims=True)
     return taps_of((outputs, inputs), np.indices(cells.shape)[0], cells, weights)
