@@ -108,7 +108,7 @@ def _network(name: str, variants: Sequence[str], batch: int | None, size: int | 
     from benchmarks.steps.training import NETWORKS, Task, tolerances
 
     network = NETWORKS[name]
-    task = Task(network, batch or network.batch, size or network.size, "bfloat16" in variants)
+    task = Task(network, batch, size, "bfloat16" in variants)
     library = next((own for own in variants if own in ("equinox", "keras")), None)
     model = task.in_library(library) if library else task.in_flax()
     step, (state, images, labels) = task.jax_step(model)

@@ -26,8 +26,7 @@ def start(cores: int, threads: int) -> None:
 
 
 def prepare(name: str, batch: int | None, size: int | None, with_torch: bool) -> None:
-    network = NETWORKS[name]
-    task = Task(network, batch or network.batch, size or network.size)
+    task = Task(NETWORKS[name], batch, size)
     _steps[False] = task.jax_trainer("jax_gradops", task.in_flax()).step
     if with_torch:
         _steps[True] = task.torch_trainer(CHANNELS_LAST).step

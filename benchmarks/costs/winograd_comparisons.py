@@ -7,6 +7,7 @@ import numpy as np
 
 import jax_gradops as jg
 from benchmarks.case import random_arrays
+from benchmarks.conv_cases import weight_shape
 from benchmarks.costs.comparison import JG, Comparison, jax_program
 from benchmarks.layers import Layer
 
@@ -33,10 +34,8 @@ def _fading(x: np.ndarray) -> np.ndarray:
 
 
 def on_structured_data(layer: Layer) -> Iterator[Comparison]:
-    w_shape = (*layer.per_axis(layer.window), layer.in_channels // layer.groups, layer.out_channels)
-    x, w = random_arrays(layer.dtype, layer.x_shape, w_shape)
-    names = ("stride", "padding", "dilation", "groups")
-    conv = partial(jg.conv, **{name: getattr(layer, name) for name in names})
+    x, w = random_arrays(layer.dtype, layer.x_shape, weight_shape(layer))
+    conv = partial(jg.conv, **layer.window_options, groups=layer.groups)
     inputs = {
         "ordinary": (x, w),
         "blank round a shape": (_blank_round_a_shape(x), w),

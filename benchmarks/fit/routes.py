@@ -1,6 +1,5 @@
 """Times an equation with our kernels and with XLA."""
 
-from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 from unittest import mock
@@ -11,7 +10,7 @@ from jax import lax
 import jax_gradops as jg
 from benchmarks.case import random_arrays
 from benchmarks.contenders import OURS, STOCK
-from benchmarks.costs.comparison import program
+from benchmarks.costs.comparison import jax_program
 from benchmarks.timing import time_alternately, timed
 from jax_gradops._dropin import costs, thresholds
 from jax_gradops._dropin.equation import Equation
@@ -33,12 +32,11 @@ def time_routes(equation: Equation, rounds: int) -> Times:
     with jax.enable_x64(dtype == "float64"):
         first = (steps, *first) if equation.in_control_flow else first
         arrays = jax.device_put(random_arrays(dtype, first, *others))
-        calls = {}
+        contenders = []
         for label, reason in ((OURS, None), (STOCK, "it is being timed")):
-            with jg.enabled(), mock.patch.object(thresholds, "compare_cpu_times") as compare:
-                compare.return_value = reason
-                calls[label] = _compiled(partial(_run, equation), arrays)
-        contenders = [program(label, call) for label, call in calls.items()]
+            verdict = mock.patch.object(thresholds, "compare_cpu_times", return_value=reason)
+            with jg.enabled(), verdict:
+                contenders.append(jax_program(label, partial(_run, equation), *arrays))
         seconds = time_alternately({c: timed(c.call)[1] for c in contenders}, rounds, True)
     return Times(*(1e9 * max(seconds[c] - _dispatch_seconds(), 0) / steps for c in contenders))
 
@@ -58,7 +56,7 @@ def count_sliced_bytes(equation: Equation) -> int:
 @cache
 def _dispatch_seconds() -> float:
     """What any call of a program takes."""
-    call = _compiled(lambda _: None, [jax.device_put(0.0)])
+    call = jax_program(STOCK, lambda _: None, 0.0).call
     return min(timed(call)[1] for _ in range(200))
 
 
@@ -75,8 +73,3 @@ def _run(equation: Equation, first: jax.Array, *others: jax.Array) -> Any:
         return pull_back(result)
 
     return lax.map(once, first) if equation.in_control_flow else once(first)
-
-
-def _compiled(function: Callable[..., Any], arrays: Sequence[jax.Array]) -> Callable[[], Any]:
-    compiled = jax.jit(function).lower(*arrays).compile()
-    return lambda: jax.block_until_ready(compiled(*arrays))

@@ -106,8 +106,5 @@ def _check(
 
 def _seconds_per_pass(contenders: Sequence[Queued], rounds: int) -> dict[Contender, float]:
     # Brief turns will do, since a call is many passes and the host's threads do not slow the GPU.
-    first_calls: dict[Contender, float] = {
-        contender: contender.call_seconds for contender in contenders
-    }
-    seconds = time_alternately(first_calls, rounds, brief=True)
+    seconds = time_alternately({own: own.call_seconds for own in contenders}, rounds, brief=True)
     return {contender: seconds[contender] / contender.passes_per_call for contender in contenders}

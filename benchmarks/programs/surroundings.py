@@ -80,9 +80,8 @@ def _attention(y: Array, _: int) -> Array:
 
 
 def _heads(y: Array, size: int) -> Array:
-    q = _tokens(y).reshape(
-        y.shape[0], -1, math.gcd(y.shape[-1], 4), y.shape[-1] // math.gcd(y.shape[-1], 4)
-    )
+    heads = math.gcd(y.shape[-1], 4)
+    q = _tokens(y).reshape(y.shape[0], -1, heads, y.shape[-1] // heads)
     q = q.astype("float32") if q.dtype == "float16" else q  # JAX refuses that on a CPU.
     return jax.nn.dot_product_attention(q, q[::-1], q, is_causal=size % 2 == 0)
 
@@ -131,6 +130,10 @@ def _shifted(y: Array, count: int) -> list[Array]:
 
 def _few(count: int) -> int:
     return 3 + count % 14
+
+
+def _correlation(y: Array, count: int) -> Array:
+    return jnp.stack([(y * shifted).mean(-1) for shifted in _shifted(y, count)], -1)
 
 
 def _disparity(y: Array, count: int) -> Array:
@@ -182,62 +185,51 @@ def _pixels(pixels: int, channels: int, size: int) -> int:
     return 16 * channels
 
 
+_BY_KIND: dict[str, dict[str, Any]] = {
+    "distances": {
+        "nearest": (lambda y, _: _squared_distances(y).min(-1), _each_pair),
+        "mean distance": (lambda y, _: _squared_distances(y).mean((1, 2)), _each_pair),
+        "city blocks": (lambda y, _: abs(_differences(y)).sum(-1), _each_pair),
+        "nearest by product": (lambda y, _: _by_product(y).min(-1), _pairs),
+        "codebook": (lambda y, n: _to_centres(y, n).min(-1), _bins),
+        "Sinkhorn": (_sinkhorn, _pairs),
+        "scaling": (_scaling, _pairs),
+    },
+    "kernels": {
+        "Gaussian": (lambda y, _: jnp.exp(-_squared_distances(y) / 64).mean(1), _each_pair),
+        "Gaussian by product": (lambda y, _: jnp.exp(-_by_product(y) / 64).mean(2), _pairs),
+        "kernel regression": (lambda y, _: 1 / (8 + _by_product(y)) @ _tokens(y), _pairs),
+        "features": (lambda y, n: jnp.cos(y @ _centres(y, 4 * n).T / 8).mean((1, 2)), _bins),
+        "Gram": (_gram, _pairs),
+    },
+    "attention": {
+        "attention": (_attention, _pairs),
+        "heads": (_heads, lambda *sizes: 4 * _pairs(*sizes)),
+        "cross-attention": (_cross_attention, _bins),
+    },
+    "histograms": {
+        "histogram": (_histogram, _bins),
+        "soft histogram": (_soft_histogram, _bins),
+        "triangles": (_triangles, _bins),
+    },
+    "slices": {
+        "Laplacian": (lambda y, _: jnp.tanh(_laplacian(y)), _pixels),
+        "variation": (_variation, _pixels),
+        "diffusion": (_diffusion, _pixels),
+    },
+    "cost-volumes": {
+        "correlation": (_correlation, _shifts),
+        "disparity": (_disparity, _shifts),
+        "all pairs": (lambda y, _: lax.tanh(y @ y[::-1].mT / 8).max(-1), _pixels),
+    },
+    "mixtures": {
+        "Gaussians": (_gaussians, _bins),
+        "logistics": (_logistics, _shifts),
+        "classes": (_classes, _pixels),
+    },
+}
 SURROUNDINGS = {
-    name: Surrounding(kind, function, spread)
-    for kind, name, function, spread in [
-        ("distances", "nearest", lambda y, _: _squared_distances(y).min(-1), _each_pair),
-        ("distances", "mean distance", lambda y, _: _squared_distances(y).mean((1, 2)), _each_pair),
-        ("distances", "city blocks", lambda y, _: abs(_differences(y)).sum(-1), _each_pair),
-        ("distances", "nearest by product", lambda y, _: _by_product(y).min(-1), _pairs),
-        ("distances", "codebook", lambda y, n: _to_centres(y, n).min(-1), _bins),
-        ("distances", "Sinkhorn", _sinkhorn, _pairs),
-        ("distances", "scaling", _scaling, _pairs),
-        (
-            "kernels",
-            "Gaussian",
-            lambda y, _: jnp.exp(-_squared_distances(y) / 64).mean(1),
-            _each_pair,
-        ),
-        (
-            "kernels",
-            "Gaussian by product",
-            lambda y, _: jnp.exp(-_by_product(y) / 64).mean(2),
-            _pairs,
-        ),
-        (
-            "kernels",
-            "kernel regression",
-            lambda y, _: 1 / (8 + _by_product(y)) @ _tokens(y),
-            _pairs,
-        ),
-        (
-            "kernels",
-            "features",
-            lambda y, n: jnp.cos(y @ _centres(y, 4 * n).T / 8).mean((1, 2)),
-            _bins,
-        ),
-        ("kernels", "Gram", _gram, _pairs),
-        ("attention", "attention", _attention, _pairs),
-        ("attention", "heads", _heads, lambda *sizes: 4 * _pairs(*sizes)),
-        ("attention", "cross-attention", _cross_attention, _bins),
-        ("histograms", "histogram", _histogram, _bins),
-        ("histograms", "soft histogram", _soft_histogram, _bins),
-        ("histograms", "triangles", _triangles, _bins),
-        ("slices", "Laplacian", lambda y, _: jnp.tanh(_laplacian(y)), _pixels),
-        ("slices", "variation", _variation, _pixels),
-        ("slices", "diffusion", _diffusion, _pixels),
-        (
-            "cost-volumes",
-            "correlation",
-            lambda y, n: jnp.stack([(y * s).mean(-1) for s in _shifted(y, n)], -1),
-            _shifts,
-        ),
-        ("cost-volumes", "disparity", _disparity, _shifts),
-        ("cost-volumes", "all pairs", lambda y, _: lax.tanh(y @ y[::-1].mT / 8).max(-1), _pixels),
-        ("mixtures", "Gaussians", _gaussians, _bins),
-        ("mixtures", "logistics", _logistics, _shifts),
-        ("mixtures", "classes", _classes, _pixels),
-    ]
+    name: Surrounding(kind, *own) for kind, named in _BY_KIND.items() for name, own in named.items()
 }
 
 

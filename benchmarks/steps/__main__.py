@@ -21,13 +21,7 @@ from benchmarks.options import positive
 from benchmarks.report import LAYOUT_LETTERS, describe_versions, number
 from benchmarks.steps import chart
 from benchmarks.steps.limit import least_seconds
-from benchmarks.steps.training import (
-    COMPILED_TORCH,
-    NETWORKS,
-    Task,
-    Trainer,
-    check_first_steps,
-)
+from benchmarks.steps.training import COMPILED_TORCH, NETWORKS, Task, Trainer, check_first_steps
 from jax_gradops import keep_freed_memory
 from jax_gradops._backend.ffi import PREFIX
 from jax_gradops._tools.hlo import Instruction
@@ -67,10 +61,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     print("", table.header(), sep="\n", flush=True)
     breakdowns, drawn = [], {}
     for name in tqdm(options.names or NETWORKS, unit="network", leave=False, disable=None):
-        network = NETWORKS[name]
-        task = Task(
-            network, options.batch or network.batch, options.size or network.size, options.bfloat16
-        )
+        task = Task(NETWORKS[name], options.batch, options.size, options.bfloat16)
         trainers = [task.torch_trainer(layout) for layout in LAYOUTS]
         trainers.append(enabled := task.jax_trainer(OURS, task.in_flax(), fuse=not options.no_fuse))
         if options.libraries and name == "mobilenetv2":

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 
 from benchmarks.steps import sizes
-from benchmarks.steps.flax_networks import ConvNorm
+from benchmarks.steps.flax_networks import ConvNorm, stem
 from benchmarks.steps.sizes import CLASSES, HEAD_CHANNELS, NORM_GROUPS, PIXEL_CLASSES, Tier
 
 
@@ -38,11 +38,6 @@ def _resized(x: jax.Array, like: jax.Array, method: str) -> jax.Array:
 
 def _relu_of_norm(x: jax.Array) -> jax.Array:
     return nn.relu(nn.BatchNorm(use_running_average=False, momentum=0.9)(x))
-
-
-def _stem(images: jax.Array) -> jax.Array:
-    x = nn.relu(ConvNorm(64, 7, stride=2)(images))
-    return nn.max_pool(x, (3, 3), (2, 2), padding=[(1, 1), (1, 1)])
 
 
 class Tokens(nn.Module):
@@ -117,7 +112,7 @@ class DenseNet(nn.Module):
             x = _relu_of_norm(x)
             return nn.Conv(channels, (window, window), use_bias=False)(x)
 
-        x = _stem(x)
+        x = stem(x)
         for tier in self.tiers:
             if tier.stride > 1:
                 x = nn.avg_pool(layer(x, x.shape[-1] // 2, 1), (2, 2), (2, 2))
@@ -135,7 +130,7 @@ class DeepLab(nn.Module):
 
     @nn.compact
     def __call__(self, images: jax.Array) -> jax.Array:
-        x, levels, width = _stem(images), [], sizes.ASPP_CHANNELS
+        x, levels, width = stem(images), [], sizes.ASPP_CHANNELS
         for tier in self.tiers:
             for stride in tier.strides:
                 dilation = 1 + (tier is self.tiers[-1])

@@ -1,6 +1,6 @@
 """Image classifiers and a U-Net in ordinary Flax. Nothing here knows of jax_gradops."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -30,13 +30,17 @@ class ConvNorm(nn.Module):
         return nn.BatchNorm(use_running_average=False, momentum=0.9)(x)
 
 
+def stem(images: jax.Array) -> jax.Array:
+    x = nn.relu(ConvNorm(64, 7, stride=2)(images))
+    return nn.max_pool(x, (3, 3), (2, 2), padding=[(1, 1), (1, 1)])
+
+
 class ResNet(nn.Module):
     tiers: Sequence[Tier]
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        x = nn.relu(ConvNorm(64, 7, stride=2)(x))
-        x = nn.max_pool(x, (3, 3), (2, 2), padding=[(1, 1), (1, 1)])
+        x = stem(x)
         for tier in self.tiers:
             for stride in tier.strides:
                 y = nn.relu(ConvNorm(tier.channels, 3, stride)(x))
@@ -44,23 +48,6 @@ class ResNet(nn.Module):
                 if x.shape != y.shape:
                     x = ConvNorm(tier.channels, 1, stride)(x)
                 x = nn.relu(x + y)
-        return nn.Dense(CLASSES)(x.mean(axis=(1, 2)))
-
-
-class MobileNetV2(nn.Module):
-    tiers: Sequence[Tier]
-
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        x = nn.relu6(ConvNorm(32, 3, stride=2)(x))
-        for tier in self.tiers:
-            for stride in tier.strides:
-                wide = x.shape[-1] * tier.expansion
-                y = nn.relu6(ConvNorm(wide, 1)(x)) if tier.expansion > 1 else x
-                y = nn.relu6(ConvNorm(wide, 3, stride, groups=wide)(y))
-                y = ConvNorm(tier.channels, 1)(y)
-                x = x + y if x.shape == y.shape else y
-        x = nn.relu6(ConvNorm(1280, 1)(x))
         return nn.Dense(CLASSES)(x.mean(axis=(1, 2)))
 
 
@@ -73,22 +60,36 @@ class SqueezeExcite(nn.Module):
         return x * nn.sigmoid(nn.Conv(x.shape[-1], (1, 1))(gate))
 
 
+def _inverted_residuals(
+    x: jax.Array, tiers: Sequence[Tier], activate: Callable[..., jax.Array], is_gated: bool
+) -> jax.Array:
+    x = activate(ConvNorm(32, 3, stride=2)(x))
+    for tier in tiers:
+        for stride in tier.strides:
+            wide = x.shape[-1] * tier.expansion
+            y = activate(ConvNorm(wide, 1)(x)) if tier.expansion > 1 else x
+            y = activate(ConvNorm(wide, tier.window, stride, groups=wide)(y))
+            y = SqueezeExcite(x.shape[-1] // 4)(y) if is_gated else y
+            y = ConvNorm(tier.channels, 1)(y)
+            x = x + y if x.shape == y.shape else y
+    x = activate(ConvNorm(1280, 1)(x))
+    return nn.Dense(CLASSES)(x.mean(axis=(1, 2)))
+
+
+class MobileNetV2(nn.Module):
+    tiers: Sequence[Tier]
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return _inverted_residuals(x, self.tiers, nn.relu6, is_gated=False)
+
+
 class EfficientNet(nn.Module):
     tiers: Sequence[Tier]
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        x = nn.silu(ConvNorm(32, 3, stride=2)(x))
-        for tier in self.tiers:
-            for stride in tier.strides:
-                wide = x.shape[-1] * tier.expansion
-                y = nn.silu(ConvNorm(wide, 1)(x)) if tier.expansion > 1 else x
-                y = nn.silu(ConvNorm(wide, tier.window, stride, groups=wide)(y))
-                y = SqueezeExcite(x.shape[-1] // 4)(y)
-                y = ConvNorm(tier.channels, 1)(y)
-                x = x + y if x.shape == y.shape else y
-        x = nn.silu(ConvNorm(1280, 1)(x))
-        return nn.Dense(CLASSES)(x.mean(axis=(1, 2)))
+        return _inverted_residuals(x, self.tiers, nn.silu, is_gated=True)
 
 
 class LayerScale(nn.Module):

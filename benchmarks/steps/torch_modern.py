@@ -19,6 +19,7 @@ from benchmarks.steps.torch_networks import (
     conv_norm,
     global_mean,
     layer_norm,
+    stem,
 )
 
 
@@ -95,10 +96,6 @@ class Resized(nn.Sequential):
         return functional.interpolate(super().forward(x), x.shape[2:], mode="bilinear")
 
 
-def _stem() -> list[nn.Module]:
-    return [conv_norm(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, padding=1)]
-
-
 def vit(tiers: Sequence[Tier]) -> nn.Module:
     (tier,), dropouts = tiers, map(Dropout, count())
     width, wide = tier.channels, tier.channels * tier.expansion
@@ -146,7 +143,7 @@ def densenet(tiers: Sequence[Tier]) -> nn.Module:
         conv = nn.Conv2d(inputs, outputs, window, padding=window // 2, bias=False)
         return [nn.BatchNorm2d(inputs), nn.ReLU(inplace=True), conv]
 
-    width, layers = 64, _stem()
+    width, layers = 64, stem()
     for tier in tiers:
         if tier.stride > 1:
             layers += [*layer(width, width // 2, 1), nn.AvgPool2d(2)]
@@ -182,4 +179,4 @@ def deeplab(tiers: Sequence[Tier]) -> nn.Module:
     fine = relu(conv_norm(tiers[0].channels * tiers[0].expansion, detail, 1))
     decoder = [relu(conv_norm(own + detail, own, 3)), relu(conv_norm(own, own, 3))]
     joined = Branches([Resized(*levels[1:], *pyramid), fine])
-    return Resized(*_stem(), levels[0], joined, *decoder, nn.Conv2d(own, PIXEL_CLASSES, 1))
+    return Resized(*stem(), levels[0], joined, *decoder, nn.Conv2d(own, PIXEL_CLASSES, 1))

@@ -1,6 +1,7 @@
 """The networks of flax_networks.py in PyTorch, each listing its layers in the order they run."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import nn
@@ -45,9 +46,12 @@ class LayerScale(nn.Module):
         return x * self.weight
 
 
+def stem() -> list[nn.Module]:
+    return [conv_norm(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, padding=1)]
+
+
 def resnet(tiers: Sequence[Tier]) -> nn.Module:
-    width = 64
-    layers = [conv_norm(3, width, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, padding=1)]
+    width, layers = 64, stem()
     for tier in tiers:
         for stride in tier.strides:
             branch = [
@@ -62,47 +66,32 @@ def resnet(tiers: Sequence[Tier]) -> nn.Module:
     return nn.Sequential(*layers, global_mean(), nn.Linear(width, CLASSES))
 
 
-def mobilenet_v2(tiers: Sequence[Tier]) -> nn.Module:
+def _squeeze_excite(channels: int, squeezed: int) -> nn.Module:
+    squeeze = nn.AdaptiveAvgPool2d(1), nn.Conv2d(channels, squeezed, 1), nn.SiLU(inplace=True)
+    return Gated(*squeeze, nn.Conv2d(squeezed, channels, 1), nn.Sigmoid())
+
+
+def _inverted_residuals(tiers: Sequence[Tier], activation: type, is_gated: bool) -> nn.Module:
     width = 32
-    layers = [conv_norm(3, width, 3, 2), nn.ReLU6(inplace=True)]
+    layers = [conv_norm(3, width, 3, 2), activation(inplace=True)]
     for tier in tiers:
         for stride in tier.strides:
             wide = width * tier.expansion
             branch = [
-                *([conv_norm(width, wide, 1), nn.ReLU6(inplace=True)] if wide > width else []),
-                conv_norm(wide, wide, 3, stride, groups=wide),
-                nn.ReLU6(inplace=True),
-                conv_norm(wide, tier.channels, 1),
-            ]
-            layers += [Residual(branch)] if stride == 1 and width == tier.channels else branch
-            width = tier.channels
-    layers += [conv_norm(width, 1280, 1), nn.ReLU6(inplace=True)]
-    return nn.Sequential(*layers, global_mean(), nn.Linear(1280, CLASSES))
-
-
-def efficientnet(tiers: Sequence[Tier]) -> nn.Module:
-    width = 32
-    layers = [conv_norm(3, width, 3, 2), nn.SiLU(inplace=True)]
-    for tier in tiers:
-        for stride in tier.strides:
-            wide, squeezed = width * tier.expansion, width // 4
-            branch = [
-                *([conv_norm(width, wide, 1), nn.SiLU(inplace=True)] if wide > width else []),
+                *([conv_norm(width, wide, 1), activation(inplace=True)] if wide > width else []),
                 conv_norm(wide, wide, tier.window, stride, groups=wide),
-                nn.SiLU(inplace=True),
-                Gated(
-                    nn.AdaptiveAvgPool2d(1),
-                    nn.Conv2d(wide, squeezed, 1),
-                    nn.SiLU(inplace=True),
-                    nn.Conv2d(squeezed, wide, 1),
-                    nn.Sigmoid(),
-                ),
+                activation(inplace=True),
+                *([_squeeze_excite(wide, width // 4)] if is_gated else []),
                 conv_norm(wide, tier.channels, 1),
             ]
             layers += [Residual(branch)] if stride == 1 and width == tier.channels else branch
             width = tier.channels
-    layers += [conv_norm(width, 1280, 1), nn.SiLU(inplace=True)]
+    layers += [conv_norm(width, 1280, 1), activation(inplace=True)]
     return nn.Sequential(*layers, global_mean(), nn.Linear(1280, CLASSES))
+
+
+mobilenet_v2 = partial(_inverted_residuals, activation=nn.ReLU6, is_gated=False)
+efficientnet = partial(_inverted_residuals, activation=nn.SiLU, is_gated=True)
 
 
 def unet(tiers: Sequence[Tier]) -> nn.Module:

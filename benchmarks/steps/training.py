@@ -102,9 +102,10 @@ class Trainer(NamedTuple):
 class Task:
     """A network's first weights, and a batch."""
 
-    def __init__(self, network: Network, batch: int, size: int, mixed: bool = False) -> None:
-        """`mixed` computes in bfloat16, from float32 weights and with a float32 loss."""
+    def __init__(self, network: Network, batch: int | None, size: int | None, mixed: bool = False):
+        """None means the network's own. `mixed` is bfloat16, with float32 weights and loss."""
         self.network, self.mixed = network, mixed
+        batch, size = batch or network.batch, size or network.size
         rng = np.random.default_rng(0)
         self.images = rng.standard_normal((batch, size, size, 3), np.float32)
         self.labels: np.ndarray
