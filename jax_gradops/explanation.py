@@ -19,7 +19,8 @@ from jax_gradops._dropin.jaxprs import CONTROL_FLOW, unwrapped, without_unused
 from jax_gradops._dropin.translation import choose, equations_of
 from jax_gradops._ops.loop.primitives import fused_loop_p
 from jax_gradops._ops.product_chain.primitives import product_chain_p
-from jax_gradops._program.hook import is_fusing, join_if_on_cuda, optimise_if_possible
+from jax_gradops._program.hook import if_possible, is_fusing, join_if_on_cuda
+from jax_gradops._program.pipeline import optimise
 from jax_gradops._tools.scopes import layer_of
 from jax_gradops._tools.tables import counted, shape_text, table
 from jax_gradops._tools.tracing import of_arrays, trace_data
@@ -147,7 +148,7 @@ def _explain(
         shardings = [getattr(array, "sharding", None) for array in data.values()]
         devices = (own.num_devices for own in shardings if own)
         count = max(jax.sharding.get_abstract_mesh().size, 1, *devices)
-        optimised = optimise_if_possible(used, count, shardings)
+        optimised = if_possible(optimise, used, count, shardings)
         jaxpr = jaxpr if optimised is used else optimised
     return Explanation(
         replace(step, layer=layer_of(stack))

@@ -77,7 +77,7 @@ def max_pool(  # type: ignore[misc]  # the overloads abbreviate the options
     """
     x = arguments.parse_ordered("x", x)
     form, geometry, _ = _parse("x", x.shape, window, stride, padding, dilation, rounding, layout)
-    options = _max_options(geometry, implementation)
+    options = WindowOptions(arguments.parse_implementation(implementation), geometry)
     with_indices = arguments.parse_flag("return_indices", return_indices)
     if with_indices:
         arguments.check_indexable("with return_indices, x's spatial axes", geometry.input_size)
@@ -114,7 +114,8 @@ def max_pool_backward(
     )
     form.check_dy(dy.shape, output)
     arguments.parse_flag("return_indices", return_indices)
-    return _max_pool_backward(form, _max_options(geometry, implementation), dy, x)
+    options = WindowOptions(arguments.parse_implementation(implementation), geometry)
+    return _max_pool_backward(form, options, dy, x)
 
 
 def avg_pool(
@@ -201,10 +202,6 @@ def _parse(
     steps = taps if stride is None else stride
     geometry = arguments.parse_window(input_size, taps, steps, padding, dilation, rounding)
     return form, geometry, Parts(batch, geometry.output_size, channels)
-
-
-def _max_options(geometry: Window, implementation: object) -> WindowOptions:
-    return WindowOptions(arguments.parse_implementation(implementation), geometry)
 
 
 def _avg_options(

@@ -25,19 +25,13 @@ def is_fusing() -> bool:
     return taking_over.value and switches.value.fuse and not jax_internals.obstacle_to_fusion()
 
 
-def optimise_if_possible(
-    jaxpr: Any, devices: int, shardings: Sequence[Any], donated: Sequence[bool] = ()
-) -> Any:
-    return _if_possible(optimise, jaxpr, devices, shardings, donated)
-
-
 def join_if_on_cuda(jaxpr: Any, platform: str) -> Any:
     """For the program, and for each body in it."""
     applies = is_cuda(platform) and is_fusing()
-    return _if_possible(join_gradients, jaxpr, platform) if applies else jaxpr
+    return if_possible(join_gradients, jaxpr, platform) if applies else jaxpr
 
 
-def _if_possible(run: Callable[..., Any], jaxpr: Any, *settings: Any) -> Any:
+def if_possible(run: Callable[..., Any], jaxpr: Any, *settings: Any) -> Any:
     """A fault in a pass must not stop a program that runs without it."""
     try:
         return run(jaxpr, *settings)
@@ -61,7 +55,7 @@ def _optimising(stock: Callable[..., Any]) -> Callable[..., Any]:
         before = _is_inside.set(True)
         try:
             if is_fusing() and tuple(module.platforms) == ("cpu",):
-                jaxpr = optimise_if_possible(jaxpr, devices_of(module), *_inputs.get())
+                jaxpr = if_possible(optimise, jaxpr, devices_of(module), *_inputs.get())
             return stock(module, jaxpr, *args, **kwargs)
         finally:
             _is_inside.reset(before)

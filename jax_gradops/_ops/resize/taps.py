@@ -19,16 +19,13 @@ class Taps:
     def __repr__(self) -> str:
         return f"{self.inputs} to {len(self.starts)}"
 
-    def entries(self) -> tuple[np.ndarray, np.ndarray]:
-        """The output and the input of each weight."""
+    @cached_property
+    def transposed(self) -> "Taps":
+        # The output and the input of each weight.
         counts = np.array(self.counts, int)
         outputs = np.repeat(np.arange(len(counts)), counts)
         shifts = np.array(self.starts, int) - (np.cumsum(counts) - counts)
-        return outputs, np.arange(len(outputs)) + shifts[outputs]
-
-    @cached_property
-    def transposed(self) -> "Taps":
-        outputs, inputs = self.entries()
+        inputs = np.arange(len(outputs)) + shifts[outputs]
         return taps_of((self.inputs, len(self.starts)), inputs, outputs, np.array(self.weights))
 
 

@@ -71,7 +71,7 @@ def _gains(graph: Graph, product: Node) -> bool:
     if rows % _count_images(graph, lhs) or not all(is_batch_first(graph, v) for v in with_rows):
         return False
     xla = graph.analysis(Streaming)
-    added = xla.added_by_product(product)
+    added = sum(map(xla.added_bytes, (*product.operands, product.result)))
     return added <= xla.allowance and cost.product_gain(lhs.count * each, added) >= 0
 
 

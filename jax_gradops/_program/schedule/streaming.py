@@ -31,6 +31,7 @@ _UNFUSED = (
 )
 _REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_min")
 _NEVER_IN_LOOPS = (*_REDUCTIONS, "reduce_window")
+# XLA computes none of these twice.
 _COSTLY = {*FUNCTIONS, "div", "sqrt", "rsqrt", "dot_general", "conv_general_dilated"}
 _LIBRARY_TYPES = set(map(jnp.dtype, ("float32", "float64", "bfloat16")))
 _NOT_IN_LIBRARY = {"select_n", "sign", "erfc", "bitcast_convert_type", "gather"}
@@ -91,10 +92,6 @@ class Streaming:
             return 0
         return max(bytes_of(value), self._largest_upstream.get(before_aliases(value), 0))
 
-    def added_by_product(self, product: Node) -> int:
-        """By holding its operands and its result."""
-        return sum(map(self.added_bytes, (*product.operands, product.result)))
-
     def _store_operands(self, kernels: Container[Node], joins: Container[Node]) -> None:
         """Of what is not fused. A product is, unless XLA's own loops make its operand."""
         from_loops: set[Value] = set()
@@ -127,7 +124,8 @@ class Streaming:
         readers: Counter[Value] = Counter()
         for node, operands in reversed(self._steps):
             own: set[Value | None] = set()
-            is_costly = _is_costly(node) or node.primitive.name.startswith(_NEVER_IN_LOOPS)
+            name = node.primitive.name
+            is_costly = name in _COSTLY or name.startswith(_NEVER_IN_LOOPS)
             for result in node.results:
                 found = ends.pop(result, {None})
                 end = found.pop() if len(found) == 1 else None
@@ -146,7 +144,8 @@ class Streaming:
         for node, operands in self._steps:
             sizes = [self._largest_upstream.get(value, 0) for value in operands]
             for result in set(node.results) - self._stored:
-                self._largest_upstream[result] = max([_is_costly(node) * bytes_of(result), *sizes])
+                own = bytes_of(result) if node.primitive.name in _COSTLY else 0
+                self._largest_upstream[result] = max([own, *sizes])
 
     def _held(self, stored: set[Value]) -> dict[Node, int]:
         """The bytes of temporaries that are needed as each node runs."""
@@ -202,11 +201,6 @@ def _is_streamed_layer(node: Node) -> bool:
     return is_channels_last or all(
         r.primitive and r.primitive.name in _REDUCTIONS for r in readers_of(node.result)
     )
-
-
-def _is_costly(node: Node) -> bool:
-    """XLA computes none of these twice."""
-    return node.primitive.name in _COSTLY
 
 
 def _is_in_library(node: Node) -> bool:
