@@ -9,6 +9,7 @@ option(GRADOPS_DRIVER_CUDA "Give the driver the emulated CUDA kernels" OFF)
 set(GRADOPS_UNSANITIZED "" CACHE STRING "Instruction sets that sanitizers skip, to build sooner")
 option(GRADOPS_EMULATOR "Build the tests' CUDA emulator instead of the package" OFF)
 set(GRADOPS_CUDA AUTO CACHE STRING "Build the CUDA extension: ON, OFF, or AUTO for if nvcc is found")
+option(GRADOPS_CUDA_UNITY "Compile all CUDA kernels as one file: less work, but for one core" OFF)
 option(GRADOPS_CUDA_RELEASE "Build for every GPU from sm_75 to sm_120, with CUDA 12.8 or later" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -39,6 +40,12 @@ take_sources(dot_kernel "/bfloat16_dot[.]cc$")
 take_sources(cpu_sources "/cpu/")
 take_sources(cuda_kernels "[.]cu$")
 take_sources(cuda_sources "/cuda/")
+
+# Checks save time by compiling a library as one file, but for these, whose private names recur.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+set(alike ${cpu_sources} ${cuda_sources})
+list(FILTER alike INCLUDE REGEX "/(handler|planner)[.]cc$")
+set_source_files_properties(${alike} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # The libraries below hold no XLA and no Python. The backends are object libraries, since a linker
 # would leave out of an archive the handlers, which register themselves and have no caller.
@@ -76,7 +83,8 @@ endif()
 if(GRADOPS_DRIVER OR GRADOPS_EMULATOR)
   add_library(gradops_emulated OBJECT EXCLUDE_FROM_ALL
     ${cuda_kernels} ${cuda_sources} tests/emulator/emulator.cc)
-  set_source_files_properties(${cuda_kernels} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-xc++")
+  set_source_files_properties(${cuda_kernels} PROPERTIES LANGUAGE CXX)
+  set_target_properties(gradops_emulated PROPERTIES UNITY_BUILD ON)
   target_include_directories(gradops_emulated PUBLIC tests)
   target_compile_definitions(gradops_emulated PUBLIC GRADOPS_CUDA_PLATFORM="emulator/platform.h")
   target_link_libraries(gradops_emulated PUBLIC gradops_common)
@@ -129,6 +137,8 @@ function(add_extension name source backend)
 endfunction()
 
 if(GRADOPS_EMULATOR)
+  # With more, building would take longer than all its tests do.
+  target_compile_options(gradops_emulated PRIVATE -O1)
   add_extension(_emulator tests/emulator/module.cc gradops_emulated)
   return()
 endif()
@@ -142,7 +152,8 @@ if(build_cuda)
   find_package(CUDAToolkit REQUIRED)
   add_library(gradops_cuda OBJECT ${cuda_kernels} ${cuda_sources})
   set_target_properties(gradops_cuda PROPERTIES
-    CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden CUDA_RUNTIME_LIBRARY Static)
+    CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden CUDA_RUNTIME_LIBRARY Static
+    UNITY_BUILD ${GRADOPS_CUDA_UNITY})
   target_compile_definitions(gradops_cuda PRIVATE GRADOPS_CUDA_PLATFORM="cuda/platform.h")
   set(nvcc_warnings -Xcompiler=-Wall,-Wextra)
   if(GRADOPS_WERROR)

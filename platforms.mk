@@ -30,7 +30,7 @@ MACOS_SOURCES = $(filter-out %/bfloat16_dot.cc, \
 # With the last flag libc++ reads a third less, and forgives fewer missing includes.
 MACOS_CXX := $(BIN)/python -m ziglang c++ -target aarch64-macos.13.0 -std=c++20 -O0 -g0 \
 	-fno-sanitize=all -Wall -Wextra -Werror -Wno-nullability-completeness -Ixla_ffi \
-	-D_LIBCPP_REMOVE_TRANSITIVE_INCLUDES
+	-D_LIBCPP_REMOVE_TRANSITIVE_INCLUDES -DGRADOPS_INLINE=inline
 
 # Python's headers are the wheel's. Those of Debian's own Python refuse any system but Linux.
 test-macos: $(STAMPS)/group-native $(STAMPS)/group-macos

@@ -10,6 +10,7 @@ target_link_libraries(threads PRIVATE gradops_options Threads::Threads)
 add_executable(driver tests/native/checks.cc tests/native/driver.cc tests/native/loop_checks.cc
   tests/native/chain_checks.cc tests/native/resize_checks.cc tests/native/mutations.cc)
 target_link_libraries(driver PRIVATE gradops_cpu Threads::Threads)
+set_target_properties(driver PROPERTIES UNITY_BUILD ON)
 # The reference loops are not under test, and would take most of the time.
 set_source_files_properties(tests/native/checks.cc tests/native/loop_checks.cc
   PROPERTIES COMPILE_OPTIONS "-O1;-fno-sanitize=all")

@@ -4,10 +4,11 @@
 #include <cstdint>
 
 // The linker keeps one copy of an inline function, and that could be the AVX one. So whatever
-// baseline code and kernels share must never be emitted out of line.
+// baseline code and kernels share must never be emitted out of line. Unoptimised checks, which
+// would spend most of their time inlining, define this themselves and link the baseline first.
 #ifdef __CUDACC__
 #define GRADOPS_INLINE __host__ __device__ __forceinline__
-#else
+#elif !defined(GRADOPS_INLINE)
 #define GRADOPS_INLINE [[gnu::always_inline]] inline
 #endif
 

@@ -30,8 +30,9 @@ struct Divider {
   Unsigned reciprocal;
   int shift = 0;
 
-  // Zero counts as one: an empty axis has no items to divide.
-  Divider(Index by = 1) : divisor(static_cast<I>(max(by, 1))) {
+  // Zero counts as one: an empty axis has no items to divide. Each of hundreds of launches makes
+  // dozens of these, which would take long to compile inline.
+  [[gnu::noinline]] Divider(Index by = 1) : divisor(static_cast<I>(max(by, 1))) {
     while ((Unsigned{1} << shift) < static_cast<Unsigned>(divisor)) ++shift;
     const unsigned __int128 excess = (Unsigned{1} << shift) - divisor;
     reciprocal = static_cast<Unsigned>((excess << (8 * sizeof(I))) / divisor + 1);
@@ -67,7 +68,7 @@ struct WindowAxis {
   // The windows that hold one input are output_period outputs and tap_period taps apart.
   Divider<I> output_period, tap_period;
 
-  WindowAxis(const Axis& axis)
+  [[gnu::noinline]] WindowAxis(const Axis& axis)
       : input(axis.input),
         output(axis.output),
         window(axis.window),

@@ -188,16 +188,17 @@ std::string obstacle_to(int device) {
   return obstacle;
 }
 
+[[gnu::noinline]] inline void check_launch(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  throw std::runtime_error(std::string("a kernel failed to launch: ") + cudaGetErrorString(status));
+}
+
 template <class Kernel>
 void launch_grid(void* stream, const Kernel& kernel, Index first_block, Index blocks) {
   void* arguments[] = {const_cast<Kernel*>(&kernel), &first_block};
-  const cudaError_t status = cudaLaunchKernel(
-      reinterpret_cast<const void*>(&kernel_entry<Kernel>), dim3(static_cast<unsigned>(blocks)),
-      dim3(Kernel::kThreads), arguments, 0, static_cast<cudaStream_t>(stream));
-  if (status != cudaSuccess) {
-    throw std::runtime_error(std::string("a kernel failed to launch: ") +
-                             cudaGetErrorString(status));
-  }
+  check_launch(cudaLaunchKernel(reinterpret_cast<const void*>(&kernel_entry<Kernel>),
+                                dim3(static_cast<unsigned>(blocks)), dim3(Kernel::kThreads),
+                                arguments, 0, static_cast<cudaStream_t>(stream)));
 }
 
 }  // namespace gradops::cuda

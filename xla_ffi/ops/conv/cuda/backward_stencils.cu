@@ -1,11 +1,11 @@
 // The depthwise windows that are compiled in for all gradients at once, and the strip and pack that
 // suit each.
 #include "ops/conv/cuda/depthwise_backward_stencil.h"
+#include "ops/conv/cuda/shape.h"
 
 namespace gradops::cuda {
 namespace {
 
-// No other file may have a table of this name: GCC would merge their `with_stencil`.
 template <class E>
 using Together =
     Stencils<Stencil<3, 1, true, ByType<E, Tuning<3, 2, 1, 32>, Tuning<3, 2, 2, 32>>>,
@@ -23,12 +23,7 @@ bool with_backward_stencil(const BackwardCall& call, Element element, Visit visi
 }
 
 template <class S>
-StencilShape<S> shape_of(const ConvGeometry& geometry) {
-  return {geometry.window, geometry.groups, geometry.problems};
-}
-
-template <class S>
-Teams teams_of(const ConvGeometry& geometry) {
+Teams backward_teams(const ConvGeometry& geometry) {
   return {geometry.groups / S::kPack, kMostLanes};
 }
 
@@ -42,7 +37,7 @@ Index stencil_slices(const BackwardCall& call, Element element) {
   const ConvGeometry& geometry = call.geometry;
   Index slices = 1;
   with_backward_stencil(call, element, [&]<class E, class S>() {
-    slices = teams_of<S>(geometry).count_slices(shape_of<S>(geometry).walks(), geometry.problems);
+    slices = backward_teams<S>(geometry).count_slices(shape_of<S>(geometry).walks(), geometry.problems);
   });
   return slices;
 }
@@ -50,7 +45,7 @@ Index stencil_slices(const BackwardCall& call, Element element) {
 void launch_stencil(const BackwardCall& call, Index slices, const Device& device) {
   const ConvGeometry& geometry = call.geometry;
   with_backward_stencil(call, device.element, [&]<class E, class S>() {
-    const Teams teams = teams_of<S>(geometry);
+    const Teams teams = backward_teams<S>(geometry);
     launch(device,
            DepthwiseBackwardStencil<E, S>(call, shape_of<S>(geometry), teams, slices, device),
            geometry.problems * slices * teams.lane_sets());

@@ -152,7 +152,7 @@ struct Correlation {
 };
 
 template <bool kTransposed>
-void launch_pass(const ConvCall& call, const Device& device) {
+void launch_correlation(const ConvCall& call, const Device& device) {
   const ConvGeometry& geometry = call.geometry;
   const ConvArrays& arrays = call.arrays;
   const auto& axes = geometry.window.axes;
@@ -190,8 +190,8 @@ void launch_pass(const ConvCall& call, const Device& device) {
 }  // namespace
 
 void launch_dense(const ConvCall& call, const Device& device) {
-  call.pass == ConvPass::kInputGrad ? launch_pass<true>(call, device)
-                                    : launch_pass<false>(call, device);
+  call.pass == ConvPass::kInputGrad ? launch_correlation<true>(call, device)
+                                    : launch_correlation<false>(call, device);
 }
 
 }  // namespace gradops::cuda

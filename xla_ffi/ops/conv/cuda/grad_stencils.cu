@@ -1,7 +1,7 @@
 // The depthwise windows that are compiled in for the weight gradient, the strip and pack that suit
 // each, and how a layer is cut into blocks.
 #include "ops/conv/cuda/depthwise_grad_stencil.h"
-#include "ops/conv/cuda/plan.h"
+#include "ops/conv/cuda/shape.h"
 
 namespace gradops::cuda {
 namespace {
@@ -29,12 +29,7 @@ bool with_grad_stencil(const WeightGradCall& call, Element element, Visit visit)
 }
 
 template <class S>
-StencilShape<S> shape_of(const ConvGeometry& geometry) {
-  return {geometry.window, geometry.groups, geometry.problems};
-}
-
-template <class S>
-Teams teams_of(const ConvGeometry& geometry) {
+Teams grad_teams(const ConvGeometry& geometry) {
   return {geometry.groups / S::kPack, S::kPack == 4 ? kMostLanes / 2 : kMostLanes};
 }
 
@@ -48,7 +43,7 @@ Index stencil_slices(const WeightGradCall& call, Element element) {
   Index slices = 1;
   with_grad_stencil(call, element, [&]<class E, class S>() {
     const ConvGeometry& geometry = call.geometry;
-    slices = teams_of<S>(geometry).count_slices(shape_of<S>(geometry).walks(),
+    slices = grad_teams<S>(geometry).count_slices(shape_of<S>(geometry).walks(),
                                                 geometry.problems * geometry.window.axes[1].window);
   });
   return slices;
@@ -56,7 +51,7 @@ Index stencil_slices(const WeightGradCall& call, Element element) {
 
 void launch_stencil(const WeightGradCall& call, Index slices, const Device& device) {
   with_grad_stencil(call, device.element, [&]<class E, class S>() {
-    launch_grad_stencil<E>(call, shape_of<S>(call.geometry), teams_of<S>(call.geometry), slices,
+    launch_grad_stencil<E>(call, shape_of<S>(call.geometry), grad_teams<S>(call.geometry), slices,
                            device);
   });
 }

@@ -3,6 +3,7 @@
 
 #include "cuda/indexing.h"
 #include "cuda/launch.h"
+#include "cuda/stencil.h"
 #include "ops/conv/cuda/plan.h"
 
 namespace gradops::cuda {
@@ -24,6 +25,11 @@ struct ConvShape : WindowAxes<I> {
     return (tap * group_inputs.divisor + group_input) * out_channels + out_channel;
   }
 };
+
+template <class S>
+StencilShape<S> shape_of(const ConvGeometry& geometry) {
+  return {geometry.window, geometry.groups, geometry.problems};
+}
 
 // `items` is the largest number that a kernel takes apart into coordinates.
 inline double largest_index(const ConvGeometry& geometry, Index slices, double items) {

@@ -37,7 +37,7 @@ struct PadAxes {
   }
 };
 
-double largest_index(const PadGeometry& geometry, Index problems) {
+double largest_offset(const PadGeometry& geometry, Index problems) {
   double inputs = 1;
   for (int i = 0; i < geometry.rank; ++i) inputs *= max(geometry.input[i], 1);
   return problems * (inputs + geometry.outputs);
@@ -103,7 +103,7 @@ struct SumBorder {
 void launch_pad(const PadCall& call, const Device& device) {
   const PadGeometry& geometry = call.geometry;
   const Demands demands{
-      largest_index(geometry, call.problems), {common_run(geometry)}, {call.x.data, call.y.data}};
+      largest_offset(geometry, call.problems), {common_run(geometry)}, {call.x.data, call.y.data}};
   with_element_bits(device.element, [&]<class B>() {
     with_index_and_pack<B>(demands, [&]<class I, int V>() {
       const Pad<B, I, V> work{geometry, call.x, call.value, static_cast<B*>(call.y.data)};
@@ -115,7 +115,7 @@ void launch_pad(const PadCall& call, const Device& device) {
 void launch_border_sum(const BorderSumCall& call, Index slices, const Device& device) {
   const PadGeometry& geometry = call.geometry;
   const Demands demands{
-      largest_index(geometry, call.problems), {common_run(geometry)}, {call.dy.data}};
+      largest_offset(geometry, call.problems), {common_run(geometry)}, {call.dy.data}};
   with_element(device.element, [&]<class E>() {
     with_index_and_pack<E>(demands, [&]<class I, int V>() {
       const Index packs = geometry.outputs / V;

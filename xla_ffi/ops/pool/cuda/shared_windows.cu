@@ -152,7 +152,7 @@ Index count_parts(const PoolCall& call) {
 }
 
 template <bool kMax>
-void launch_pass(const PoolCall& call, const Device& device) {
+void launch_windows(const PoolCall& call, const Device& device) {
   const PoolGeometry& geometry = call.geometry;
   const Index parts = count_parts(call), per_block = kBlockThreads / parts;
   with_element(device.element, [&]<class E>() {
@@ -180,7 +180,7 @@ bool shares_windows(const PoolCall& call) {
 }
 
 void launch_shared_windows(const PoolCall& call, const Device& device) {
-  call.pass == PoolPass::kMax ? launch_pass<true>(call, device) : launch_pass<false>(call, device);
+  call.pass == PoolPass::kMax ? launch_windows<true>(call, device) : launch_windows<false>(call, device);
 }
 
 }  // namespace gradops::cuda

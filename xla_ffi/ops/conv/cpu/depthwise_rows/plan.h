@@ -11,7 +11,7 @@
 namespace gradops {
 
 // The most rows of results that are made at once.
-inline constexpr Index kMostBlockRows = 8;
+inline constexpr Index kMostResultRows = 8;
 
 // The taps of one result along an axis. They read sources `dilation` apart, and are `up` apart.
 struct Reach {

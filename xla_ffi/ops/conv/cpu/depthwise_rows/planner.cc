@@ -98,8 +98,8 @@ Index choose_block_rows(const RowsPlan& plan, const Layer& layer, Index rows) {
   // Each row is a stream of memory, and too many of those hold one another up.
   const bool has_many_streams = plan.height.down > 1 && plan.prefetches;
   const bool crowds = plan.height.taps <= 3 && !plan.stages.source && rows_crowd(layer);
-  if (rows > kMostBlockRows && (has_many_streams || crowds)) return kMostBlockRows / 2;
-  return rows % 7 == 0 && rows % kMostBlockRows != 0 ? 7 : kMostBlockRows;
+  if (rows > kMostResultRows && (has_many_streams || crowds)) return kMostResultRows / 2;
+  return rows % 7 == 0 && rows % kMostResultRows != 0 ? 7 : kMostResultRows;
 }
 
 // All that fixes the order of sums, and so depends on the shape alone.

@@ -20,9 +20,9 @@ double read_cost(bool is_shared) { return is_shared ? kPassOn : kTransform; }
 // A product only one vector wide waits for its loads.
 double product_cost(Index vectors) { return vectors == 1 ? 1.3 : vectors; }
 
-class Search {
+class BlockSearch {
  public:
-  Search(WinogradPlan& plan, Index problems, const Machine& machine)
+  BlockSearch(WinogradPlan& plan, Index problems, const Machine& machine)
       : plan_(plan), problems_(problems), machine_(machine) {}
 
   bool can_share(Index values) const {
@@ -71,7 +71,7 @@ void spread_over_threads(WinogradPlan& plan, Index problems, const Machine& mach
   if (problems * plan.groups * plan.tile_blocks * plan.column_blocks >= machine.wanted_tasks())
     return;
   const WinogradPlan alone = plan;
-  Search search(plan, problems, machine);
+  BlockSearch search(plan, problems, machine);
   const double depth = plan.depth, sources = machine.vectors(plan.depth);
   const double weights = depth * machine.vectors(plan.columns);
   const bool can_pack = alone.packs_weights || search.can_share(plan.depth * plan.columns);
@@ -104,7 +104,7 @@ void spread_grad_over_threads(WinogradPlan& plan, Index problems, const Machine&
       machine.wanted_tasks())
     return;
   const WinogradPlan alone = plan;
-  Search search(plan, problems, machine);
+  BlockSearch search(plan, problems, machine);
   const double tiles = 1.0 * ceil_div(plan.tile_blocks, slices) * plan.tile_block;
   const double all = plan.tiles * (machine.vectors(plan.depth) + machine.vectors(plan.columns));
   const bool can_share = search.can_share(plan.tiles * (plan.depth + plan.columns));
