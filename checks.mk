@@ -27,7 +27,7 @@ ARM_ROOT ?= /usr/aarch64-linux-gnu
 
 ARCH := $(shell uname -m)
 COMPILER := $(notdir $(CXX))
-LEVEL := -DCMAKE_CXX_FLAGS_CHECKED=$(OPTIMIZE)
+LEVEL := -DCMAKE_CXX_FLAGS_CHECKED="$(OPTIMIZE) $(if $(filter -O0,$(OPTIMIZE)),-DGRADOPS_INLINE=inline)"
 
 # Builds a program of tests/native, given a preset, the program and more options for CMake.
 native = $(call cmake_build,$(1),build/$(1)-$(COMPILER),$(2),-DCMAKE_CXX_COMPILER=$(CXX) $(3))
@@ -44,7 +44,7 @@ test-properties: $(EXTENSION) $(EMULATOR) $(STAMPS)/group-test
 
 test-programs: $(EXTENSION) $(addprefix $(STAMPS)/group-,test bench)
 	for seed in $(SEEDS); do \
-		$(PYTEST) -q -n auto tests/program/test_random_graphs.py --cases 50 --seed $$seed || exit; \
+		$(PYTEST) -q -n auto tests/program/test_random_graphs.py --cases 100 --seed $$seed || exit; \
 	done
 	$(PYTEST) -q -rP --long tests/benchmarking/test_networks.py
 

@@ -50,8 +50,6 @@ def xla_flags(config):
 def pytest_configure(config):
     for name, meaning in MARKERS.items():
         config.addinivalue_line("markers", f"{name}: {meaning}")
-    # By default, the collector would run hundreds of times in each test.
-    gc.set_threshold(50_000)
     # Workers and subprocesses share the GPU.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *xla_flags(config)])

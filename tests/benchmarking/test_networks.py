@@ -8,7 +8,7 @@ import numpy as np
 import optax
 import pytest
 from flax import linen as nn
-from support.fusion import fresh, fusing_at_any_size, in_float64
+from support.fusion import fusing_at_any_size, in_float64
 from support.runs import calls_per_pass, run_counting
 
 import jax_gradops as jg
@@ -81,7 +81,9 @@ def test_each_batchs_gradients_are_within_twice_the_noise_floor(name, request):
         (logits, _), masks = without_near_ties(model.apply, near_ties, params, statistics, images)
         return optax.softmax_cross_entropy_with_integer_labels(logits, task.labels).mean(), masks
 
-    gradient = fresh(jax.grad(loss, has_aux=True))
+    # Unoptimised, XLA's convolutions would take longer to run than optimising them does.
+    optimised = {"xla_backend_optimization_level": 2}
+    gradient = jax.jit(jax.grad(loss, has_aux=True), compiler_options=optimised)
     for seed in range(LONG_BATCHES if is_long else BATCHES):
         rng = np.random.default_rng(seed)
         images = rng.standard_normal(task.images.shape, np.float32)

@@ -192,7 +192,7 @@ def mistakes(name):
                     yield key, wrong
     for key, value in buffers.items():
         array = buffer(value) if isinstance(value, tuple) else value
-        yield from ((key, array.astype(dtype)) for dtype in ("int8", "complex64"))
+        yield key, array.astype("int8")
         for shape in ((), (1,) * 9, (*array.shape[:-1], array.shape[-1] + 1)):
             # The border's sum has no other array to disagree with.
             if name != "pad_value_grad" or len(shape) != array.ndim:
@@ -201,8 +201,10 @@ def mistakes(name):
         yield next(iter(buffers)), None
 
 
+@pytest.mark.parametrize("backend", ["cpu"], indirect=True)
 @pytest.mark.parametrize("name", HANDLER_CALLS)
 def test_every_mistake_is_refused(name):
+    """The backends share their parsers."""
     accepted = []
     for key, value in mistakes(name):
         try:

@@ -61,11 +61,15 @@ def summed(dy, cells, shape):
 def test_pad_and_its_gradient_are_numpys(shape, widths, dtype, route, mode):
     cells = sources(shape, widths, mode)
     options = {"pad_width": widths, "mode": mode, "implementation": route}
+
+    @jax.jit
+    def function(x, dy):
+        return with_gradients(partial(jg.pad, **options))(x, dy), jg.pad_backward(dy, **options)
+
     with allowing(dtype):
         x, dy = arrays(shape, cells.shape, dtype=dtype)
-        got = run_on(route, PAD_PASSES, jax.jit(with_gradients(partial(jg.pad, **options))), x, dy)
-        dx = summed(dy, cells, shape)
-        assert_equal([*got, jg.pad_backward(dy, **options)], [x.ravel()[cells], dx, dx], dtype)
+        got, dx = run_on(route, PAD_PASSES, function, x, dy), summed(dy, cells, shape)
+        assert_equal(got, [x.ravel()[cells], dx, dx], dtype)
 
 
 def test_a_corner_with_millions_of_copies_is_summed_accurately():

@@ -10,7 +10,7 @@ from support.fusion import fresh, run_fused
 from support.graphs import draw_graph
 from support.rounding import in_steps
 
-PARTS = 4
+PARTS = 2
 # Of an array's largest magnitude.
 ALLOWED = {"float32": 2e-5, "bfloat16": 2**-4, "float16": 2**-7}
 DISTURBED_RUNS = 16
@@ -75,7 +75,7 @@ def check_graph(seed, case):
 def test_random_graphs(part, request):
     cases, seed = (request.config.getoption(name) for name in ("cases", "seed"))
     outcomes = []
-    for case in range(part, 2 * cases, PARTS):
+    for case in range(part, cases, PARTS):
         try:
             outcomes.append(check_graph(seed, case))
         except AssertionError as error:

@@ -12,7 +12,7 @@ import jax_gradops as jg
 from jax_gradops import _cpu
 from jax_gradops._backend.backends import Plan
 from support import reference
-from support.backends import run_modes
+from support.backends import emulating, run_modes
 from support.compare import assert_equal
 from support.inputs import allowing
 from support.inputs import small_integers as draw
@@ -75,12 +75,16 @@ class Record:
     def _check(self, route, dtype, function, problem, calls):
         """Compares `function` with `problem(rng) -> (inputs, results)`; returns kernels run."""
         compiled, kernels = jax.jit(function), set()
-        # New inputs each time, lest a result be right because its buffer still holds the last.
         for seed, (mode, context) in enumerate(run_modes(route).items()):
-            inputs, want = problem(np.random.default_rng(seed))
             with allowing(dtype), context:
+                # No result may be right because its buffer still holds the last one. The cheaper
+                # of two ways sees to that: new inputs, or a run on zeros.
+                if seed == 0 or emulating():
+                    inputs, want = problem(np.random.default_rng(seed))
+                    want = [a if a.dtype == np.int32 else a.astype(dtype) for a in want]
+                else:
+                    jax.block_until_ready(compiled(*map(np.zeros_like, inputs)))
                 got, runs = run_counting(compiled, *inputs)
-            want = [a if a.dtype == np.int32 else a.astype(dtype) for a in want]
             assert_equal(got, want, context=f"of {self} on {route} {mode} {dtype}: {runs}")
             # XLA may drop a call whose result is empty.
             if all(a.size for a in (*inputs, *want)):
