@@ -19,6 +19,7 @@
 #
 #   make gpu-analyse       registers, occupancy and instructions per byte, from the machine code
 #   make test-h100         hold those to their budgets, and compile programs as XLA does for an H100
+#   make test-sm75         compile every kernel for the oldest GPU of a release; needs CUDA 13
 #   make test-cuda-builds  compile with the oldest toolkit, and for every GPU of a release
 #
 # WHEELS=folder supplies packages that $(PYTHON) lacks; GPU_WORKERS=n sets the test processes.
@@ -64,7 +65,7 @@ need_program = command -v "$(1)" >/dev/null || \
 
 .PHONY: gpu-check gpu-build gpu-ready gpu-test gpu-sanitize gpu-memcheck gpu-racecheck gpu-bench
 .PHONY: gpu-verify $(GPU_BENCHES) gpu-bench-others $(GPU_STEPS) gpu-bench-steps gpu-defaults
-.PHONY: gpu-analyse test-h100 test-cuda-builds always
+.PHONY: gpu-analyse test-h100 test-sm75 test-cuda-builds always
 
 gpu-check: gpu-build gpu-verify gpu-test gpu-sanitize gpu-bench gpu-bench-steps
 gpu-build: $(GPU_EXTENSION)
@@ -146,6 +147,14 @@ gpu-analyse: $(EXTENSION) $(H100_TOOLS)/stamp
 
 test-h100: $(EXTENSION) $(H100_TOOLS)/stamp $(addprefix $(STAMPS)/group-,test bench)
 	$(WITH_H100_TOOLS) $(PYTEST) -m h100 $(shell grep -l 'mark\.h100' tests/*/test_*.py) $(ARGS)
+
+# For a build that has only a later GPU's code. Nothing runs it, so it is not optimised.
+test-sm75:
+	@mkdir -p build
+	find xla_ffi -name '*.cu' | sort | sed 's/.*/#include "&"/' > build/sm75.cu
+	$(or $(CUDACXX),nvcc) -std=c++20 -I. -Ixla_ffi -DGRADOPS_CUDA_PLATFORM='"cuda/platform.h"' \
+		--Werror=all-warnings -Xptxas=--warning-as-error -arch=sm_75 --Ofast-compile=max \
+		--cubin build/sm75.cu -o build/sm75.cubin
 
 OLDEST_CUDA := 12.0
 OLDEST_TOOLKIT := build/cuda-$(OLDEST_CUDA)

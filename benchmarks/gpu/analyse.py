@@ -4,8 +4,10 @@ import argparse
 import importlib.util
 import re
 import subprocess
+import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from jax_gradops._tools.tables import Table
@@ -69,13 +71,13 @@ class Estimate(NamedTuple):
     instructions_per_byte: float
 
 
-def _dump(binary: str, *options: str) -> str:
-    command = ["cuobjdump", "--gpu-architecture", "sm_90", *options, binary]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+def _run(*command: str | Path, cwd: str | None = None) -> str:
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=True).stdout
 
 
 def read_kernels(binary: str) -> list[Kernel]:
-    usage = re.findall(r"Function (\S+):\s+REG:(\d+) STACK:(\d+)", _dump(binary, "-res-usage"))
+    table = _run("cuobjdump", "--gpu-architecture", "sm_90", "-res-usage", binary)
+    usage = re.findall(r"Function (\S+):\s+REG:(\d+) STACK:(\d+)", table)
     if not usage:
         raise SystemExit(f"{binary} has no code for sm_90: build it with CUDAARCHS=90")
     symbols = "\n".join(symbol for symbol, *_ in usage)
@@ -89,12 +91,18 @@ def read_kernels(binary: str) -> list[Kernel]:
 
 def count_instructions(listing: str) -> tuple[int, int]:
     """Those of a kernel's main loop, the longest that holds no other; and all the rest."""
-    code = re.findall(r"/\*([0-9a-f]{4,})\*/\s+(.*?);", listing)
-    code = [(int(address, 16), text) for address, text in code if not text.startswith("NOP")]
-    jumps = ((re.search(r"BRA.* 0x([0-9a-f]+)", text), address) for address, text in code)
-    loops = [(int(to[1], 16), end) for to, end in jumps if to and int(to[1], 16) < end]
+    code: list[str] = []
+    labels, loops = {}, []
+    for label, text in re.findall(r"(\.L_\w+):|/\*[0-9a-f]{4,}\*/\s+(?!\s|NOP)(.*?);", listing):
+        if label:
+            labels[label] = len(code)
+            continue
+        to = re.search(r"BRA.*`\((\S+)\)", text)
+        if to and labels.get(to[1], len(code)) < len(code):
+            loops.append((labels[to[1]], len(code)))
+        code.append(text)
     innermost = [a for a in loops if not any(a[0] <= b[0] and b[1] < a[1] for b in loops)]
-    inside = max(sum(begin <= address <= end for address, _ in code) for begin, end in innermost)
+    inside = max(end + 1 - begin for begin, end in innermost)
     return inside, len(code) - inside
 
 
@@ -102,11 +110,23 @@ def is_stencil(kernel: Kernel) -> bool:
     return bool(_STENCIL.search(kernel.name) or _LINE.search(kernel.name))
 
 
+def _disassemble(binary: str, symbols: Container[str]) -> Iterator[tuple[str, str]]:
+    """Each symbol and its listing. cuobjdump would take a second to start again for each one."""
+    with tempfile.TemporaryDirectory() as folder:
+        _run("cuobjdump", "--extract-elf", "all", Path(binary).resolve(), cwd=folder)
+        for cubin in Path(folder).glob("*.sm_90.cubin"):
+            table = re.findall(r"(\d+):.* FUNC .* (\S+)", _run("readelf", "-sW", cubin))
+            if places := [place for place, symbol in table if symbol in symbols]:
+                text = _run("nvdisasm", "--print-code", "-fun", ",".join(places), cubin)
+                for listing in text.split("\n.text.")[1:]:
+                    yield listing.partition(":")[0], listing
+
+
 def estimate_stencils(binary: str, kernels: Sequence[Kernel]) -> list[Estimate]:
     stencils = {kernel.symbol: kernel for kernel in kernels if is_stencil(kernel)}
     estimates = []
-    for listing in _dump(binary, "-sass", "-fun", ",".join(stencils)).split("Function : ")[1:]:
-        kernel, counts = stencils[listing.split()[0]], count_instructions(listing)
+    for symbol, listing in _disassemble(binary, stencils):
+        kernel, counts = stencils[symbol], count_instructions(listing)
         if parts := _STENCIL.search(kernel.name):
             estimates.append(_of_stencil(kernel, parts, *counts))
         elif parts := _LINE.search(kernel.name):

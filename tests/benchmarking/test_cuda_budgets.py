@@ -23,7 +23,7 @@ def test_no_kernel_spills_and_only_float64_takes_more_than_128_registers(kernels
 
 
 def test_the_common_windows_keep_to_their_instructions_per_byte(kernels):
-    # Disassembly is slow, and float16 differs from bfloat16 only in its conversions.
+    # float16 differs from bfloat16 only in its conversions.
     chosen = [k for k in kernels if k.dtype != "float16" and re.search(COMMON, k.name)]
     estimates = analyse.estimate_stencils(analyse.installed_extension(), chosen)
     common = [row for row in estimates if row.window in ("2x2", "3x3", "4")]
@@ -37,13 +37,16 @@ def test_the_common_windows_keep_to_their_instructions_per_byte(kernels):
 def test_the_main_loop_is_the_longest_innermost_one():
     listing = """
         /*0000*/ S2R R0, SR_TID.X ;
+    .L_x_0:
         /*0010*/ MOV R1, RZ ;
+    .L_x_1:
         /*0020*/ LDG.E R2, [R4.64] ;
         /*0030*/ FFMA R1, R2, R2, R1 ;
-        /*0040*/ @P0 BRA 0x20 ;
-        /*0050*/ @P1 BRA 0x10 ;
+        /*0040*/ @P0 BRA `(.L_x_1) ;
+        /*0050*/ @P1 BRA `(.L_x_0) ;
+    .L_x_2:
         /*0060*/ STG.E [R6.64], R1 ;
-        /*0070*/ @P2 BRA 0x60 ;
+        /*0070*/ @P2 BRA `(.L_x_2) ;
         /*0080*/ NOP;
     """
     assert analyse.count_instructions(listing) == (3, 5)
