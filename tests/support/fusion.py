@@ -13,6 +13,7 @@ from jax_gradops._program.attention import choice, scores
 from jax_gradops._program.layout import choice as layouts
 from jax_gradops._program.rewrites import products, random_bits, resizes
 from jax_gradops._program.schedule import cost, gain, joins, regions, rows, through_views
+from support.inputs import making_reference
 from support.lax_cases import at_any_size
 from support.runs import calls_per_pass, run_counting
 
@@ -86,7 +87,7 @@ def in_float64(function, *arrays):
     def widened(array):
         return np.float64(array) if jnp.issubdtype(array.dtype, jnp.floating) else array
 
-    with jax.enable_x64(True):
+    with making_reference():
         return jax.tree.map(np.asarray, function(*jax.tree.map(widened, arrays)))
 
 

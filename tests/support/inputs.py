@@ -1,5 +1,7 @@
 """Inputs on which results are exact."""
 
+import contextlib
+
 import jax
 import numpy as np
 
@@ -26,3 +28,15 @@ def with_axis(shapes, axes, size=3):
 def allowing(dtype):
     """A context in which JAX has `dtype`, and is otherwise as users have it."""
     return jax.enable_x64(dtype == "float64")
+
+
+@contextlib.contextmanager
+def making_reference():
+    """With float64. What XLA's optimiser does is not under test here, so no time is spent on it."""
+    previous = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    try:
+        with jax.enable_x64(True):
+            yield
+    finally:
+        jax.config.update("jax_disable_most_optimizations", previous)

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
+from support.inputs import making_reference
+
 _EXACT = {"max", "min", "clamp", "select_n", "reduce_max", "reduce_min", "neg", "abs"}
 _MOVES = {"reshape", "squeeze", "transpose", "rev", "slice", "pad", "broadcast_in_dim", "copy"}
 _MOVES |= {"concatenate", "split", "stop_gradient", "optimization_barrier", "convert_element_type"}
@@ -21,7 +23,7 @@ class _Mask(np.ndarray):
 
 def in_steps(function, *arrays, dtype=None, seed=0):
     """One primitive at a time, which seldom has to compile. With `dtype`, it has such errors."""
-    with jax.enable_x64(True):
+    with making_reference():
         arrays = [np.float64(a) if jnp.issubdtype(a.dtype, jnp.floating) else a for a in arrays]
         closed = jax.make_jaxpr(function)(*arrays)
         with np.errstate(all="ignore"):
