@@ -59,7 +59,7 @@ def count_work(equation: Equation) -> Work:
             return {"transposes": transposes, "scalar_steps": result.size * taps * channels}
     # For a grouped weight gradient, it multiplies every group by every other.
     rows, terms = result.size // filters * params["batch_group_count"], taps * channels
-    is_pointwise = groups == holes == taps == 1
+    is_pointwise, is_padded = groups == holes == taps == 1, any(map(any, params["padding"]))
 
     work: dict[str, float] = {"bytes": count_bytes(lhs, rhs, result)}
     is_few = rhs.size <= FEW_WEIGHTS and not transposes and result.dtype != "float16"
@@ -71,7 +71,9 @@ def count_work(equation: Equation) -> Work:
         steps = rows * filters * terms
         if is_wide and not equation.in_control_flow:
             return work | {"vector_steps": count_loop_vectors(steps)}
-        if groups == 1 and terms <= UNROLLED_TERMS:
+        # With groups, only the loop over a signal without padding gets vectors.
+        is_signal = numbers.lhs_spec == (0, 1, 2) and not is_padded
+        if (groups == 1 or is_signal) and terms <= UNROLLED_TERMS:
             return work | {"unrolled_steps": count_loop_vectors(steps)}
         return work | {"scalar_steps": steps}
 
@@ -84,6 +86,6 @@ def count_work(equation: Equation) -> Work:
     work |= {"patch_calls": groups, "packs": packs}
     patches = rows * taps * math.ceil(channels / WIDE) / lanes
     has_long_rows = filters == holes == 1 and window[-1] * channels >= WIDE
-    if has_long_rows and rank < 3 and not any(map(any, params["padding"])):
+    if has_long_rows and rank < 3 and not is_padded:
         return work | {"copied_patches": patches}
     return work | {"gathered_patches": patches, "products": products * holes}

@@ -171,6 +171,7 @@ bool separable_wins(const PoolCall& call, const Machine& machine) {
 Estimate estimate_separable(const PoolCall& call, Work work, const Machine& machine) {
   SeparablePlan plan{};
   const double elements = choose_tiles(call, machine, plan);
+  work.bytes *= 3;  // They are staged, reduced and written, in a pass each.
   work.pool_cycles = separable_cycles(plan, elements, machine);
   return estimate(work, count_tasks(plan), machine.for_work(work.pool_cycles));
 }
