@@ -37,7 +37,8 @@ Index stencil_slices(const BackwardCall& call, Element element) {
   const ConvGeometry& geometry = call.geometry;
   Index slices = 1;
   with_backward_stencil(call, element, [&]<class E, class S>() {
-    slices = backward_teams<S>(geometry).count_slices(shape_of<S>(geometry).walks(), geometry.problems);
+    slices =
+        backward_teams<S>(geometry).count_slices(shape_of<S>(geometry).walks(), geometry.problems);
   });
   return slices;
 }

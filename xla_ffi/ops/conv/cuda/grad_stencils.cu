@@ -43,8 +43,8 @@ Index stencil_slices(const WeightGradCall& call, Element element) {
   Index slices = 1;
   with_grad_stencil(call, element, [&]<class E, class S>() {
     const ConvGeometry& geometry = call.geometry;
-    slices = grad_teams<S>(geometry).count_slices(shape_of<S>(geometry).walks(),
-                                                geometry.problems * geometry.window.axes[1].window);
+    slices = grad_teams<S>(geometry).count_slices(
+        shape_of<S>(geometry).walks(), geometry.problems * geometry.window.axes[1].window);
   });
   return slices;
 }

@@ -180,7 +180,8 @@ bool shares_windows(const PoolCall& call) {
 }
 
 void launch_shared_windows(const PoolCall& call, const Device& device) {
-  call.pass == PoolPass::kMax ? launch_windows<true>(call, device) : launch_windows<false>(call, device);
+  call.pass == PoolPass::kMax ? launch_windows<true>(call, device)
+                              : launch_windows<false>(call, device);
 }
 
 }  // namespace gradops::cuda
