@@ -1,3 +1,3 @@
-"""Gives the interpreters that `run_python` starts the suite's garbage collector, before JAX loads."""
+"""Sets up the garbage collector in the interpreters that `run_python` starts, before JAX loads."""
 
 import support  # noqa: F401
