@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
@@ -72,6 +73,11 @@ def reduce_window(
     [5.0, 4.0]
     """
     window = window_dimensions, window_strides, padding, base_dilation, window_dilation
-    return call_on_kernels(
-        lambda x: lax.reduce_window(x, init_value, computation, *window), operand
-    )
+    start = jax.tree.map(_on_host, init_value)
+    return call_on_kernels(lambda x: lax.reduce_window(x, start, computation, *window), operand)
+
+
+def _on_host(value: Any) -> Any:
+    """`lax` compares it with the reduction's identity, which it cannot do while we trace that."""
+    is_concrete = isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
+    return np.asarray(value) if is_concrete else value

@@ -109,6 +109,16 @@ def test_a_weak_type_stays_weak():
     assert not jg.lax.reduce_window(X, 0.0, lax.add, (1, 1, 2, 1)).weak_type
 
 
+@pytest.mark.parametrize(("start", "operation"), [(-np.inf, lax.max), (2.0, lax.add)])
+def test_the_initial_value_may_be_a_jax_array(start, operation):
+    def pool(module):
+        return module.reduce_window(X, jnp.float32(start), operation, (1, 2, 2, 1))
+
+    got, runs = run_counting(pool, jg.lax)
+    assert runs
+    assert_equal(got, pool(lax))
+
+
 def test_precision_reaches_the_primitive():
     def program(**options):
         return str(jax.make_jaxpr(lambda x, w: conv(jg.lax, x, w, **options))(X, W))
