@@ -31,6 +31,8 @@ def check(function, inputs, without, handlers):
     assert_equal(got, fresh(function)(*inputs))
     assert set(runs) >= set(handlers)
     assert not operations(function, *inputs) & set(without)
+    stock = fresh(function).lower(*inputs).as_text()
+    assert not without or any(f"stablehlo.{name}" in stock for name in without), "misspelt?"
 
 
 PASSES = ["conv_forward", "conv_input_grad", "conv_weight_grad"]
