@@ -24,9 +24,9 @@ wheel: $(STAMPS)/group-wheel
 # Prints a value, given a module to import and an expression.
 ask = $$($(BIN)/python -c 'import $(1); print($(2))')
 
-# The dot microkernel is not built for macOS.
-MACOS_SOURCES = $(filter-out %/bfloat16_dot.cc, \
-	$(shell find xla_ffi -name '*.cc' ! -path '*/cuda/*')) benchmarks/probe.cc
+# The dot microkernel is not built for macOS. The kernels, which use no libc++, go as one file.
+MACOS_SOURCES = $(filter-out %/bfloat16_dot.cc %/kernels.cc, \
+	$(shell find xla_ffi -name '*.cc' ! -path '*/cuda/*')) benchmarks/probe.cc build/macos/kernels.cc
 # With the last flag libc++ reads a third less, and forgives fewer missing includes.
 MACOS_CXX := $(BIN)/python -m ziglang c++ -target aarch64-macos.13.0 -std=c++20 -O0 -g0 \
 	-fno-sanitize=all -Wall -Wextra -Werror -Wno-nullability-completeness -Ixla_ffi \
@@ -35,6 +35,7 @@ MACOS_CXX := $(BIN)/python -m ziglang c++ -target aarch64-macos.13.0 -std=c++20 
 # Python's headers are the wheel's. Those of Debian's own Python refuse any system but Linux.
 test-macos: $(STAMPS)/group-native $(STAMPS)/group-macos
 	@mkdir -p build/macos
+	@cd xla_ffi && find . -name kernels.cc | sed 's/.*/#include <&>/' > ../build/macos/kernels.cc
 	@printf '%s\n' $(MACOS_SOURCES) | xargs -n 1 $(MACOS_CXX) -c -o build/macos/last.o \
 		-DGRADOPS_ISA=baseline -DGRADOPS_VERSION='"none"' \
 		-isystem "$(call ask,jaxlib,jaxlib.__path__[0])/include" \

@@ -12,6 +12,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 import jax
 import pytest
 from support.backends import cuda_kernels, on_gpu
+from support.mlir_context import share_mlir_context
 
 from jax_gradops._program import pipeline
 from jax_gradops._program.ir.verifier import verify
@@ -82,6 +83,11 @@ def _frozen_heap():
     """Hides the millions of older objects from the collector, and from `explain`'s search."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _one_mlir_context():
+    share_mlir_context()
 
 
 @pytest.fixture

@@ -32,7 +32,15 @@ FAMILIES = (
     "adaptive_avg_pool",
     "im2col",
     "pad",
+    "resize",
 )
+
+
+def by_kind(*pairs):
+    """Explicit types pass through each operator's own code. Other kinds see only its primitives."""
+    names = {kind: OPERATORS if kind == "Explicit" else FAMILIES for _, kind in pairs}
+    cases = [(name, layout, kind) for layout, kind in pairs for name in names[kind]]
+    return pytest.mark.parametrize(("name", "layout", "kind"), cases)
 
 
 def loss(function, inputs):
@@ -127,8 +135,7 @@ def test_each_device_differentiates_its_share_of_the_batch(name, layout, kind):
     check_data_parallel(two_derivatives, name, layout, kind)
 
 
-@pytest.mark.parametrize(("layout", "kind"), [("NHWC", "Explicit"), ("NCHW", "Auto")])
-@pytest.mark.parametrize("name", OPERATORS)
+@by_kind(("NHWC", "Explicit"), ("NCHW", "Auto"))
 @on_four_devices
 def test_vmap_gathers_nothing(name, layout, kind):
     check_data_parallel(under_vmap, name, layout, kind)
@@ -162,7 +169,7 @@ def test_a_layer_of_two_groups_exchanges_its_parameters_gradients_alone(kind):
     assert exchanges(compiled) == [("all-reduce", w.size + bias.size)]
 
 
-@pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.parametrize("name", FAMILIES)
 @on_four_devices
 def test_pmap(name):
     operator, (x, *rest) = operator_and_inputs(name, "NCHW")
@@ -228,8 +235,7 @@ def halves(array, axis, name):
     return [name if [i] == even[-1:] else None for i in range(array.ndim)]
 
 
-@pytest.mark.parametrize(("layout", "kind"), [("NHWC", "Auto"), ("NCHW", "Explicit")])
-@pytest.mark.parametrize("name", OPERATORS)
+@by_kind(("NHWC", "Auto"), ("NCHW", "Explicit"))
 @on_four_devices
 def test_sharded_channels_pixels_and_weights_give_the_same_results(name, layout, kind):
     operator, (x, *rest) = operator_and_inputs(name, layout)

@@ -11,7 +11,7 @@ from support.winograd_layers import (
     LAYERS,
     Layer,
     each_isa,
-    on_every_layer,
+    on_every_geometry,
     on_layers,
     sequence,
     volume,
@@ -52,7 +52,7 @@ def test_inputs_that_no_window_holds_change_nothing(layer):
     assert_confined(layer, inputs, ~used_x, ~used_dy, rng)
 
 
-@on_every_layer
+@on_every_geometry
 def test_no_bit_depends_on_other_examples(layer):
     rng = np.random.default_rng(0)
     assert_confined(

@@ -5,7 +5,14 @@ import pytest
 from support import structured
 from support.compare import assert_equal, assert_same_bits, differing_bits
 from support.structured import DESIGNED_WEIGHTS
-from support.winograd_layers import LAYERS, each_isa, on_each_tile, on_every_layer, on_layers
+from support.winograd_layers import (
+    LAYERS,
+    each_isa,
+    on_each_tile,
+    on_every_geometry,
+    on_every_layer,
+    on_layers,
+)
 
 
 @on_every_layer
@@ -36,14 +43,14 @@ def test_a_decayed_filter_keeps_the_method_and_its_own_bound(layer, factor):
     layer.check_windows((x, w, 0 * bias, dy))
 
 
-@on_every_layer
+@on_every_geometry
 def test_designed_weights_give_the_direct_methods_bits(layer):
     rng = np.random.default_rng(0)
     for weights in DESIGNED_WEIGHTS:
         layer.check_made_directly(layer.draw(rng, weights=weights), weights.__name__)
 
 
-@on_every_layer
+@on_every_geometry
 def test_counts_and_copies_are_exact(layer):
     rng = np.random.default_rng(0)
     for weights in (structured.ones, structured.selection, structured.nonzero_integers):
@@ -54,7 +61,7 @@ def test_counts_and_copies_are_exact(layer):
             assert_equal(layer.run(*inputs), want, layer.dtype, f"{isa}, {weights.__name__}")
 
 
-@on_every_layer
+@on_every_geometry
 def test_a_masked_tap_passes_exactly_nothing(layer):
     rng = np.random.default_rng(0)
     x, w, bias, dy = layer.draw(rng)

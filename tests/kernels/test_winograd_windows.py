@@ -13,6 +13,7 @@ from support.winograd_layers import (
     Layer,
     each_isa,
     on_each_tile,
+    on_every_geometry,
     on_every_layer,
     on_layers,
 )
@@ -33,7 +34,7 @@ def test_the_layers_here_have_each_kind_of_tile(name, axes):
         assert (distances.max(0) > 1).sum() == axes
 
 
-@on_every_layer
+@on_every_geometry
 def test_zeros_nan_and_errors_follow_each_window(layer):
     rng = np.random.default_rng(0)
     for activations, weights in zip(ACTIVATIONS, itertools.cycle(LEARNED_WEIGHTS)):
@@ -59,7 +60,7 @@ def test_a_blank_window_gives_exactly_the_bias(layer):
         layer.check_windows(layer.draw(rng, activations), activations.__name__)
 
 
-@on_every_layer
+@on_every_geometry
 def test_one_bad_value_leaves_the_method_to_the_other_examples(layer):
     rng = np.random.default_rng(0)
     x, w, bias, dy = layer.draw(rng)

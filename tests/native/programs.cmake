@@ -11,9 +11,9 @@ add_executable(driver tests/native/checks.cc tests/native/driver.cc tests/native
   tests/native/chain_checks.cc tests/native/resize_checks.cc tests/native/mutations.cc)
 target_link_libraries(driver PRIVATE gradops_cpu Threads::Threads)
 set_target_properties(driver PROPERTIES UNITY_BUILD ON)
-# The reference loops are not under test, and would take most of the time.
+# Drawing inputs and the reference loops are not under test, and would take most of the time.
 set_source_files_properties(tests/native/checks.cc tests/native/loop_checks.cc
-  PROPERTIES COMPILE_OPTIONS "-O1;-fno-sanitize=all")
+  tests/native/generated_loops.cc PROPERTIES COMPILE_OPTIONS "-O1;-fno-sanitize=all")
 add_executable(generated_loops tests/native/generated_loops.cc)
 target_link_libraries(generated_loops PRIVATE gradops_cpu Threads::Threads ${CMAKE_DL_LIBS})
 add_kernels(paired SOURCES ${dot_kernel})

@@ -33,7 +33,8 @@ DEGENERATE = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(120))
+# test_properties.py and the C++ driver draw more.
+@pytest.mark.parametrize("seed", range(60))
 def test_random_geometry_on_the_kernels(seed):
     random_conv(seed).check("native")
 
@@ -94,7 +95,7 @@ def test_real_valued_inputs_lose_only_rounding_error():
 
 @pytest.mark.parametrize(
     ("route", "seed"),
-    [*(("native", seed) for seed in range(48)), *(("xla", seed) for seed in range(8))],
+    [*(("native", seed) for seed in range(24)), *(("xla", seed) for seed in range(8))],
 )
 def test_random_transposed_geometry(route, seed):
     random_conv(1000 + seed, ConvTranspose).check(route)

@@ -27,7 +27,8 @@ DEGENERATE = [
 RULES = [{}, {"count_include_pad": False}, {"divisor": 7}, {"count_include_pad": False}]
 
 
-@pytest.mark.parametrize("seed", range(60))
+# test_properties.py and the C++ driver draw more.
+@pytest.mark.parametrize("seed", range(30))
 def test_random_geometry_on_the_kernels(seed):
     random_pool(seed).check_max("native")
     random_pool(seed).check_avg("native", **RULES[seed % 4])

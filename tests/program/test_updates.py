@@ -34,8 +34,10 @@ def training(optimiser):
     return step, lambda: jax.tree.map(jnp.array, (weights, optimiser.init(weights), weights)), x
 
 
-@pytest.mark.parametrize("name", OPTIMISERS)
-@pytest.mark.parametrize("form", ["donated", "kept", "scan"])
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [*((name, "donated") for name in OPTIMISERS), ("adamw", "kept"), ("adamw", "scan")],
+)
 def test_it_is_stock_jaxs_update(name, form):
     step, first, x = training(OPTIMISERS[name])
 

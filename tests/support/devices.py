@@ -10,6 +10,8 @@ from concurrent.futures import ProcessPoolExecutor
 import jax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
+from support.mlir_context import share_mlir_context
+
 DEVICES = 4
 COLLECTIVES = ("all-reduce", "all-gather", "all-to-all", "collective-permute", "reduce-scatter")
 
@@ -17,6 +19,7 @@ COLLECTIVES = ("all-reduce", "all-gather", "all-to-all", "collective-permute", "
 def _start_devices():
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", DEVICES)
+    share_mlir_context()
 
 
 @functools.cache

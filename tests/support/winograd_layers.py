@@ -226,4 +226,6 @@ def on_layers(*names):
 
 
 on_every_layer = on_layers(*LAYERS)
+# For what only the kernel decides. The enabled layers make the calls of others.
+on_every_geometry = on_layers(*(name for name in LAYERS if not name.startswith("enabled")))
 on_each_tile = on_layers(*ONE_OF_EACH_TILE)
