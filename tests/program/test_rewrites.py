@@ -28,11 +28,12 @@ def check(function, inputs, without, handlers):
     """The result and gradients are stock JAX's, from `handlers` and `without` these operations."""
     function = with_vjp(function)
     got, runs = run_fused(function, *inputs)
-    assert_equal(got, fresh(function)(*inputs))
+    stock = fresh(function).lower(*inputs)
+    assert_equal(got, stock.compile()(*inputs))
     assert set(runs) >= set(handlers)
     assert not operations(function, *inputs) & set(without)
-    stock = fresh(function).lower(*inputs).as_text()
-    assert not without or any(f"stablehlo.{name}" in stock for name in without), "misspelt?"
+    text = stock.as_text()
+    assert not without or any(f"stablehlo.{name}" in text for name in without), "misspelt?"
 
 
 PASSES = ["conv_forward", "conv_input_grad", "conv_weight_grad"]
