@@ -8,7 +8,7 @@ import numpy as np
 import optax
 import pytest
 from flax import linen as nn
-from support.fusion import fusing_at_any_size, in_float64
+from support.fusion import fusing_at_any_size, stock_in_float64
 from support.runs import calls_per_pass, run_counting
 
 import jax_gradops as jg
@@ -88,7 +88,7 @@ def test_each_batchs_gradients_are_within_twice_the_noise_floor(name, request):
         rng = np.random.default_rng(seed)
         images = rng.standard_normal(task.images.shape, np.float32)
         images[:, :10] = 0
-        want, near_ties = in_float64(gradient, model.params, model.statistics, images)
+        want, near_ties = stock_in_float64(gradient, model.params, model.statistics, images)
         assert all(mask.mean() < 0.1 for mask in near_ties)
         batch = model.statistics, images, near_ties
         # The narrowest of the cut-down networks would gain nothing from loops.

@@ -12,8 +12,9 @@ import optax
 import pytest
 from jax import lax
 from support.compare import assert_close, assert_equal, assert_same_bits
-from support.fusion import conv, errors, fresh, in_float64, normal, run_enabled, run_fused
+from support.fusion import conv, errors, fresh, normal, run_enabled, run_fused
 from support.graphs import saving_maxima
+from support.interpreter import in_float64
 
 import jax_gradops as jg
 from jax_gradops._program.schedule.regions import LEAST_ELEMENTS

@@ -13,7 +13,8 @@ from jax.sharding import PartitionSpec as P
 from support.backends import using_isa
 from support.compare import assert_same_bits
 from support.devices import DEVICES, exchanges, make_mesh, on_four_devices, place
-from support.fusion import conv, errors, fresh, in_float64, normal, run_enabled, with_vjp
+from support.fusion import conv, errors, fresh, normal, run_enabled, with_vjp
+from support.interpreter import in_float64
 from support.runs import exported, run_counting
 
 import jax_gradops as jg
@@ -97,7 +98,7 @@ def test_the_result_and_the_gradients(name, monkeypatch):
     function = with_vjp(after_a_layer(FORMS[name]))
     got, runs = run_enabled(function, *inputs())
     assert runs["product_chain"] >= 2
-    assert errors(got, in_float64(fresh(function), *inputs())).max() < 5e-6
+    assert errors(got, in_float64(function, *inputs())).max() < 5e-6
 
 
 @pytest.mark.parametrize("is_shared", [False, True])
@@ -114,7 +115,7 @@ def test_dropout_has_stock_jaxs_mask(is_shared):
 )
 def test_half_types_are_as_precise_as_in_stock_jax(dtype, name):
     function, arrays = with_vjp(after_a_layer(FORMS[name])), inputs(dtype)
-    (got, runs), want = run_enabled(function, *arrays), in_float64(fresh(function), *arrays)
+    (got, runs), want = run_enabled(function, *arrays), in_float64(function, *arrays)
     assert runs["product_chain"] == 2
     # The largest error of either side is a matter of luck, so compare their norms.
     results = map(jax.tree.leaves, (want, got, fresh(function)(*arrays)))
@@ -171,7 +172,7 @@ def test_the_scores_are_never_whole():
 
 def test_every_instruction_set_runs_it_and_an_export_gives_the_same_bits():
     function = with_vjp(after_a_layer(FORMS["masked"]))
-    want = in_float64(fresh(function), *inputs())
+    want = in_float64(function, *inputs())
     for isa in (name for name in _cpu.isas() if not name.endswith("bf16")):
         with using_isa(isa), jg.enabled():
             stored = jax.jit(exported(fresh(function), *inputs()))

@@ -9,17 +9,9 @@ import numpy as np
 import pytest
 from jax import lax
 from support.compare import assert_equal, assert_same_bits
-from support.fusion import (
-    conv,
-    errors,
-    fresh,
-    fusing_at_any_size,
-    in_float64,
-    normal,
-    run_fused,
-    with_vjp,
-)
+from support.fusion import conv, errors, fresh, fusing_at_any_size, normal, run_fused, with_vjp
 from support.inputs import arrays
+from support.interpreter import in_float64
 from support.runs import exported, run_counting, run_python
 
 import jax_gradops as jg
@@ -72,7 +64,7 @@ def test_an_inverted_residual_block(taps, options, band_bytes):
     function, inputs = with_vjp(partial(block, **options)), block_inputs(taps=taps)
     got, runs = run_fused(function, *inputs, band_bytes=band_bytes)
     assert runs["chain"] == 6 and not runs.keys() - {"chain", "fused_loop"}
-    assert errors(got, in_float64(fresh(function), *inputs)).max() < 2e-5
+    assert errors(got, in_float64(function, *inputs)).max() < 2e-5
 
 
 def test_activations_and_their_gradients_are_never_whole():

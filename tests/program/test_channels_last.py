@@ -9,15 +9,8 @@ import numpy as np
 import pytest
 from jax import lax
 from support import fusion
-from support.fusion import (
-    errors,
-    fresh,
-    fusing_at_any_size,
-    in_float64,
-    normal,
-    run_fused,
-    with_vjp,
-)
+from support.fusion import errors, fresh, fusing_at_any_size, normal, run_fused, with_vjp
+from support.interpreter import in_float64
 
 import jax_gradops as jg
 
@@ -95,7 +88,7 @@ def test_what_lies_between_layers(name, batch):
     elif name == "opaque":
         assert transposes_images(text)
     got, _ = run_fused(with_vjp(layers), *arrays, moves=True, band_bytes=500)
-    assert errors(got, in_float64(fresh(with_vjp(layers)), *arrays)).max() < 1e-5
+    assert errors(got, in_float64(with_vjp(layers), *arrays)).max() < 1e-5
 
 
 def test_the_operators_move_too_with_their_biases():
@@ -117,7 +110,7 @@ def test_an_ensemble_and_an_image_that_is_its_own_filter():
     arrays = normal((3, 5, 5, 5), (2, 8, 5, 3, 3))
     assert "channels_first = false" in moved(with_vjp(layers), *arrays)
     got, _ = run_fused(with_vjp(layers), *arrays, moves=True)
-    assert errors(got, in_float64(fresh(with_vjp(layers)), *arrays)).max() < 1e-5
+    assert errors(got, in_float64(with_vjp(layers), *arrays)).max() < 1e-5
 
 
 def test_twin_layers_stay_equal():
@@ -157,7 +150,7 @@ def test_equinoxs_group_norm_makes_no_array_of_one_examples_size():
     text = moved(with_vjp(layers), *arrays)
     assert not transposes_images(text) and not re.search(r"<(1x)?(8x6x7|6x7x8|8x42|42x8)x", text)
     got, _ = run_fused(with_vjp(layers), *arrays, moves=True)
-    assert errors(got, in_float64(fresh(with_vjp(layers)), *arrays)).max() < 1e-5
+    assert errors(got, in_float64(with_vjp(layers), *arrays)).max() < 1e-5
 
 
 @pytest.mark.parametrize(("order", "moves"), [((0, 2, 3, 1), True), ((0, 1, 3, 2), False)], ids=str)

@@ -14,7 +14,8 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.sharding import PartitionSpec as P
 from support.compare import assert_equal
 from support.devices import exchanges, make_mesh, on_four_devices, place
-from support.fusion import conv, errors, fresh, in_float64, lowered, normal, run_fused, with_vjp
+from support.fusion import conv, errors, fresh, lowered, normal, run_fused, with_vjp
+from support.interpreter import in_float64
 from support.runs import calls_per_pass, exported, run_counting, run_python
 
 import jax_gradops as jg
@@ -169,7 +170,7 @@ def test_it_reaches_into_bodies(name):
     function = with_vjp(BODIES[name])
     got, runs = run_fused(function, X, W)
     assert runs["fused_loop"] >= 4
-    assert errors(got, in_float64(fresh(function), X, W)).max() < 2e-5
+    assert errors(got, in_float64(function, X, W)).max() < 2e-5
 
 
 def test_it_reaches_into_a_while_loop():
@@ -271,7 +272,7 @@ def test_a_loop_overwrites_only_what_is_dead():
 @pytest.mark.parametrize("kind", ["Auto", "Explicit"])
 @on_four_devices
 def test_a_sharded_batch_has_whole_statistics_and_is_not_gathered(kind):
-    want, mesh = in_float64(fresh(gradients), X, W), make_mesh(kind)
+    want, mesh = in_float64(gradients, X, W), make_mesh(kind)
     with jg.enabled(), jax.set_mesh(mesh):
         inputs = place(mesh, [X, W], [["data"], []])
         compiled = fresh(gradients).lower(*inputs).compile()

@@ -15,12 +15,13 @@ from support.fusion import (
     errors,
     fresh,
     fusing_at_any_size,
-    in_float64,
     lowered,
     normal,
     run_fused,
+    stock_in_float64,
     with_vjp,
 )
+from support.interpreter import in_float64
 from support.runs import run_counting
 
 import jax_gradops as jg
@@ -104,7 +105,7 @@ def large_xla_arithmetic(text, size):
 @pytest.mark.parametrize("norm", NORMS)
 def test_a_norm_on_every_instruction_set(norm, channels):
     function, arrays = block(NORMS[norm], jax.nn.silu, channels), block_inputs(channels, width=9)
-    want = in_float64(fresh(function), *arrays)
+    want = in_float64(function, *arrays)
     assert not large_xla_arithmetic(lowered(function, *arrays), arrays[0].size)
     with fusing_at_any_size():
         compiled = fresh(function).lower(*arrays).compile()
@@ -132,7 +133,7 @@ def test_a_variance_of_deviations_takes_no_further_pass_backward(norm, monkeypat
     monkeypatch.setitem(pipeline.IMPROVING, "variances", pipeline.rules())
     _, without = run_fused(function, *arrays, least_elements=100)
     assert runs["fused_loop"] == without["fused_loop"] - 1
-    assert errors(got, in_float64(fresh(function), *arrays)).max() < 1e-5
+    assert errors(got, in_float64(function, *arrays)).max() < 1e-5
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
@@ -140,7 +141,7 @@ def test_a_variance_of_deviations_takes_no_further_pass_backward(norm, monkeypat
 def test_half_types_are_about_as_near_as_in_stock_jax(norm, dtype):
     function, arrays = block(NORMS[norm], jax.nn.silu, 3), block_inputs(3, dtype)
     got, runs = run_fused(function, *arrays)
-    want = in_float64(fresh(function), *arrays)
+    want = in_float64(function, *arrays)
     assert runs["fused_loop"] >= 2
     assert {array.dtype.name for array in jax.tree.leaves(got)} == {dtype}
     assert (errors(got, want) <= 2 * errors(fresh(function)(*arrays), want)).all()
@@ -154,7 +155,7 @@ def test_under_vmap(norm, in_axes):
     function = jax.vmap(block(NORMS[norm], jnp.tanh, 1), in_axes)
     got, runs = run_fused(function, *mapped)
     assert runs["fused_loop"] >= 4
-    assert errors(got, in_float64(fresh(function), *mapped)).max() < 1e-5
+    assert errors(got, in_float64(function, *mapped)).max() < 1e-5
 
 
 def after_a_pool(activation):
@@ -176,7 +177,7 @@ def test_kinks_nan_and_inf_are_those_of_jax(name, dtype):
     function, bias = after_a_pool(ACTIVATIONS[name]), np.zeros(len(special), x.dtype)
     got, runs = run_fused(function, x, bias)
     # XLA's own float32 tanh never quite reaches 1.
-    want = in_float64(function, x, bias) if dtype == "float32" else fresh(function)(x, bias)
+    want = stock_in_float64(function, x, bias) if dtype == "float32" else fresh(function)(x, bias)
     assert runs["fused_loop"] >= 1
     step = 8 * float(jnp.finfo(dtype).eps)
     for a, b in [(got[0], want[0]), (got[1][0], want[1][0])]:

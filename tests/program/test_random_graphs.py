@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from support.fusion import fresh, run_fused
 from support.graphs import draw_graph
-from support.rounding import in_steps
+from support.interpreter import in_float64
+from support.rounding import disturbed
 
 PARTS = 2
 # Of an array's largest magnitude.
@@ -36,7 +37,7 @@ def check_graph(seed, case):
         assert ours.all() or not theirs.all(), "twins differ"
 
     got, stock = ([np.float64(a) for a in own[:count]] for own in (got, stock))
-    want = in_steps(graph.derivatives, *graph.arrays)
+    want = in_float64(graph.derivatives, *graph.arrays)
     sure = [np.isfinite(a) & np.isfinite(b) for a, b in zip(want, stock, strict=True)]
     bounds = [
         ALLOWED[dtype.name] * abs(a[own]).max(initial=1) for a, own in zip(want, sure, strict=True)
@@ -58,8 +59,8 @@ def check_graph(seed, case):
             own & ~(off & same) for own, off, same in zip(sure, is_off(got), alike, strict=True)
         ]
         for run in range(DISTURBED_RUNS):
-            disturbed = in_steps(graph.derivatives, *graph.arrays, dtype=dtype, seed=run)
-            sure = [own & ~off for own, off in zip(sure, is_off(disturbed, 1 / 2), strict=True)]
+            moved = disturbed(graph.derivatives, *graph.arrays, dtype=dtype, seed=run)
+            sure = [own & ~off for own, off in zip(sure, is_off(moved, 1 / 2), strict=True)]
     for place, off in enumerate(is_off(got)):
         assert not (off & sure[place]).any(), f"result {place} is wrong"
         ours, theirs = np.isfinite(got[place]), np.isfinite(stock[place])

@@ -13,12 +13,12 @@ from support.fusion import (
     errors,
     fresh,
     fusing_at_any_size,
-    in_float64,
     normal,
     run_enabled,
     run_fused,
     with_vjp,
 )
+from support.interpreter import in_float64
 from support.runs import run_counting
 
 import jax_gradops as jg
@@ -52,7 +52,7 @@ def test_each_direction_is_one_chain(name, least_elements):
     function = after_a_layer(FORMS[name])
     got, runs = run_fused(function, *inputs(), least_elements=least_elements, band_bytes=3000)
     assert runs["chain"] == 2
-    assert errors(got, in_float64(fresh(function), *inputs())).max() < 1e-5
+    assert errors(got, in_float64(function, *inputs())).max() < 1e-5
 
 
 def test_users_get_it_for_large_arrays_alone():
@@ -63,7 +63,7 @@ def test_users_get_it_for_large_arrays_alone():
     assert "chain" not in run_enabled(function, *inputs(20, 96))[1]
     got, runs = run_enabled(function, *inputs(80, 96))
     assert runs["chain"] >= 1
-    assert errors(got, in_float64(fresh(function), *inputs(80, 96))).max() < 1e-5
+    assert errors(got, in_float64(function, *inputs(80, 96))).max() < 1e-5
     with jg.enabled():
         rows = [row for row in jg.profile(function, *inputs(80, 96)) if row.links]
     assert {row.category for row in rows} == {"norms and activations"}
@@ -87,7 +87,7 @@ def test_a_pass_that_needs_all_rows_stays_outside():
 
     function = after_a_layer(centred)
     got, _ = run_fused(function, *inputs(), band_bytes=3000)
-    assert errors(got, in_float64(fresh(function), *inputs())).max() < 1e-5
+    assert errors(got, in_float64(function, *inputs())).max() < 1e-5
 
 
 def test_a_pass_that_reads_the_rows_sums_by_column_stays_outside():
@@ -98,7 +98,7 @@ def test_a_pass_that_reads_the_rows_sums_by_column_stays_outside():
 
     arrays = normal((2, 3, 4, 1), (3, 3, 1, 24))
     got, _ = run_fused(with_vjp(normalised), *arrays, band_bytes=500)
-    assert errors(got, in_float64(fresh(with_vjp(normalised)), *arrays)).max() < 1e-5
+    assert errors(got, in_float64(with_vjp(normalised), *arrays)).max() < 1e-5
 
 
 @on_four_devices
@@ -110,7 +110,7 @@ def test_each_device_takes_its_rows():
     got, runs = run_counting(compiled, *arrays)
     assert runs["chain/chain"] == 2 * DEVICES
     assert {name for name, _ in exchanges(compiled)} == {"all-reduce"}
-    assert errors(got, in_float64(fresh(function), *inputs())).max() < 1e-5
+    assert errors(got, in_float64(function, *inputs())).max() < 1e-5
 
 
 def added_temporaries(function, *shapes, **options):

@@ -12,12 +12,12 @@ from support.fusion import (
     errors,
     fresh,
     fusing_at_any_size,
-    in_float64,
     lowered,
     normal,
     run_fused,
     with_vjp,
 )
+from support.interpreter import in_float64
 
 import jax_gradops as jg
 from jax_gradops._program.ir.graph import Value
@@ -51,7 +51,7 @@ def test_a_view_is_not_copied(name):
     text = lowered(layers, *arrays)
     assert "pieces" in text and not re.search(MOVES, text)
     got, _ = run_fused(with_vjp(layers), *arrays)
-    assert errors(got, in_float64(fresh(with_vjp(layers)), *arrays)).max() < 5e-6
+    assert errors(got, in_float64(with_vjp(layers), *arrays)).max() < 5e-6
 
 
 def test_a_dense_block_joins_nothing_and_sums_each_channel_once():
@@ -67,7 +67,7 @@ def test_a_dense_block_joins_nothing_and_sums_each_channel_once():
     assert not re.search(r"concatenate.*x6x6x", text)
     assert len(re.findall(r"fused_loop.*-> \(?tensor<16xf32>", text)) == 3
     got, _ = run_fused(with_vjp(block), *arrays)
-    assert errors(got, in_float64(fresh(with_vjp(block)), *arrays)).max() < 5e-6
+    assert errors(got, in_float64(with_vjp(block), *arrays)).max() < 5e-6
 
 
 def branches(y, w):
@@ -102,7 +102,7 @@ def test_loops_write_a_concatenation_that_a_layer_reads(name):
     text = lowered(layers, *arrays)
     assert "parts" in text and "concatenate" not in re.findall(MOVES, text)
     got, _ = run_fused(with_vjp(layers), *arrays)
-    assert errors(got, in_float64(fresh(with_vjp(layers)), *arrays)).max() < 5e-6
+    assert errors(got, in_float64(with_vjp(layers), *arrays)).max() < 5e-6
 
 
 REPEATS = {
@@ -126,7 +126,7 @@ def test_a_u_nets_repeat_is_written_into_its_join_and_summed_from_there(name):
     assert "concatenate" not in re.findall(MOVES, text)
     assert not re.search(r"<3x(\d+x){3,}40xf32", text)
     got, _ = run_fused(with_vjp(decoder), *arrays)
-    assert errors(got, in_float64(fresh(with_vjp(decoder)), *arrays)).max() < 5e-6
+    assert errors(got, in_float64(with_vjp(decoder), *arrays)).max() < 5e-6
 
 
 def test_a_skip_is_written_for_its_pool_and_into_its_join():
@@ -141,7 +141,7 @@ def test_a_skip_is_written_for_its_pool_and_into_its_join():
         joining = [own.fused for own in jg.explain(u_net, *arrays) if "concatenate" in own.fused]
     assert ["tanh" in own for own in joining] == [True, False]
     got, _ = run_fused(with_vjp(u_net), *arrays)
-    assert errors(got, in_float64(fresh(with_vjp(u_net)), *arrays)).max() < 5e-6
+    assert errors(got, in_float64(with_vjp(u_net), *arrays)).max() < 5e-6
 
 
 def test_a_gates_gradient_is_written_where_the_layer_reads_it():
@@ -151,7 +151,7 @@ def test_a_gates_gradient_is_written_where_the_layer_reads_it():
     arrays = normal((3, 7, 9, 4), (1, 1, 4, 48))
     assert not re.search(MOVES, lowered(with_vjp(gated), *arrays))
     got, _ = run_fused(with_vjp(gated), *arrays)
-    assert errors(got, in_float64(fresh(with_vjp(gated)), *arrays)).max() < 5e-6
+    assert errors(got, in_float64(with_vjp(gated), *arrays)).max() < 5e-6
 
 
 def test_a_moved_view_has_the_elements_that_numpy_finds():

@@ -3,7 +3,6 @@
 import contextlib
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
@@ -13,7 +12,7 @@ from jax_gradops._program.attention import choice, scores
 from jax_gradops._program.layout import choice as layouts
 from jax_gradops._program.rewrites import products, random_bits, resizes
 from jax_gradops._program.schedule import cost, gain, joins, regions, rows, through_views
-from support.inputs import making_reference
+from support.inputs import making_reference, widened
 from support.lax_cases import at_any_size
 from support.runs import calls_per_pass, run_counting
 
@@ -83,12 +82,9 @@ def lowered(function, *arrays):
         return fresh(function).lower(*arrays).as_text()
 
 
-def in_float64(function, *arrays):
-    def widened(array):
-        return np.float64(array) if jnp.issubdtype(array.dtype, jnp.floating) else array
-
+def stock_in_float64(function, *arrays):
     with making_reference():
-        return jax.tree.map(np.asarray, function(*jax.tree.map(widened, arrays)))
+        return jax.tree.map(np.asarray, function(*widened(arrays)))
 
 
 def with_vjp(function):

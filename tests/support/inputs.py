@@ -30,6 +30,12 @@ def allowing(dtype):
     return jax.enable_x64(dtype == "float64")
 
 
+def widened(arrays):
+    return jax.tree.map(
+        lambda a: np.float64(a) if jax.dtypes.issubdtype(a.dtype, np.floating) else a, arrays
+    )
+
+
 @contextlib.contextmanager
 def making_reference():
     """With float64. What XLA's optimiser does is not under test here, so no time is spent on it."""
