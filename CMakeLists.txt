@@ -41,11 +41,13 @@ take_sources(cpu_sources "/cpu/")
 take_sources(cuda_kernels "[.]cu$")
 take_sources(cuda_sources "/cuda/")
 
-# Checks save time by compiling a library as one file, but for these, whose private names recur.
+# Reading the standard library takes most of a small file's time, so each library compiles as one
+# file. The handlers stay apart, since their private names recur.
+set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
-set(alike ${cpu_sources} ${cuda_sources})
-list(FILTER alike INCLUDE REGEX "/(handler|planner)[.]cc$")
-set_source_files_properties(${alike} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set(handlers ${cpu_sources} ${cuda_sources})
+list(FILTER handlers INCLUDE REGEX "/handler[.]cc$")
+set_source_files_properties(${handlers} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # The libraries below hold no XLA and no Python. The backends are object libraries, since a linker
 # would leave out of an archive the handlers, which register themselves and have no caller.
@@ -58,6 +60,10 @@ target_link_libraries(gradops_cpu PUBLIC gradops_common)
 function(add_kernels namespace)
   cmake_parse_arguments(PARSE_ARGV 1 own "" "" "SOURCES;FLAGS")
   add_library(kernels_${namespace} OBJECT EXCLUDE_FROM_ALL ${own_SOURCES})
+  # Optimising takes most of a release's time here, and separate files keep more cores busy.
+  if(NOT CMAKE_BUILD_TYPE STREQUAL Checked)
+    set_target_properties(kernels_${namespace} PROPERTIES UNITY_BUILD OFF)
+  endif()
   target_link_libraries(kernels_${namespace} PRIVATE gradops_options)
   target_compile_definitions(kernels_${namespace} PRIVATE GRADOPS_ISA=${namespace})
   target_compile_options(kernels_${namespace} PRIVATE -ffp-contract=fast ${own_FLAGS})
@@ -84,7 +90,6 @@ if(GRADOPS_DRIVER OR GRADOPS_EMULATOR)
   add_library(gradops_emulated OBJECT EXCLUDE_FROM_ALL
     ${cuda_kernels} ${cuda_sources} tests/emulator/emulator.cc)
   set_source_files_properties(${cuda_kernels} PROPERTIES LANGUAGE CXX)
-  set_target_properties(gradops_emulated PROPERTIES UNITY_BUILD ON)
   target_include_directories(gradops_emulated PUBLIC tests)
   target_compile_definitions(gradops_emulated PUBLIC GRADOPS_CUDA_PLATFORM="emulator/platform.h")
   target_link_libraries(gradops_emulated PUBLIC gradops_common)

@@ -24,9 +24,10 @@ wheel: $(STAMPS)/group-wheel
 # Prints a value, given a module to import and an expression.
 ask = $$($(BIN)/python -c 'import $(1); print($(2))')
 
-# The dot microkernel is not built for macOS. The kernels, which use no libc++, go as one file.
-MACOS_SOURCES = $(filter-out %/bfloat16_dot.cc %/kernels.cc, \
-	$(shell find xla_ffi -name '*.cc' ! -path '*/cuda/*')) benchmarks/probe.cc build/macos/kernels.cc
+# The dot microkernel is not built for macOS. The rest goes in few files, as it does under CMake.
+MACOS_SOURCES = $(shell find xla_ffi -name '*.cc' ! -name bfloat16_dot.cc ! -path '*/cuda/*' | sort)
+MACOS_APART := %/handler.cc %/module.cc %/xla_call.cc
+MACOS_JOINED = $(filter-out $(MACOS_APART),$(MACOS_SOURCES))
 # With the last flag libc++ reads a third less, and forgives fewer missing includes.
 MACOS_CXX := $(BIN)/python -m ziglang c++ -target aarch64-macos.13.0 -std=c++20 -O0 -g0 \
 	-fno-sanitize=all -Wall -Wextra -Werror -Wno-nullability-completeness -Ixla_ffi \
@@ -35,8 +36,10 @@ MACOS_CXX := $(BIN)/python -m ziglang c++ -target aarch64-macos.13.0 -std=c++20 
 # Python's headers are the wheel's. Those of Debian's own Python refuse any system but Linux.
 test-macos: $(STAMPS)/group-native $(STAMPS)/group-macos
 	@mkdir -p build/macos
-	@cd xla_ffi && find . -name kernels.cc | sed 's/.*/#include <&>/' > ../build/macos/kernels.cc
-	@printf '%s\n' $(MACOS_SOURCES) | xargs -n 1 $(MACOS_CXX) -c -o build/macos/last.o \
+	@printf '#include <%s>\n' $(filter %/kernels.cc,$(MACOS_JOINED)) > build/macos/kernels.cc
+	@printf '#include <%s>\n' $(filter-out %/kernels.cc,$(MACOS_JOINED)) > build/macos/host.cc
+	@printf '%s\n' $(filter $(MACOS_APART),$(MACOS_SOURCES)) benchmarks/probe.cc build/macos/*.cc | \
+		xargs -n 1 $(MACOS_CXX) -c -o build/macos/last.o -I. \
 		-DGRADOPS_ISA=baseline -DGRADOPS_VERSION='"none"' \
 		-isystem "$(call ask,jaxlib,jaxlib.__path__[0])/include" \
 		-isystem "$(call ask,nanobind,nanobind.include_dir())" \

@@ -10,7 +10,6 @@ target_link_libraries(threads PRIVATE gradops_options Threads::Threads)
 add_executable(driver tests/native/checks.cc tests/native/driver.cc tests/native/loop_checks.cc
   tests/native/chain_checks.cc tests/native/resize_checks.cc tests/native/mutations.cc)
 target_link_libraries(driver PRIVATE gradops_cpu Threads::Threads)
-set_target_properties(driver PROPERTIES UNITY_BUILD ON)
 # Drawing inputs and the reference loops are not under test, and would take most of the time.
 set_source_files_properties(tests/native/checks.cc tests/native/loop_checks.cc
   tests/native/generated_loops.cc PROPERTIES COMPILE_OPTIONS "-O1;-fno-sanitize=all")
@@ -18,7 +17,7 @@ add_executable(generated_loops tests/native/generated_loops.cc)
 target_link_libraries(generated_loops PRIVATE gradops_cpu Threads::Threads ${CMAKE_DL_LIBS})
 add_kernels(paired SOURCES ${dot_kernel})
 
-# Reading these takes most of a planner's time to compile. A release's objects come from ccache.
+# Reading these takes most of a handler's time to compile. A release's objects come from ccache.
 if(CMAKE_BUILD_TYPE STREQUAL Checked)
   target_precompile_headers(gradops_cpu PRIVATE <algorithm> <array> <atomic> <cmath> <deque>
     <functional> <memory> <optional> <span> <sstream> <vector>)

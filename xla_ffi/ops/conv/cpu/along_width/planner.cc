@@ -10,14 +10,14 @@
 namespace gradops {
 namespace {
 
-struct Owner {
+struct WidthOwner {
   Tiler tiler;
   std::vector<Index> term_slots = {}, term_weights = {};
   WidthPlan plan = {};
 };
 
 // In the window's order, so that the order of the sums does not depend on the tile.
-void list_terms(Owner& owner, const ConvGeometry& geometry, ConvPass pass) {
+void list_terms(WidthOwner& owner, const ConvGeometry& geometry, ConvPass pass) {
   WidthPlan& plan = owner.plan;
   const WeightSteps steps = geometry.weight_steps();
   const bool transposed = pass == ConvPass::kInputGrad;
@@ -45,12 +45,13 @@ void list_terms(Owner& owner, const ConvGeometry& geometry, ConvPass pass) {
 }
 
 // All of the plan but its slices and blocks, with small enough tiles for `tasks` of each problem.
-std::shared_ptr<Owner> plan_tiles(const Layer& layer, Index tasks, ScratchLayout& layout) {
+std::shared_ptr<WidthOwner> plan_width_tiles(const Layer& layer, Index tasks,
+                                             ScratchLayout& layout) {
   const auto& [geometry, pass, machine] = layer;
   const bool groups_lie_apart = geometry.flags.channels_first && geometry.groups > 1;
   Window window = geometry.window;
   if (groups_lie_apart) window.axes[0] = {};
-  const auto owner = std::make_shared<Owner>(Owner{Tiler(window, pass)});
+  const auto owner = std::make_shared<WidthOwner>(WidthOwner{Tiler(window, pass)});
   WidthPlan& plan = owner->plan;
   plan.images = groups_lie_apart ? geometry.window.axes[0].input : 1;
   plan.staged_groups = groups_lie_apart ? 1 : geometry.groups;
@@ -171,7 +172,7 @@ ConvTasks plan_along_width(const Layer& layer) {
   const auto& [geometry, pass, machine] = layer;
   ScratchLayout layout;
   const Index wanted = ceil_div(machine.wanted_tasks(), geometry.problems);
-  const auto owner = plan_tiles(layer, wanted, layout);
+  const auto owner = plan_width_tiles(layer, wanted, layout);
   WidthPlan& plan = owner->plan;
   const Index tiles = plan.images * plan.tiling.tiles;
   plan.slices = {min(wanted, tiles), tiles};
@@ -189,7 +190,7 @@ ConvTasks plan_along_width(const Layer& layer) {
 GradTasks plan_along_width_grad(const Layer& layer) {
   const auto& [geometry, pass, machine] = layer;
   ScratchLayout layout;
-  const auto owner = plan_tiles(layer, 1, layout);
+  const auto owner = plan_width_tiles(layer, 1, layout);
   WidthPlan& plan = owner->plan;
   // Each slice ends by adding up lanes, so there are only as many as few groups or long sums need.
   const Index tiles = plan.images * plan.tiling.tiles;

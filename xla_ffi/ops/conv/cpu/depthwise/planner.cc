@@ -7,7 +7,7 @@
 namespace gradops {
 namespace {
 
-struct Owner {
+struct DepthwiseOwner {
   Tiler tiler;
   std::vector<std::vector<TapRun>> runs = {};
   std::vector<PhaseTaps> phases = {};
@@ -43,7 +43,7 @@ SourceAccess choose_access(const Layer& layer) {
 
 // Splits each phase's taps into runs, pairs and single taps. Runs beyond a multiple of `run_unit`
 // become single taps too.
-void list_runs(Owner& owner, Index run_unit, Index lanes) {
+void list_runs(DepthwiseOwner& owner, Index run_unit, Index lanes) {
   DepthwisePlan& plan = owner.plan;
   const Tiling& tiling = plan.tiling;
   const Index slot_step = plan.access == SourceAccess::kStreamed ? 1 : lanes;
@@ -136,9 +136,9 @@ TileLimits tile_limits(const DepthwisePlan& plan, const ConvGeometry& geometry, 
 }
 
 // All of the plan that the three passes share.
-std::shared_ptr<Owner> plan_tiles(const Layer& layer, ScratchLayout& layout) {
+std::shared_ptr<DepthwiseOwner> plan_depthwise_tiles(const Layer& layer, ScratchLayout& layout) {
   const auto& [geometry, pass, machine] = layer;
-  const auto owner = std::make_shared<Owner>(Owner{Tiler(geometry.window, pass)});
+  const auto owner = std::make_shared<DepthwiseOwner>(DepthwiseOwner{Tiler(geometry.window, pass)});
   DepthwisePlan& plan = owner->plan;
   const Index lanes = machine.lanes(), vector_bytes = machine.isa.vector_bytes;
   plan.source = source_image(geometry, pass);
@@ -240,7 +240,7 @@ bool depthwise_wins(const Layer& layer) {
 ConvTasks plan_depthwise(const Layer& layer) {
   const auto& [geometry, pass, machine] = layer;
   ScratchLayout layout;
-  const auto owner = plan_tiles(layer, layout);
+  const auto owner = plan_depthwise_tiles(layer, layout);
   DepthwisePlan& plan = owner->plan;
   choose_vector_block(plan, geometry.problems * plan.tiling.tiles, INT64_MAX, machine);
   const Index slices = ceil_div(machine.wanted_tasks(), geometry.problems * plan.vector_blocks);
@@ -265,7 +265,7 @@ ConvTasks plan_depthwise(const Layer& layer) {
 GradTasks plan_depthwise_grad(const Layer& layer) {
   const auto& [geometry, pass, machine] = layer;
   ScratchLayout layout;
-  const auto owner = plan_tiles(layer, layout);
+  const auto owner = plan_depthwise_tiles(layer, layout);
   DepthwisePlan& plan = owner->plan;
   plan.slices = choose_depthwise_slices(plan, geometry, machine);
   const Index vector_sum_bytes = plan.panels.depth * machine.isa.vector_bytes;

@@ -11,7 +11,7 @@ namespace {
 // were const it would take room in the library's file.
 alignas(kCacheLine) std::byte zero_row[2 * kLongestRowBytes];
 
-struct Owner {
+struct RowsOwner {
   std::vector<Index> tap_weights = {};
   RowsPlan plan = {};
 };
@@ -73,7 +73,7 @@ Cuts cut(Index total, Index unit, Index most) {
 
 Index longest(const Cuts& cuts) { return max(cuts.size, cuts[cuts.count - 1].size()); }
 
-void list_taps(Owner& owner, const Layer& layer) {
+void list_taps(RowsOwner& owner, const Layer& layer) {
   RowsPlan& plan = owner.plan;
   const RowsAxis& height = plan.height;
   const WeightSteps steps = layer.geometry.weight_steps();
@@ -103,10 +103,10 @@ Index choose_block_rows(const RowsPlan& plan, const Layer& layer, Index rows) {
 }
 
 // All that fixes the order of sums, and so depends on the shape alone.
-std::shared_ptr<Owner> plan_tiles(const Layer& layer) {
+std::shared_ptr<RowsOwner> plan_row_tiles(const Layer& layer) {
   const auto& [geometry, pass, machine] = layer;
   const Window& window = geometry.window;
-  const auto owner = std::make_shared<Owner>();
+  const auto owner = std::make_shared<RowsOwner>();
   RowsPlan& plan = owner->plan;
   plan.depth = rows_axis(layer, 1);
   const RowsAxis& height = plan.height = rows_axis(layer, 2);
@@ -201,7 +201,7 @@ bool rows_win(const Layer& layer) {
 
 ConvTasks plan_rows(const Layer& layer) {
   const auto& [geometry, pass, machine] = layer;
-  const auto owner = plan_tiles(layer);
+  const auto owner = plan_row_tiles(layer);
   RowsPlan& plan = owner->plan;
   plan.slices.count = min(ceil_div(machine.wanted_tasks(), geometry.problems), plan.slices.tiles);
   ScratchLayout layout;
@@ -218,7 +218,7 @@ ConvTasks plan_rows(const Layer& layer) {
 
 GradTasks plan_rows_grad(const Layer& layer) {
   const auto& [geometry, pass, machine] = layer;
-  const auto owner = plan_tiles(layer);
+  const auto owner = plan_row_tiles(layer);
   RowsPlan& plan = owner->plan;
   const Index worthwhile = geometry.window.output_pixels() / plan.unit_pixels / kLeastSliceUnits;
   plan.slices.count = choose_slices(geometry, min(plan.slices.tiles, worthwhile), machine).count;

@@ -10,7 +10,7 @@
 namespace gradops {
 namespace {
 
-struct Owner {
+struct WinogradOwner {
   WinogradPlan plan;
 };
 
@@ -261,7 +261,7 @@ std::optional<ConvTasks> plan_winograd_phase(const Layer& layer, const Extents& 
   const Machine& machine = layer.machine;
   const std::optional<WinogradPlan> chosen = choose_plan(layer, phase);
   if (!chosen) return {};
-  const auto owner = std::make_shared<Owner>(Owner{*chosen});
+  const auto owner = std::make_shared<WinogradOwner>(WinogradOwner{*chosen});
   WinogradPlan& plan = owner->plan;
   const Index lanes = machine.lanes();
   // The depth's blocks fix the order of the sums; the others may follow the machine.
@@ -315,7 +315,7 @@ std::optional<ConvTasks> plan_winograd_phase(const Layer& layer, const Extents& 
 GradTasks plan_winograd_grad(const Layer& layer) {
   const ConvGeometry& geometry = layer.geometry;
   const Machine& machine = layer.machine;
-  const auto owner = std::make_shared<Owner>(Owner{*choose_plan(layer, {})});
+  const auto owner = std::make_shared<WinogradOwner>(WinogradOwner{*choose_plan(layer, {})});
   WinogradPlan& plan = owner->plan;
   const Index lanes = machine.lanes();
   // The blocks of tiles and their slices fix the order of the sums.

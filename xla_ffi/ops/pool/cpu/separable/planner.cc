@@ -69,7 +69,7 @@ double choose_tiles(const PoolCall& call, const Machine& machine, SeparablePlan&
   return elements(tile);
 }
 
-Index count_tasks(const SeparablePlan& plan) {
+Index count_pool_tasks(const SeparablePlan& plan) {
   Index tasks = plan.call->problems * plan.channel_blocks;
   for (const SeparableAxis& axis : plan.axes) tasks *= axis.tiles;
   return tasks;
@@ -117,7 +117,7 @@ double separable_cycles(const SeparablePlan& plan, double elements, const Machin
   const double per_run = (has_flat_rows ? 8 : 30) * (has_codes ? 1.7 : 1);
   const double singles =
       follows_winners(call.pass) ? 3.0 * window.output_pixels() * call.geometry.channels : 0;
-  return count_tasks(plan) * elements / machine.lanes() * per_vector * (has_codes ? 1.3 : 1) +
+  return count_pool_tasks(plan) * elements / machine.lanes() * per_vector * (has_codes ? 1.3 : 1) +
          call.problems * (runs * plan.channel_blocks * per_run + singles);
 }
 
@@ -173,7 +173,7 @@ Estimate estimate_separable(const PoolCall& call, Work work, const Machine& mach
   const double elements = choose_tiles(call, machine, plan);
   work.bytes *= 3;  // They are staged, reduced and written, in a pass each.
   work.pool_cycles = separable_cycles(plan, elements, machine);
-  return estimate(work, count_tasks(plan), machine.for_work(work.pool_cycles));
+  return estimate(work, count_pool_tasks(plan), machine.for_work(work.pool_cycles));
 }
 
 void run_separable(const PoolCall& call, const Machine& machine, const ThreadPool& pool) {
@@ -205,7 +205,7 @@ void run_separable(const PoolCall& call, const Machine& machine, const ThreadPoo
   plan.values = layout.add(machine.bytes_of_sums(2 * partial));
   plan.codes = layout.add(call.winner_bytes > 0 ? machine.bytes_of_sums(2 * partial) : 0);
 
-  const Index tasks = count_tasks(plan);
+  const Index tasks = count_pool_tasks(plan);
   const Index workers =
       min(tasks, machine.for_work(separable_cycles(plan, elements, machine)).threads);
   const Scratch scratch(0, layout.bytes, workers);
