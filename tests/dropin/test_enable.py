@@ -314,10 +314,10 @@ def test_a_half_type_sum_left_to_xla_is_still_rounded_once(dtype, monkeypatch):
         return y, *pull_back(y)
 
     forward = jax.jit(partial(window_sum, window=(4000,), stride=(4000,)))
-    x = np.ones(4000 * 64, dtype)
+    x = np.ones(4000 * 16, dtype)
     with jg.enabled():
-        assert_equal(run_on("xla", [], forward, x), np.full(64, 4000, dtype))
-        assert_equal(jax.jit(passes)(x), (np.full(64, 4000, dtype), 4000 * x), dtype)
+        assert_equal(run_on("xla", [], forward, x), np.full(16, 4000, dtype))
+        assert_equal(jax.jit(passes)(x), (np.full(16, 4000, dtype), 4000 * x), dtype)
 
 
 def test_a_layer_that_is_mostly_padding_runs_as_an_input_gradient():

@@ -211,6 +211,10 @@ LAYERS = {
 }
 
 
+def bits(array):
+    return np.asarray(array).view(f"u{array.dtype.itemsize}")
+
+
 @pytest.mark.parametrize("first", [False, True], ids=["last", "first"])
 @pytest.mark.parametrize(
     ("kernel", "case", "dtype"),
@@ -221,19 +225,21 @@ LAYERS = {
 def test_without_winograd_an_example_gets_the_same_bits_in_any_batch(kernel, case, dtype, first):
     case = replace(case, batch=max(BATCHES), first=first, precision="default")
     x, w, bias, dy = normal(*case.shapes, dtype=dtype)
+    # The examples take other places than in the whole.
+    choices = [(np.arange(batch) + 5) % case.batch for batch in BATCHES]
+    with allowing(dtype):
+        inputs, *parts = jax.device_put([(x[own], w, bias, dy[own]) for own in (..., *choices)])
     y_and_dx = jax.jit(lambda x, w, bias, dy: case.passes("native")(x, w, bias, dy)[:2])
     reached, differences = set(), []
     for isa, context in run_modes("native").items():
         with context, allowing(dtype), jg.enabled(winograd=False):
-            whole = jax.block_until_ready(y_and_dx(x, w, bias, dy))
-            for batch in BATCHES:
-                # The examples take other places than in the whole.
-                chosen = (np.arange(batch) + 5) % case.batch
-                part, runs = run_counting(y_and_dx, x[chosen], w, bias, dy[chosen])
+            whole = [bits(a) for a in y_and_dx(*inputs)]
+            for chosen, part in zip(choices, parts, strict=True):
+                results, runs = run_counting(y_and_dx, *part)
                 reached |= set(runs)
-                for name, got, want in zip(("y", "dx"), part, whole, strict=True):
-                    if np.asarray(got).tobytes() != np.asarray(want)[chosen].tobytes():
-                        differences.append(f"{name} in a batch of {batch} on {isa}: {runs}")
+                for name, got, want in zip(("y", "dx"), map(bits, results), whole, strict=True):
+                    if any((a != want[place]).any() for a, place in zip(got, chosen, strict=True)):
+                        differences.append(f"{name} in a batch of {len(chosen)} on {isa}: {runs}")
     # Channels first, small depthwise windows have the width in the lanes.
     others = ["conv_forward/along_width"] * (first and kernel == "conv_forward/depthwise")
     assert any(key.startswith((kernel, *others)) for key in reached)

@@ -73,7 +73,10 @@ def test_lax_layers_get_the_kernels_under_enable(lhs_dilation):
     )
     x, w = arrays((2, 8, 5, 6, 5, 6), (8, 8, 3, 3, 3, 3))
     (dy,) = arrays(jax.eval_shape(layer, x, w).shape)
-    function = jax.jit(with_gradients(layer))
+    # Unoptimised, XLA's loops over four axes would take seconds.
+    function = jax.jit(
+        with_gradients(layer), compiler_options={"xla_backend_optimization_level": 2}
+    )
     with jg.enabled():
         got, runs = run_counting(function, x, w, dy)
     assert set(calls_per_pass(runs)) >= set(CONV_PASSES) - {"bias_grad"}
